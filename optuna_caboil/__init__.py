@@ -1,0 +1,1 @@
+"""Cost-aware Bayesian optimisation from learning curves, as Optuna samplers and a pruner."""

@@ -1,0 +1,27 @@
+"""The stored format: every name under which the core keeps something in a study.
+
+Released names and meanings never change without a new ``FORMAT_VERSION`` and a migration.
+"""
+
+FORMAT_VERSION = 1
+
+# Study system attributes.
+STUDY_FORMAT = "caboil:format_version"
+STUDY_BUDGET = "caboil:budget"
+
+# Trial user attributes. The numbers are always floats, or optuna-dashboard would not sort them.
+COST = "cost"
+COST_SOURCE = "cost_source"
+PREDICTED_COST = "predicted_cost"  # Median cost of the run as planned, in the unit of COST.
+PREDICTED_COST_STD = "predicted_cost_std"  # Standard deviation, in the same unit.
+ACQUISITION_VALUE = "acquisition_value"
+THINK_SECONDS = "think_seconds"
+STOP_REASON = "stop_reason"
+
+# Values of COST_SOURCE.
+FROM_OBJECTIVE = "objective"
+FROM_CLOCK = "clock"
+UNKNOWN = "unknown"
+
+# Trial system attribute: what the sampler meant the trial to be, for the pruner and other workers.
+PLAN = "caboil:plan"

@@ -1,0 +1,55 @@
+"""All access to Optuna's private storage handles.
+
+Samplers and pruners have no public way to store attributes, and under ``HyperbandPruner`` the
+public accessors show them one bracket only.
+"""
+
+from typing import Any
+
+from optuna.study import Study
+from optuna.trial import FrozenTrial
+
+from optuna_caboil import _attrs
+
+
+def all_trials(study: Study) -> list[FrozenTrial]:
+    """Every trial of the study, not copied: callers must not change them."""
+    return study._storage.get_all_trials(study._study_id, deepcopy=False)
+
+
+def stored_trial(study: Study, trial: FrozenTrial) -> FrozenTrial:
+    """The trial as stored now, with the attributes that its live copy does not see."""
+    return study._storage.get_trial(trial._trial_id)
+
+
+def set_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+    study._storage.set_trial_user_attr(trial._trial_id, key, value)
+
+
+def set_system_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+    study._storage.set_trial_system_attr(trial._trial_id, key, value)
+
+
+def study_attrs(study: Study) -> dict[str, Any]:
+    return study._storage.get_study_system_attrs(study._study_id)
+
+
+def set_study_attr(study: Study, key: str, value: Any) -> None:
+    study._storage.set_study_system_attr(study._study_id, key, value)
+
+
+def check_format(study: Study) -> int | None:
+    """Return the study's format version, if it has one, and refuse a newer one."""
+    version = study_attrs(study).get(_attrs.STUDY_FORMAT)
+    if version is not None and version > _attrs.FORMAT_VERSION:
+        raise ValueError(
+            f"Study {study.study_name!r} is stored in optuna-caboil's format {version}, but this "
+            f"release reads formats up to {_attrs.FORMAT_VERSION}. Upgrade optuna-caboil to use it."
+        )
+    return version
+
+
+def claim_format(study: Study) -> None:
+    """Refuse a study in a newer format, and mark one that has no format version yet."""
+    if check_format(study) is None:
+        set_study_attr(study, _attrs.STUDY_FORMAT, _attrs.FORMAT_VERSION)
