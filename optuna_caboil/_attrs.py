@@ -25,3 +25,7 @@ UNKNOWN = "unknown"
 
 # Trial system attribute: what the sampler meant the trial to be, for the pruner and other workers.
 PLAN = "caboil:plan"
+
+# Trial system attributes that EpochLog stores for reports.
+EPOCHS = "caboil:epochs"  # One flat dict for each epoch.
+CONFUSION = "caboil:confusion"  # {"epoch": n, "matrix": [[...]]}; rows are the true classes.
