@@ -1,0 +1,1 @@
+"""Tables, figures and a report from stored Optuna studies."""

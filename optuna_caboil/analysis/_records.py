@@ -1,0 +1,230 @@
+"""A stored study as plain records: which score and cost each trial counts with.
+
+The wandb tracker and the dashboard's figures use this too, so it needs nothing from an extra.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil import _attrs, _costs, _storage
+
+FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
+STATES = {
+    TrialState.COMPLETE: FINISHED,
+    TrialState.PRUNED: STOPPED,
+    TrialState.FAIL: FAILED,
+    TrialState.RUNNING: RUNNING,
+}
+SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
+
+# Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
+_FLOAT32_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """One trial. A number that is unknown is NaN."""
+
+    number: int
+    state: str
+    score: float
+    cost: float
+    params: dict[str, Any] = field(default_factory=dict)
+    predicted_cost: float = math.nan
+    predicted_cost_std: float = math.nan
+    acquisition_value: float = math.nan
+    think_seconds: float = math.nan
+    run_seconds: float = math.nan
+    stop_reason: str = ""
+    curve: dict[int, float] = field(default_factory=dict)
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    confusion: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    """One study, with its trials in the order in which they ended."""
+
+    name: str
+    task: str
+    method: str
+    seed: str | None
+    metric: str
+    direction: str
+    cost_unit: str
+    targets: tuple[float, ...]
+    trials: list[TrialRecord]
+    curve_is_score: bool = True
+
+    @property
+    def sign(self) -> float:
+        """A score times this is better when it is higher."""
+        return 1.0 if self.direction == "maximize" else -1.0
+
+    @cached_property
+    def cumulative_cost(self) -> np.ndarray:
+        return np.nancumsum([trial.cost for trial in self.trials])
+
+    @cached_property
+    def best_so_far(self) -> np.ndarray:
+        """The best score after each trial; NaN before the first."""
+        scores = np.array([trial.score for trial in self.trials])
+        return self.sign * np.fmax.accumulate(self.sign * scores)
+
+    @property
+    def total_cost(self) -> float:
+        return float(self.cumulative_cost[-1]) if self.trials else 0.0
+
+    @property
+    def final_best(self) -> float:
+        return float(self.best_so_far[-1]) if self.trials else math.nan
+
+    @property
+    def first_score(self) -> float:
+        return next((trial.score for trial in self.scored), math.nan)
+
+    @property
+    def think_seconds(self) -> float:
+        known = [t.think_seconds for t in self.trials if not math.isnan(t.think_seconds)]
+        return math.fsum(known) if known else math.nan
+
+    @cached_property
+    def scored(self) -> list[TrialRecord]:
+        return [trial for trial in self.trials if not math.isnan(trial.score)]
+
+    @property
+    def predicted(self) -> list[TrialRecord]:
+        """The ended trials whose predicted and real cost can be set against each other."""
+        ended = (trial for trial in self.trials if trial.state != RUNNING)
+        return [trial for trial in ended if trial.predicted_cost > 0 and trial.cost > 0]
+
+    def best_of(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
+        return max(trials, key=lambda trial: self.sign * trial.score, default=None)
+
+    def best_at(self, costs: np.ndarray) -> np.ndarray:
+        """The best score of the trials that had ended when each of these costs was spent."""
+        ended = np.searchsorted(self.cumulative_cost, costs, side="right")
+        return np.concatenate([[math.nan], self.best_so_far])[ended]
+
+    def cost_to_reach(self, target: float) -> float:
+        """The cumulative cost at which the target was first met; infinite if it never was."""
+        reached = self.sign * (self.best_so_far - target) >= -_FLOAT32_ROUNDING * abs(target)
+        return float(self.cumulative_cost[reached.argmax()]) if reached.any() else math.inf
+
+    def area(self, horizon: float, floor: float) -> float:
+        """The area under the best score so far, from no cost to the horizon, over the horizon.
+
+        ``floor`` stands in for the score until the first result.
+        """
+        if horizon <= 0:
+            return math.nan
+        edges = np.concatenate([[0.0], np.minimum(self.cumulative_cost, horizon), [horizon]])
+        levels = np.concatenate([[math.nan], self.best_so_far])
+        return float(np.where(np.isnan(levels), floor, levels) @ (np.diff(edges) / horizon))
+
+
+def as_number(value: Any) -> float:
+    """The value if it is a finite number, else NaN."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return float(value) if is_number and math.isfinite(value) else math.nan
+
+
+def record_study(study: Study) -> StudyRecord:
+    """Read a single-objective study, whichever sampler made it."""
+    _storage.check_format(study)
+    if len(study.directions) != 1:
+        raise ValueError(f"Study {study.study_name!r} has several objectives; reports need one.")
+    stored = [t for t in _storage.all_trials(study) if t.state != TrialState.WAITING]
+    stored.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
+    maximize = study.direction == StudyDirection.MAXIMIZE
+    curve_is_score = _curve_is_score(stored)
+    trials = [
+        _record_trial(trial, _score(trial, maximize, curve_is_score), as_number(cost))
+        for trial, cost in zip(stored, _costs.trial_costs(stored), strict=True)
+    ]
+
+    attrs = study.user_attrs
+    supplied = any(map(_costs.supplies_cost, stored))
+    unit = str(attrs.get("cost_unit") or ("cost units" if supplied else "s"))
+    if all(math.isnan(trial.cost) for trial in trials):
+        trials, unit = [replace(trial, cost=1.0) for trial in trials], "trials"
+    named_seed = SEED_IN_NAME.search(study.study_name)
+    seed = attrs.get("seed", named_seed[1] if named_seed else None)
+    targets = attrs.get("targets")
+    targets = map(as_number, targets) if isinstance(targets, list) else ()
+    return StudyRecord(
+        name=study.study_name,
+        task=str(attrs.get("task") or _task_from_parameters(stored)),
+        method=str(attrs.get("method") or name_without_seed(study.study_name)),
+        seed=None if seed is None else str(seed),
+        metric=str(attrs.get("metric") or (study.metric_names or ["score"])[0]),
+        direction="maximize" if maximize else "minimize",
+        cost_unit=unit,
+        targets=tuple(target for target in targets if not math.isnan(target)),
+        trials=trials,
+        curve_is_score=curve_is_score,
+    )
+
+
+def name_without_seed(name: str) -> str:
+    return SEED_IN_NAME.sub("", name).strip("-_/ ,.") or "search"
+
+
+def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
+    """Studies that name no task are taken for the same one if they search the same parameters."""
+    asked = [set(trial.params) for trial in trials if trial.state == TrialState.COMPLETE]
+    always = sorted(set.intersection(*asked)) if asked else []
+    return f"search over {', '.join(always)}" if always else "search"
+
+
+def _curve_is_score(trials: Sequence[FrozenTrial]) -> bool:
+    """Whether the objective returns what it reports, judging by the trials that did both."""
+    votes = [
+        any(math.isclose(t.value, y, rel_tol=1e-6) for y in t.intermediate_values.values())
+        for t in trials
+        if t.state == TrialState.COMPLETE and t.intermediate_values and t.value is not None
+    ]
+    return 2 * sum(votes) > len(votes) or not votes
+
+
+def _score(trial: FrozenTrial, maximize: bool, curve_is_score: bool) -> float:
+    if any(not value <= 0 for value in trial.constraints.values()):
+        return math.nan
+    if trial.state == TrialState.COMPLETE:
+        return as_number(trial.value)
+    if trial.state == TrialState.PRUNED and curve_is_score:
+        finite = filter(math.isfinite, trial.intermediate_values.values())
+        return (max if maximize else min)(finite, default=math.nan)
+    return math.nan
+
+
+def _record_trial(trial: FrozenTrial, score: float, cost: float) -> TrialRecord:
+    attrs = trial.user_attrs
+    think_seconds = as_number(attrs.get(_attrs.THINK_SECONDS))
+    elapsed = trial.duration.total_seconds() if trial.duration else math.nan
+    return TrialRecord(
+        number=trial.number,
+        state=STATES[trial.state],
+        score=score,
+        cost=cost,
+        params=trial.params,
+        predicted_cost=as_number(attrs.get(_attrs.PREDICTED_COST)),
+        predicted_cost_std=as_number(attrs.get(_attrs.PREDICTED_COST_STD)),
+        acquisition_value=as_number(attrs.get(_attrs.ACQUISITION_VALUE)),
+        think_seconds=think_seconds,
+        run_seconds=elapsed - think_seconds if think_seconds < elapsed else elapsed,
+        stop_reason=str(attrs.get(_attrs.STOP_REASON) or ""),
+        curve=dict(sorted(trial.intermediate_values.items())),
+        epochs=trial.system_attrs.get(_attrs.EPOCHS) or [],
+        confusion=trial.system_attrs.get(_attrs.CONFUSION),
+    )

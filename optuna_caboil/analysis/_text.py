@@ -1,0 +1,61 @@
+"""Numbers and users' text, made fit for each place in which they are shown."""
+
+import hashlib
+import math
+import re
+from typing import Any
+
+_URL_PASSWORD = re.compile(r"(://[^/:\s]*:)\S*(@)")
+_KEYWORD_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^&;\s]*", re.IGNORECASE)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_MISSING = "\N{EN DASH}"
+
+
+def hide_passwords(text: str) -> str:
+    """The text without the password of any database URL in it."""
+    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***\2", text))
+
+
+def show(value: Any) -> str:
+    """A table cell: four significant digits for a float, and a dash for what is missing."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return _MISSING
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def printable(text: str) -> str:
+    """One line without control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut the middle: names of related studies tend to differ at either end."""
+    if len(text) <= width:
+        return text
+    half = (width - 1) // 2
+    return f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+
+
+def markdown(text: str) -> str:
+    # An underscore between two letters or digits is never emphasis.
+    return re.sub(r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def csv_cell(value: Any) -> Any:
+    """Mark text that a spreadsheet would run as a formula. ``from_csv_cell`` undoes it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def from_csv_cell(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
+def file_stem(name: str) -> str:
+    """A name for a file on any system; different names get different ones."""
+    stem = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:60]
+    if stem == name:
+        return stem
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{stem}-{digest}".lstrip("-")

@@ -1,0 +1,89 @@
+"""Figures that optuna-dashboard shows on a study's page."""
+
+import html
+import math
+from typing import TYPE_CHECKING
+
+from optuna.study import Study
+
+from optuna_caboil.analysis._records import StudyRecord, record_study
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+__all__ = ["publish_figures"]
+
+
+def publish_figures(study: Study) -> None:
+    """Store the best-against-cost and cost-model figures in the study, replacing earlier ones.
+
+    Does nothing without the ``dashboard`` extra, and leaves out a figure that would be empty.
+    """
+    try:
+        import plotly  # noqa: F401 (optuna-dashboard does not depend on it)
+        from optuna_dashboard import save_plotly_graph_object
+    except ImportError:
+        return
+    record = record_study(study)
+    figures = {"caboil-best": _best_against_cost(record), "caboil-cost": _cost_model(record)}
+    for name, figure in figures.items():
+        if figure is not None:
+            save_plotly_graph_object(study, figure, graph_object_id=name)
+
+
+def _best_against_cost(study: StudyRecord) -> "Figure | None":
+    if not study.scored:
+        return None
+    costs, best = study.cumulative_cost.tolist(), study.best_so_far.tolist()
+    figure = _figure("Best score against cost", f"Cumulative cost ({study.cost_unit})", study.metric)
+    figure.add_scatter(
+        x=costs,
+        y=[trial.score for trial in study.trials],
+        text=[f"Trial {trial.number}, {trial.state}" for trial in study.trials],
+        mode="markers",
+        name="Trial",
+    )
+    figure.add_scatter(x=costs, y=best, mode="lines", line_shape="hv", name="Best so far")
+    figure.add_scatter(
+        x=[costs[best.index(study.final_best)]],
+        y=[study.final_best],
+        mode="markers",
+        marker={"symbol": "star", "size": 14},
+        name=f"Best: {study.final_best:.4g}",
+    )
+    return figure
+
+
+def _cost_model(study: StudyRecord) -> "Figure | None":
+    trials = study.predicted
+    if not trials:
+        return None
+    unit = study.cost_unit
+    figure = _figure("Predicted against real cost", f"Real cost ({unit})", f"Predicted ({unit})")
+    for state in dict.fromkeys(trial.state for trial in trials):
+        shown = [trial for trial in trials if trial.state == state]
+        spreads = [trial.predicted_cost_std for trial in shown]
+        figure.add_scatter(
+            x=[trial.cost for trial in shown],
+            y=[trial.predicted_cost for trial in shown],
+            error_y={"array": [0 if math.isnan(s) else s for s in spreads], "thickness": 1},
+            text=[f"Trial {trial.number}" for trial in shown],
+            mode="markers",
+            name=state.capitalize(),
+        )
+    ends = [min(trial.cost for trial in trials), max(trial.cost for trial in trials)]
+    figure.add_scatter(x=ends, y=ends, mode="lines", line_dash="dot", name="Exact")
+    return figure.update_xaxes(type="log").update_yaxes(type="log")
+
+
+def _figure(title: str, x_label: str, y_label: str) -> "Figure":
+    from plotly.graph_objects import Figure
+
+    # Plotly reads tags in labels. Its default template would add 7 kB to every stored figure.
+    x_title, y_title = (html.escape(label, quote=False) for label in (x_label, y_label))
+    return Figure().update_layout(
+        template="none",
+        title=title,
+        xaxis={"title": x_title, "automargin": True},
+        yaxis={"title": y_title, "automargin": True},
+    )
