@@ -1,0 +1,188 @@
+"""The callback that stores a row for each epoch with the trial, for reports."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities.types import STEP_OUTPUT
+from optuna.trial import BaseTrial
+from torch import Tensor
+
+from optuna_caboil import _attrs
+from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
+from optuna_caboil.lightning._rank_trial import set_system_attr
+from optuna_caboil.lightning._stopwatch import Stopwatch
+from optuna_caboil.lightning._trial_callback import TrialCallback, mean_over_ranks
+
+_NORMS_PER_EPOCH = 10
+_NORM_STRIDE_OF_UNSIZED_EPOCHS = 50
+# Each write stores all rows, so one is due only after this much growth or time.
+_WRITE_GROWTH = 1.5
+_WRITE_SECONDS = 30.0
+
+
+class EpochLog(TrialCallback):
+    """Stores a row for each epoch with the trial, and a confusion matrix for its best epoch.
+
+    A row holds ``epoch`` (from 1), ``train_loss``, ``learning_rate``, ``grad_norm`` (the mean over
+    about ten steps, before clipping), ``epoch_seconds``, ``peak_gpu_memory_mb`` and each validation
+    metric. What does not apply is left out, and a number that is not finite is None.
+
+    Args:
+        trial: The objective's trial.
+        predict: Given the module and a validation batch, returns the predicted and the true labels.
+        monitor: The validation metric that picks the best epoch. ``predict`` needs it.
+        on_row: Called with each row, on rank 0.
+    """
+
+    def __init__(
+        self,
+        trial: BaseTrial,
+        *,
+        predict: Callable[[LightningModule, Any], tuple[Tensor, Tensor]] | None = None,
+        monitor: str | None = None,
+        on_row: Callable[[dict[str, Any]], object] | None = None,
+    ) -> None:
+        super().__init__(trial)
+        if predict is not None and monitor is None:
+            raise ValueError("EpochLog needs monitor= with predict=, to tell which epoch is best.")
+        self._predict, self._monitor, self._on_row = predict, monitor, on_row
+        self._rows: list[dict[str, Any]] = []
+        self._written_rows, self._written_at = 0, -math.inf
+        self._best_score = math.nan
+        self._best_confusion: tuple[int, Tensor] | None = None
+        self._confusion: Confusion | None = None
+        self._validation_names: set[str] = set()
+        self._loss_is_logged_by_step: bool | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A run that resumes within an epoch skips on_train_epoch_start.
+        self.on_train_epoch_start(trainer, pl_module)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        device = trainer.strategy.root_device
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
+        self._stopwatch = Stopwatch(device)
+        self._row: dict[str, float] = {}
+        if trainer.optimizers and trainer.optimizers[0].param_groups[0].get("lr") is not None:
+            self._row["learning_rate"] = float(trainer.optimizers[0].param_groups[0]["lr"])
+        self._loss_sum = torch.zeros((), device=device)
+        self._losses = self._steps = 0
+        self._norms: list[Tensor] = []
+        steps = trainer.num_training_batches / trainer.accumulate_grad_batches
+        self._norm_stride = (
+            math.ceil(steps / _NORMS_PER_EPOCH)
+            if math.isfinite(steps)
+            else _NORM_STRIDE_OF_UNSIZED_EPOCHS
+        )
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        if self._steps % self._norm_stride == 0:
+            norms = [p.grad.norm().float() for p in pl_module.parameters() if p.grad is not None]
+            if norms:
+                self._norms.append(torch.stack(norms).norm())
+        self._steps += 1
+
+    def on_train_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Any,
+        batch_idx: int,
+    ) -> None:
+        if self._loss_is_logged_by_step is None:
+            self._loss_is_logged_by_step = "train_loss" in trainer.callback_metrics
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if isinstance(loss, Tensor) and loss.ndim == 0:
+            # Lightning has divided the loss by the number of batches that it accumulates.
+            self._loss_sum.add_(loss.detach(), alpha=trainer.accumulate_grad_batches)
+            self._losses += 1
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._row["epoch_seconds"] = self._stopwatch.lap()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._earlier_names = set(trainer.callback_metrics)
+        counts = self._predict and trainer.state.fn == "fit" and not trainer.sanity_checking
+        self._confusion = Confusion(trainer.strategy.root_device) if counts else None
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._predict is not None and self._confusion is not None and dataloader_idx == 0:
+            with trainer.precision_plugin.forward_context():
+                self._confusion.add(*self._predict(pl_module, batch))
+
+    def _after_validation(self, trainer: Trainer) -> None:
+        metrics = trainer.callback_metrics
+        self._validation_names |= metrics.keys() - self._earlier_names
+        for name in sorted(self._validation_names):
+            self._row[name] = float(metrics[name])
+        if self._monitor is None:
+            return
+        score = self._score(trainer, self._monitor)
+        if self._monitor in self._validation_names:
+            self._row[self._monitor] = score
+        if self._confusion is not None and self._improves(score, self._best_score):
+            self._best_score = score
+            self._best_confusion = trainer.current_epoch + 1, self._confusion.matrix(trainer)
+
+    def _after_epoch(self, trainer: Trainer) -> None:
+        values = self._train_loss(trainer) | self._row
+        if self._norms:
+            values["grad_norm"] = float(torch.stack(self._norms).mean())
+        if (device := trainer.strategy.root_device).type == "cuda":
+            values["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated(device) / 2**20
+        if not trainer.is_global_zero:
+            return
+        row: dict[str, Any] = {"epoch": trainer.current_epoch + 1}
+        row |= {name: value if math.isfinite(value) else None for name, value in values.items()}
+        self._rows.append(row)
+        has_grown = len(self._rows) >= _WRITE_GROWTH * self._written_rows
+        if has_grown or time.monotonic() - self._written_at >= _WRITE_SECONDS:
+            self._write_rows()
+        if self._on_row is not None:
+            self._on_row(dict(row))
+
+    def _train_loss(self, trainer: Trainer) -> dict[str, float]:
+        """The epoch's loss as the module logged it, or else the mean of what its steps returned."""
+        metrics = trainer.callback_metrics
+        loss = metrics.get("train_loss_epoch")
+        if loss is None and self._losses and self._loss_is_logged_by_step:
+            loss = self._loss_sum / self._losses
+        if loss is None:
+            loss = metrics.get(
+                "train_loss", self._loss_sum / self._losses if self._losses else None
+            )
+        return {} if loss is None else {"train_loss": mean_over_ranks(trainer, loss)}
+
+    def _end_fit(self) -> None:
+        if len(self._rows) > self._written_rows:
+            self._write_rows()
+        if self._best_confusion is None:
+            return
+        epoch, matrix = self._best_confusion
+        if len(matrix) > MAX_CLASSES:
+            message = f"EpochLog stores no confusion matrix of more than {MAX_CLASSES} classes."
+            warnings.warn(f"{message} Leave out predict= to save its time.", stacklevel=1)
+        elif len(matrix):
+            confusion = {"epoch": epoch, "matrix": matrix.tolist()}
+            set_system_attr(self._trial, _attrs.CONFUSION, confusion)
+
+    def _write_rows(self) -> None:
+        set_system_attr(self._trial, _attrs.EPOCHS, list(self._rows))
+        self._written_rows, self._written_at = len(self._rows), time.monotonic()
