@@ -1,1 +1,56 @@
-"""Tables, figures and a report from stored Optuna studies."""
+"""Tables, figures and a report from stored Optuna studies, whichever sampler made them.
+
+A ``source`` is a results folder, an SQLite or journal file, a storage URL, a report's
+``trials.csv``, a study, or several studies. The functions need the ``report`` extra.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optuna_caboil.analysis._api import (
+        compare_methods,
+        epoch_table,
+        load_studies,
+        plot_best_against_cost,
+        plot_measures,
+        plot_study,
+        plot_trial,
+        trial_markdown,
+        trial_table,
+        write_report,
+    )
+
+__all__ = [
+    "compare_methods",
+    "epoch_table",
+    "load_studies",
+    "plot_best_against_cost",
+    "plot_measures",
+    "plot_study",
+    "plot_trial",
+    "trial_markdown",
+    "trial_table",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, since the dashboard's figures must work without the extra.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _require_extra()
+    return getattr(import_module("optuna_caboil.analysis._api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _require_extra() -> None:
+    for module in ("jinja2", "matplotlib", "pandas"):
+        try:
+            import_module(module)
+        except ImportError as error:
+            message = f"Reports need {module}: run pip install 'optuna-caboil[report]'."
+            raise ImportError(message) from error

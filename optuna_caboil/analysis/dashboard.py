@@ -35,7 +35,9 @@ def _best_against_cost(study: StudyRecord) -> "Figure | None":
     if not study.scored:
         return None
     costs, best = study.cumulative_cost.tolist(), study.best_so_far.tolist()
-    figure = _figure("Best score against cost", f"Cumulative cost ({study.cost_unit})", study.metric)
+    figure = _figure(
+        "Best score against cost", f"Cumulative cost ({study.cost_unit})", study.metric
+    )
     figure.add_scatter(
         x=costs,
         y=[trial.score for trial in study.trials],

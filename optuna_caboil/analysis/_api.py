@@ -1,0 +1,95 @@
+"""The package's public functions."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+from optuna.study import Study
+
+from optuna_caboil.analysis._comparison import Comparison, compare
+from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
+from optuna_caboil.analysis._databases import load_studies as load_studies
+from optuna_caboil.analysis._display import trial_as_markdown
+from optuna_caboil.analysis._records import record_study
+from optuna_caboil.analysis._report import Report
+from optuna_caboil.analysis._sources import Source, read_source
+from optuna_caboil.analysis._study_figure import draw_study
+from optuna_caboil.analysis._table import tabulate_trials
+from optuna_caboil.analysis._trial_figure import draw_trial
+from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
+
+
+def write_report(
+    source: Source,
+    out: str | os.PathLike[str],
+    *,
+    targets: Sequence[float] = (),
+    baseline: str | None = None,
+) -> list[Path]:
+    """Write the files of ``caboil-report`` into ``out``. The last path returned is the page."""
+    report = Report.plan(read_source(source), targets, baseline, None, DEFAULT_PATIENCE)
+    return report.write(Path(out))
+
+
+def trial_table(source: Source) -> pd.DataFrame:
+    """A row for each trial, in the order in which they ended: the table in ``trials.csv``."""
+    return tabulate_trials(read_source(source).studies)
+
+
+def compare_methods(
+    source: Source, *, targets: Sequence[float] = (), baseline: str | None = None
+) -> pd.DataFrame:
+    """A row for each task, measure and method: the table in ``comparison.csv``.
+
+    Args:
+        targets: The scores whose cost is compared. By default, those that the studies name, or
+            else the baseline's median final best.
+        baseline: The method that the others are tested against. By default, the first of
+            ``boil``, ``tpe``, ``gp`` and ``random`` that is there, or else the first by name.
+    """
+    comparisons = compare(read_source(source).studies, targets, baseline)
+    return pd.DataFrame([row for comparison in comparisons for row in comparison.rows])
+
+
+def plot_best_against_cost(source: Source, *, targets: Sequence[float] = ()) -> Figure:
+    """Each method's best score against cumulative cost: the median over seeds and its 95% band."""
+    return draw_progress(_only_comparison(source, targets))
+
+
+def plot_measures(source: Source, *, targets: Sequence[float] = ()) -> Figure:
+    """Box and bar plots, by method, of the area, the cost to each target and the final best."""
+    return draw_measures(_only_comparison(source, targets))
+
+
+def plot_study(study: Study) -> Figure:
+    """A study's progress, front, curves, cost predictions, and where its cost went."""
+    return draw_study(read_source(study).studies[0])
+
+
+def epoch_table(study: Study, trial: int | None = None) -> pd.DataFrame:
+    """A row for each epoch of the trial with this number; by default, the best that finished."""
+    return summarise_trial(record_study(study), trial).epochs
+
+
+def plot_trial(study: Study, trial: int | None = None) -> Figure:
+    """A trial's metrics by epoch and its confusion matrix; by default, the best that finished."""
+    return draw_trial(summarise_trial(record_study(study), trial))
+
+
+def trial_markdown(
+    study: Study, trial: int | None = None, *, patience: int = DEFAULT_PATIENCE
+) -> str:
+    """A trial's report as Markdown. It has plateaued after ``patience`` validations of no gain."""
+    return trial_as_markdown(summarise_trial(record_study(study), trial, patience))
+
+
+def _only_comparison(source: Source, targets: Sequence[float]) -> Comparison:
+    comparisons = compare(read_source(source).studies, targets)
+    if not comparisons:
+        raise ValueError("No study has a score to draw.")
+    if len(comparisons) > 1:
+        kinds = "; ".join(f"{c.title} (cost in {c.sample.cost_unit})" for c in comparisons)
+        raise ValueError(f"These cannot share a figure, so pass the studies of one: {kinds}.")
+    return comparisons[0]

@@ -1,0 +1,127 @@
+"""What all figures share. Nothing here touches pyplot or Matplotlib's global settings."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from PIL import Image
+
+from optuna_caboil.analysis._records import FAILED, FINISHED, RUNNING, STOPPED
+from optuna_caboil.analysis._text import printable, shorten
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "#707070"
+STATE_COLOURS = {FINISHED: COLOURS[0], STOPPED: COLOURS[4], FAILED: COLOURS[3], RUNNING: GREY}
+BEST_MARK: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 13,
+    "markeredgecolor": "black",
+    "markeredgewidth": 0.6,
+    "linestyle": "none",
+    "zorder": 5,
+    "clip_on": False,
+    "in_layout": False,
+}
+BEST_COLOUR = "#F0E442"
+
+
+def label(text: str, width: int = 36) -> str:
+    """A user's text as one short line that Matplotlib will not read as mathematics."""
+    return shorten(printable(text), width).replace("$", r"\$")
+
+
+def panels(
+    title: str, count: int, columns: int, size: tuple[float, float] = (4.3, 3.5)
+) -> tuple[Figure, list[Axes]]:
+    """A figure with this many panels, each of ``size`` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    width = max(size[0] * columns, 6.0)
+    figure = Figure(figsize=(width, size[1] * rows + 0.4), dpi=100, layout="constrained")
+    FigureCanvasAgg(figure)
+    figure.suptitle(label(title, int(width * 9)), fontsize=12, fontweight="bold")
+    grid = figure.add_gridspec(rows, columns)
+    every = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
+    for axes in every:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+        axes.locator_params(nbins=6)
+        axes.ticklabel_format(useOffset=False)
+    return figure, every
+
+
+def describe(axes: Axes, title: str, x_label: str = "", y_label: str = "") -> None:
+    axes.set_title(title, fontsize=10)
+    axes.set_xlabel(x_label, fontsize=9)
+    axes.set_ylabel(y_label, fontsize=9)
+
+
+def legend_below(axes: Axes, handles: Sequence[Artist], columns: int = 2) -> None:
+    """Outside the panel, where no data can lie beneath it."""
+    axes.legend(
+        handles,
+        [str(handle.get_label()) for handle in handles],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4.3,
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+        columnspacing=1.0,
+    )
+
+
+def log_scale_if_wide(axes: Axes, which: str, values: np.ndarray) -> bool:
+    """Make an axis logarithmic if its values are positive and span a factor of 20."""
+    finite = values[np.isfinite(values)]
+    if len(finite) == 0 or finite.min() <= 0 or finite.max() < 20 * finite.min():
+        return False
+    axes.set(**{f"{which}scale": "log"})
+    axis: Axis = getattr(axes, f"{which}axis")
+    subdivisions = (1, 3) if finite.max() < 1000 * finite.min() else (1,)
+    axis.set_major_locator(LogLocator(subs=subdivisions, numticks=7))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+    return True
+
+
+def focus_on_good_scores(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarray) -> None:
+    """Cut off outliers on the bad side, so that one diverged run does not flatten the others."""
+    gains = sign * scores[np.isfinite(scores)]
+    if len(gains) == 0:
+        return
+    kept = sign * keep[np.isfinite(keep)]
+    best, quartile = max([gains.max(), *kept]), np.quantile(gains, 0.25, method="higher")
+    near = gains[gains >= best - 5 * (best - quartile)]
+    worst = min([near.min(), *kept])
+    if best > worst:
+        margin = 0.07 * (best - worst)
+        axes.set_ylim(sorted([sign * (worst - margin), sign * (best + margin)]))
+
+
+def save(figure: Figure, pdf: Path) -> bytes:
+    """Write the figure as a PDF file, and return it as a PNG image."""
+    with warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box; the page's text has the whole name.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        # The layout takes most of the time, and need not be found again for the PDF.
+        figure.set_layout_engine(None)
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    # A palette makes the page about a third of the size.
+    png = io.BytesIO()
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+    return png.getvalue()

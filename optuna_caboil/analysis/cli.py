@@ -1,0 +1,90 @@
+"""The ``caboil-report`` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from optuna_caboil.analysis import _require_extra
+from optuna_caboil.analysis._databases import local_path
+from optuna_caboil.analysis._text import hide_passwords, printable
+
+_EXAMPLES = """examples:
+  caboil-report results
+  caboil-report sqlite:///studies.db --target 0.85 --target 0.88 --baseline tpe
+  caboil-report results --study NAME --trial 12
+  caboil-report results/report/trials.csv --out redrawn
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # The message repeats a misplaced argument, which may be the storage's URL.
+        super().error(hide_passwords(message))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        _require_extra()
+        _run(options)
+    except (ImportError, OSError, ValueError) as error:
+        print(f"caboil-report: {printable(hide_passwords(str(error)))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _run(options: argparse.Namespace) -> None:
+    from optuna_caboil.analysis._report import Report
+    from optuna_caboil.analysis._sources import read_source
+    from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE
+
+    reading = read_source(options.source, options.study)
+    patience = DEFAULT_PATIENCE if options.patience is None else options.patience
+    report = Report.plan(reading, options.target, options.baseline, options.trial, patience)
+    print(report.summary(), end="\n\n", flush=True)
+    source_file = local_path(options.source)
+    out = options.out or (source_file.parent if source_file else Path()) / "report"
+    try:
+        report.write(out)
+    except OSError as error:
+        raise OSError(f"Cannot write the report to {out}: {error}") from None
+    for path in report.written:
+        print(f"Wrote {path}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="caboil-report",
+        description="Show what the compute of Optuna studies bought. The source is only read.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="a results folder, an SQLite or journal file, a storage URL, or a report's trials.csv",
+    )
+    add("--out", type=Path, metavar="DIR", help="where to write (default: report, by the source)")
+    add(
+        "--target",
+        type=float,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="SCORE",
+        help="scores, in the metric's own scale, whose cost is compared (default: the task's)",
+    )
+    add("--baseline", metavar="METHOD", help="the method to test the others against")
+    add("--study", action="append", default=[], metavar="NAME", help="only this study; repeatable")
+    add("--trial", type=int, metavar="NUMBER", help="the trial to detail (default: the best)")
+    add(
+        "--patience",
+        type=int,
+        metavar="N",
+        help="validations without improvement that make a plateau (default: 3)",
+    )
+    return parser
