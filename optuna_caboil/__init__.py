@@ -1,1 +1,29 @@
 """Cost-aware Bayesian optimisation from learning curves, as Optuna samplers and a pruner."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optuna_caboil._budget import CostBudget
+    from optuna_caboil._pruner import CABOILPruner
+    from optuna_caboil._samplers import BOILSampler, CABOILSampler
+
+__all__ = ["BOILSampler", "CABOILPruner", "CABOILSampler", "CostBudget"]
+
+_HOMES = {
+    "BOILSampler": "_samplers",
+    "CABOILPruner": "_pruner",
+    "CABOILSampler": "_samplers",
+    "CostBudget": "_budget",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Torch takes seconds to import, which the report and `--help` should not pay.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

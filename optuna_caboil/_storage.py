@@ -1,4 +1,4 @@
-"""All access to Optuna's private storage handles.
+"""All access to Optuna's private handles.
 
 Samplers and pruners have no public way to store attributes, and under ``HyperbandPruner`` the
 public accessors show them one bracket only.
@@ -6,8 +6,9 @@ public accessors show them one bracket only.
 
 from typing import Any
 
+from optuna.samplers import BaseSampler, PartialFixedSampler
 from optuna.study import Study
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil import _attrs
 
@@ -53,3 +54,24 @@ def claim_format(study: Study) -> None:
     """Refuse a study in a newer format, and mark one that has no format version yet."""
     if check_format(study) is None:
         set_study_attr(study, _attrs.STUDY_FORMAT, _attrs.FORMAT_VERSION)
+
+
+def abandon(study: Study, trial: FrozenTrial) -> None:
+    """End a trial that was never begun; one that was enqueued goes back into the queue."""
+    queued = "fixed_params" in trial.system_attrs or bool(trial.params)
+    state = TrialState.WAITING if queued else TrialState.FAIL
+    study._storage.set_trial_state_values(trial._trial_id, state)
+
+
+def unwrap_sampler(study: Study) -> tuple[BaseSampler, dict[str, Any]]:
+    """The sampler behind any ``PartialFixedSampler``, and the values that those fix."""
+    sampler, fixed = study.sampler, dict[str, Any]()
+    while isinstance(sampler, PartialFixedSampler):
+        fixed = {**sampler._fixed_params, **fixed}
+        sampler = sampler._base_sampler
+    return sampler, fixed
+
+
+def study_key(study: Study) -> tuple[int, int, str]:
+    """Tells studies apart, and is the same for a study and its Hyperband views."""
+    return id(study._storage), study._study_id, study.study_name

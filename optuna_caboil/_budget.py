@@ -1,0 +1,38 @@
+"""A limit on what a study may cost."""
+
+from optuna.study import Study
+from optuna.trial import FrozenTrial
+
+from optuna_caboil import _attrs, _costs, _storage
+
+
+class CostBudget:
+    """A callback for ``study.optimize`` that ends the search once the study has cost ``total``.
+
+    The sum is over all workers and earlier runs, with failed and pruned trials. Trials that are
+    running when it is reached go on, so it is overshot by at most one trial a worker. The total is
+    left in the study, where the samplers use it to avoid runs that would overshoot by far.
+
+    Args:
+        total: In the unit of the trials' ``cost`` attribute: seconds, unless the objective sets it.
+    """
+
+    def __init__(self, total: float) -> None:
+        amount = _costs.as_cost(total)
+        if not amount:
+            raise ValueError(f"total must be a positive, finite number, but is {total!r}.")
+        self._total = amount
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        if self.is_spent(study):
+            study.stop()
+
+    def is_spent(self, study: Study) -> bool:
+        """Whether the study has reached the total, which this also stores in it.
+
+        Optuna calls callbacks only after a trial: ask this first to start none on a spent study.
+        """
+        _storage.claim_format(study)
+        if _storage.study_attrs(study).get(_attrs.STUDY_BUDGET) != self._total:
+            _storage.set_study_attr(study, _attrs.STUDY_BUDGET, self._total)
+        return _costs.total_cost(_storage.all_trials(study)) >= self._total

@@ -1,0 +1,60 @@
+"""Translates between Optuna's distributions and the search's axes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from optuna_caboil.search.space import Axis
+
+
+def to_axis(distribution: BaseDistribution) -> Axis:
+    if isinstance(distribution, CategoricalDistribution):
+        return Axis(0, len(distribution.choices) - 1, step=1, categorical=True)
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    return Axis(distribution.low, distribution.high, distribution.log, distribution.step)
+
+
+def spanning_axis(distributions: Sequence[BaseDistribution]) -> Axis:
+    """The last distribution's axis, widened to the others: a range may depend on a choice."""
+    axis = to_axis(distributions[-1])
+    alike = [
+        other
+        for other in map(to_axis, distributions)
+        if (other.log, other.step, other.categorical) == (axis.log, axis.step, False)
+    ]
+    if axis.categorical:
+        return axis
+    return replace(axis, low=min(a.low for a in alike), high=max(a.high for a in alike))
+
+
+def fixed_axis(value: float) -> Axis:
+    return Axis(value, value)
+
+
+def to_config(
+    params: Mapping[str, Any], distributions: Mapping[str, BaseDistribution]
+) -> dict[str, float]:
+    """Parameters as numbers, less any that their distribution cannot express."""
+    config = {}
+    for name, value in params.items():
+        try:
+            number = float(distributions[name].to_internal_repr(value))
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(number):
+            config[name] = number
+    return config
+
+
+def to_param(value: float, distribution: BaseDistribution) -> Any:
+    return distribution.to_external_repr(
+        value if isinstance(distribution, FloatDistribution) else round(value)
+    )

@@ -1,0 +1,124 @@
+"""The state that a sampler and a pruner share for one study. All of it can be rebuilt."""
+
+import threading
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil import _attrs, _host, _storage
+from optuna_caboil._reader import Reader
+from optuna_caboil.search.belief import Belief, Learner
+from optuna_caboil.search.cost import CostModel
+from optuna_caboil.search.history import History
+from optuna_caboil.search.strategies import ChosenLengths, FullRuns, StoppedRuns
+
+
+@dataclass(frozen=True)
+class Settings:
+    cost_model: CostModel
+    n_startup_trials: int | None = None
+    fidelity: str | None = None
+    stops_runs: bool = False
+    max_steps: int | None = None
+
+
+def require_single_objective(study: Study) -> None:
+    if len(study.directions) > 1:
+        raise ValueError(
+            "optuna-caboil optimises a single objective, but this study has "
+            f"{len(study.directions)}. Return one value, and give cost through "
+            "trial.set_user_attr('cost', ...) and limits through trial.set_constraint()."
+        )
+
+
+class Engine:
+    def __init__(self, study: Study, settings: Settings) -> None:
+        self.key = (_storage.study_key(study), settings)
+        self._settings = settings
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+        self.think_seconds: defaultdict[int, float] = defaultdict(float)
+        sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
+        self.reader = Reader(sign, settings.fidelity, self.warn_once)
+        kind = (
+            StoppedRuns if settings.stops_runs else ChosenLengths if settings.fidelity else FullRuns
+        )
+        self.strategy = kind(settings.n_startup_trials)
+        self._learner = Learner(self.strategy.summary(), settings.cost_model, self.fit_failed)
+        self._history: tuple[object, History] | None = None
+        self._belief: Belief | None = None
+
+    @contextmanager
+    def thinking(self, trial: FrozenTrial) -> Iterator[None]:
+        """Work on the models, one thread at a time, on the trial's think time."""
+        began = time.perf_counter()
+        with self._lock, _host.isolated():
+            try:
+                yield
+            finally:
+                self.think_seconds[trial.number] += time.perf_counter() - began
+
+    def history(self, study: Study, trial: FrozenTrial) -> History:
+        """Every trial but the given one. It is the same object for as long as nothing changes."""
+        others = [other for other in _storage.all_trials(study) if other.number != trial.number]
+        state = (trial.number, len(others), _progress(others))
+        if self._history is None or self._history[0] != state:
+            budget = _storage.study_attrs(study).get(_attrs.STUDY_BUDGET)
+            self._history = state, self.reader.read(others, self._settings.max_steps, budget)
+        return self._history[1]
+
+    def belief(self, history: History) -> Belief:
+        if self._belief is None or self._belief.history is not history:
+            try:
+                self._belief = Belief(history, self._learner)
+            except (RuntimeError, ValueError, ArithmeticError) as error:
+                if self._belief is None or self._belief.history.space.axes != history.space.axes:
+                    raise
+                self.fit_failed(error)
+        return self._belief
+
+    def fit_failed(self, error: Exception) -> None:
+        self.warn_once(
+            "fit",
+            f"A model could not be fitted ({error!r}). The search goes on with the last good one, "
+            "and fits again as trials come in.",
+        )
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(f"optuna-caboil: {message}", UserWarning, stacklevel=2)
+
+
+def _progress(trials: list[FrozenTrial]) -> list[tuple[Any, ...]]:
+    return [
+        (t.number, t.state, len(t.params), len(t.intermediate_values), len(t.system_attrs))
+        for t in trials
+        if t.state is TrialState.RUNNING or t.state is TrialState.WAITING
+    ]
+
+
+class EngineSlot:
+    """Holds the engine of the study in use. It pickles as empty, since the engine is a cache."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+
+    def __reduce__(self) -> tuple[type["EngineSlot"], tuple[()]]:
+        return EngineSlot, ()
+
+    def get(self, study: Study, settings: Settings) -> Engine:
+        with self._lock:
+            if self._engine is None or self._engine.key != (_storage.study_key(study), settings):
+                require_single_objective(study)
+                _storage.claim_format(study)
+                self._engine = Engine(study, settings)
+            return self._engine

@@ -1,0 +1,124 @@
+"""Turns the search's plans into one trial's parameters."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from optuna.study import Study
+from optuna.trial import FrozenTrial
+
+from optuna_caboil import _attrs, _ledger, _storage
+from optuna_caboil._distributions import fixed_axis, to_config
+from optuna_caboil._engine import Engine
+from optuna_caboil._reader import role_of
+from optuna_caboil.search.history import History
+from optuna_caboil.search.runs import Role
+from optuna_caboil.search.space import Axis
+from optuna_caboil.search.start import sobol_coordinate
+from optuna_caboil.search.strategies import Plan, Request
+
+_REPLANS = 3
+
+
+class Proposer:
+    """Plans one trial.
+
+    Args:
+        centred: Whether the study's first trial takes the centre of the space.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        study: Study,
+        trial: FrozenTrial,
+        seed: int,
+        fidelity: str | None,
+        centred: bool,
+    ) -> None:
+        self._engine, self._study, self._trial = engine, study, trial
+        self._seed, self._fidelity, self._centred = seed, fidelity, centred
+        self._history = engine.history(study, trial)
+
+    def whole_config(self, limits: Mapping[str, Axis]) -> dict[str, float]:
+        """Values for all known parameters, stored at once so that other workers avoid them."""
+        if not self._history.space.names:
+            role = self._engine.strategy.start_role(self._trial.number, self._history)
+            self._announce(role or Role.START, {})
+            return {}
+        for _ in range(_REPLANS):
+            plan, predictions = self._plan(limits)
+            self._announce(plan.role, plan.candidate.config)
+            if not self._overtaken():
+                break
+        for name, number in predictions.items():
+            _storage.set_user_attr(self._study, self._trial, name, number)
+        return plan.candidate.config
+
+    def single_value(self, name: str, axis: Axis) -> float:
+        """A value for a parameter that is new, or whose range excludes the planned value."""
+        names = self._history.space.names
+        if name in names and role_of(self._trial) not in (Role.START, Role.SCREEN, Role.HEDGE):
+            if name == self._fidelity and role_of(self._trial) is Role.LEADER:
+                return axis.high
+            return self._plan({name: axis})[0].candidate.config[name]
+        dimension = list(dict.fromkeys([*names, *self._trial.params, name])).index(name)
+        return float(axis.from_unit(np.array(self._start_draw(name, axis, dimension))))
+
+    def _plan(self, limits: Mapping[str, Axis]) -> tuple[Plan, dict[str, float]]:
+        history, engine = self._history, self._engine
+        request = Request(
+            number=self._trial.number,
+            history=history,
+            belief=lambda: engine.belief(history),
+            limits={**limits, **self._fixed()},
+            start=self._start_point,
+            rng=np.random.default_rng([self._seed, self._trial.number, len(self._trial.params)]),
+        )
+        try:
+            plan = engine.strategy.plan(request)
+            if plan.role in (Role.START, Role.SCREEN) or len(history.scored) < 2:
+                return plan, {}
+            return plan, _ledger.predictions(request.belief(), plan.candidate)
+        except Exception as error:  # Whatever it is, it must not end a study of days.
+            engine.warn_once(
+                "no model",
+                f"No model could be used for trial {self._trial.number} ({error!r}), so it gets a "
+                f"space-filling point. Later trials try again; those without {_attrs.ACQUISITION_VALUE!r} "
+                "fared the same. Please report this.",
+            )
+            request = replace(request, limits={**limits})
+            return Plan(Role.START, request.candidates().at(self._start_point())), {}
+
+    def _fixed(self) -> dict[str, Axis]:
+        """What is settled already: asked for, enqueued or held by ``PartialFixedSampler``."""
+        _, held = _storage.unwrap_sampler(self._study)
+        enqueued = self._trial.system_attrs.get("fixed_params", {})
+        distributions = {**self._engine.reader.distributions(), **self._trial.distributions}
+        config = to_config({**held, **enqueued, **self._trial.params}, distributions)
+        return {name: fixed_axis(value) for name, value in config.items()}
+
+    def _start_point(self) -> np.ndarray:
+        axes = self._history.space.axes.items()
+        return np.array([self._start_draw(*named, index) for index, named in enumerate(axes)])
+
+    def _start_draw(self, name: str, axis: Axis, dimension: int) -> float:
+        draw = sobol_coordinate(self._seed, self._trial.number, dimension)
+        if axis.categorical:
+            return draw
+        if name == self._fidelity:
+            return self._engine.strategy.start_length(draw)
+        return 0.5 if self._centred and self._trial.number == 0 else draw
+
+    def _announce(self, role: Role, config: dict[str, float]) -> None:
+        plan = {"role": role.value, "config": config}
+        _storage.set_system_attr(self._study, self._trial, _attrs.PLAN, plan)
+
+    def _overtaken(self) -> bool:
+        """Whether another worker announced a plan, from the same data, while this one was made."""
+        before, self._history = self._history, self._engine.history(self._study, self._trial)
+        return self._history is not before and bool(_planned(self._history) - _planned(before))
+
+
+def _planned(history: History) -> set[int]:
+    return {run.number for run in history.runs}

@@ -1,0 +1,143 @@
+"""Reads stored trials into the search's history."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil import _attrs, _costs
+from optuna_caboil._distributions import spanning_axis, to_config
+from optuna_caboil.search.history import History
+from optuna_caboil.search.runs import SCORE_LIMIT, Agreement, Curve, Outcome, Role, Run
+from optuna_caboil.search.space import Space
+
+# A parameter's range is the span of those that it was last asked with.
+_RANGES_KEPT = 6
+
+
+def role_of(trial: FrozenTrial) -> Role | None:
+    plan = trial.system_attrs.get(_attrs.PLAN)
+    return None if plan is None else Role(plan["role"])
+
+
+def to_run(trial: FrozenTrial, sign: float) -> Run:
+    config = to_config(trial.params, trial.distributions)
+    if trial.state == TrialState.RUNNING:
+        # It may not have asked for all of its parameters yet.
+        config = {**trial.system_attrs.get(_attrs.PLAN, {}).get("config", {}), **config}
+    outcome = _outcome(trial)
+    value = None
+    if outcome is Outcome.FINISHED:
+        assert trial.value is not None
+        value = max(-SCORE_LIMIT, min(sign * trial.value, SCORE_LIMIT))
+    # A running trial's reports may grow in another thread while they are read.
+    curve = Curve.of(trial.intermediate_values.copy(), sign)
+    role = role_of(trial) or Role.SEARCH
+    return Run(trial.number, config, outcome, role, value, curve, trial.constraints)
+
+
+def _outcome(trial: FrozenTrial) -> Outcome:
+    if trial.state == TrialState.RUNNING:
+        return Outcome.RUNNING
+    if trial.state == TrialState.COMPLETE:
+        sound = trial.value is not None and math.isfinite(trial.value)
+        return Outcome.FINISHED if sound else Outcome.FAILED
+    if trial.state == TrialState.PRUNED:
+        last = trial.last_step
+        diverged = last is not None and not math.isfinite(trial.intermediate_values[last])
+        return Outcome.FAILED if diverged else Outcome.STOPPED
+    return Outcome.FAILED
+
+
+def _lost_its_worker(trial: FrozenTrial) -> bool:
+    """Begun by our sampler and failed by a heartbeat, which says nothing of its parameters."""
+    attrs = trial.user_attrs
+    return (
+        trial.state == TrialState.FAIL
+        and _attrs.THINK_SECONDS in attrs
+        and _attrs.COST_SOURCE not in attrs
+    )
+
+
+class Reader:
+    """Converts each ended trial of one study once.
+
+    Args:
+        sign: 1 to maximise, -1 to minimise.
+        warn: Takes a topic and a message, and gives one warning a topic.
+    """
+
+    def __init__(self, sign: float, fidelity: str | None, warn: Callable[[str, str], None]) -> None:
+        self.sign = sign
+        self._fidelity, self._warn = fidelity, warn
+        self._ended: dict[int, tuple[datetime | None, Run | None]] = {}
+        self._asked: dict[str, deque[BaseDistribution]] = {}
+
+    def distributions(self) -> dict[str, BaseDistribution]:
+        """The latest distribution of every parameter, in the order in which they were met."""
+        return {name: asked[-1] for name, asked in self._asked.items()}
+
+    def read(
+        self, trials: Sequence[FrozenTrial], max_steps: int | None, budget: float | None
+    ) -> History:
+        runs = [run for trial in trials if (run := self._run(trial)) is not None]
+        costs = {
+            trial.number: cost
+            for trial, cost in zip(trials, _costs.trial_costs(trials), strict=True)
+            if cost is not None
+        }
+        history = History(self._space(), runs, costs, max_steps, budget)
+        self._check(history)
+        return history
+
+    def _run(self, trial: FrozenTrial) -> Run | None:
+        known = self._ended.get(trial.number)
+        if known is not None and known[0] == trial.datetime_complete:
+            return known[1]
+        if trial.state == TrialState.WAITING:
+            return None
+        ended = trial.state.is_finished()
+        for name, distribution in list(trial.distributions.items()):
+            if ended or name not in self._asked:
+                self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
+        run: Run | None = to_run(trial, self.sign)
+        if run is None or not run.config or _lost_its_worker(trial):
+            run = None
+        if ended:
+            self._ended[trial.number] = (trial.datetime_complete, run)
+            self.check_cost(trial)
+        return run
+
+    def _space(self) -> Space:
+        axes = {name: spanning_axis(list(asked)) for name, asked in self._asked.items()}
+        numeric = self._fidelity in axes and not axes[self._fidelity].categorical
+        return Space(axes, self._fidelity if numeric else None)
+
+    def check_cost(self, trial: FrozenTrial) -> None:
+        if _costs.supplies_cost(trial) and _costs.supplied_cost(trial) is None:
+            self._warn(
+                f"cost {trial.number}",
+                f"Trial {trial.number} has cost={trial.user_attrs[_attrs.COST]!r}, so its cost is "
+                "left out of the model. Set the user attribute 'cost' to a finite number of at "
+                "least 0.",
+            )
+
+    def _check(self, history: History) -> None:
+        if self._fidelity is not None and history.finished and history.space.fidelity is None:
+            self._warn(
+                "fidelity",
+                f"fidelity={self._fidelity!r}, but the objective asks for no such numeric "
+                f"parameter (it asks for {history.space.names}), so the sampler cannot choose run "
+                f"lengths. Call trial.suggest_int({self._fidelity!r}, low, high) or suggest_float, "
+                "or leave fidelity out.",
+            )
+        if history.agreement is Agreement.OTHER_METRIC:
+            self._warn(
+                "curves",
+                "The values given to trial.report() do not agree with those that the objective "
+                "returns, so the curves are ignored and CABOILPruner stops only diverged runs. "
+                "Report the metric that you return.",
+            )

@@ -1,0 +1,172 @@
+"""BOIL and CA-BOIL as Optuna samplers: one sampler, two cost models."""
+
+import math
+import numbers
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil import _attrs, _ledger, _storage
+from optuna_caboil._arguments import optional_count
+from optuna_caboil._distributions import to_axis, to_param
+from optuna_caboil._engine import Engine, EngineSlot, Settings
+from optuna_caboil._proposer import Proposer
+from optuna_caboil._pruner import CABOILPruner, SharesEngine
+from optuna_caboil.search.cost import CostModel, LinearCost, RiskAdjustedCost
+
+
+class _CostAwareSampler(BaseSampler, SharesEngine):
+    def __init__(
+        self,
+        cost_model: CostModel,
+        seed: int | None,
+        n_startup_trials: int | None,
+        fidelity: str | None,
+    ) -> None:
+        if fidelity is not None and not isinstance(fidelity, str):
+            raise TypeError(
+                f"fidelity must name the parameter that sets a run's length, such as 'epochs', "
+                f"but is {fidelity!r}."
+            )
+        seed = optional_count("seed", seed, minimum=0)
+        self._seed = secrets.randbits(64) if seed is None else seed
+        self._n_startup_trials = optional_count("n_startup_trials", n_startup_trials, minimum=0)
+        self._cost_model, self._fidelity = cost_model, fidelity
+        self._slot = EngineSlot()
+
+    def reseed_rng(self) -> None:
+        """Do nothing: each trial draws from a stream of its own, keyed by its number."""
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        try:
+            _storage.check_format(study)
+        except ValueError:
+            _storage.abandon(study, trial)
+            raise
+        _ledger.reset_inherited(study, trial)
+        if trial.params or "fixed_params" in trial.system_attrs:
+            # It may never reach the sampler, and this marks it as begun by us.
+            _storage.set_user_attr(study, trial, _attrs.THINK_SECONDS, 0.0)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        engine = self._engine(study)
+        with engine.thinking(trial):
+            engine.history(study, trial)
+            return engine.reader.distributions()
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        engine = self._engine(study)
+        with engine.thinking(trial):
+            config = self._proposer(engine, study, trial).whole_config({})
+        # Stored now as well, since another process may be the one to end the trial.
+        _storage.set_user_attr(
+            study, trial, _attrs.THINK_SECONDS, engine.think_seconds[trial.number]
+        )
+        return {
+            name: to_param(config[name], distribution)
+            for name, distribution in search_space.items()
+            if name in config
+        }
+
+    def sample_independent(
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        engine = self._engine(study)
+        with engine.thinking(trial):
+            proposer = self._proposer(engine, study, trial)
+            value = proposer.single_value(param_name, to_axis(param_distribution))
+        return to_param(value, param_distribution)
+
+    def after_trial(
+        self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        if len(study.directions) > 1:
+            return
+        engine = self._engine(study)
+        stored = trial.user_attrs.get(_attrs.THINK_SECONDS, 0.0)
+        _ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
+        engine.reader.check_cost(trial)
+
+    def _engine(self, study: Study) -> Engine:
+        pruner = study.pruner if isinstance(study.pruner, CABOILPruner) else None
+        settings = Settings(
+            self._cost_model,
+            self._n_startup_trials,
+            self._fidelity,
+            stops_runs=pruner is not None,
+            max_steps=pruner._max_steps if pruner else None,
+        )
+        return self._slot.get(study, settings)
+
+    def _proposer(self, engine: Engine, study: Study, trial: FrozenTrial) -> Proposer:
+        centred = self._n_startup_trials is None
+        return Proposer(engine, study, trial, self._seed, self._fidelity, centred)
+
+
+class BOILSampler(_CostAwareSampler):
+    """Bayesian optimisation for iterative learning (Nguyen, Schulze and Osborne, NeurIPS 2020).
+
+    It learns from the curves given to ``trial.report`` and maximises expected improvement over a
+    linear model of cost. Cost is the trial's user attribute ``cost``, or else its seconds.
+
+    Args:
+        seed: Fixes the sequence of proposals, given one worker and the same costs.
+        n_startup_trials: How many scrambled Sobol points come before the model. The default is
+            the centre of the space and two Sobol points.
+        fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
+            to choose it by what it costs.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        n_startup_trials: int | None = None,
+        fidelity: str | None = None,
+    ) -> None:
+        super().__init__(LinearCost(), seed, n_startup_trials, fidelity)
+
+
+class CABOILSampler(_CostAwareSampler):
+    """Cost-aware BOIL: expected improvement over a risk-adjusted cost from a GP on log cost.
+
+    It learns from the curves given to ``trial.report``, and works best with `CABOILPruner`. Cost
+    is the trial's user attribute ``cost``, or else its seconds.
+
+    Args:
+        seed: Fixes the sequence of proposals, given one worker and the same costs.
+        n_startup_trials: How many scrambled Sobol points come before the model. The default is
+            the centre of the space and two Sobol points.
+        fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
+            to choose it by what it costs.
+        kappa: How many standard deviations are added to the predicted log cost. Higher values
+            avoid runs whose cost is uncertain.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        n_startup_trials: int | None = None,
+        fidelity: str | None = None,
+        kappa: float = 1.0,
+    ) -> None:
+        if not isinstance(kappa, numbers.Real) or not 0 <= float(kappa) < math.inf:
+            raise ValueError(
+                f"kappa must be a finite number of at least 0, but is {kappa!r}. Use 0 to ignore "
+                "how uncertain a cost is, or the default of 1."
+            )
+        super().__init__(RiskAdjustedCost(float(kappa)), seed, n_startup_trials, fidelity)

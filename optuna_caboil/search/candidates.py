@@ -1,0 +1,135 @@
+"""Draws candidates from the space, and climbs towards the one that scores best."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from optuna_caboil.search.conditions import Conditions
+from optuna_caboil.search.history import History, representative
+from optuna_caboil.search.runs import Outcome
+from optuna_caboil.search.space import Axis, all_points, point_keys
+
+_RANDOM = 160
+_LOCAL = 160
+_REFINEMENTS = ((0.15, 96), (0.04, 96))  # Step size and number of candidates in each round.
+_PARENTS = 4
+_EXHAUSTIVE_UP_TO = 1024
+
+
+class Candidate(NamedTuple):
+    config: dict[str, float]  # Has a value for every parameter, asked for or not.
+    units: np.ndarray  # (1, p)
+    score: float
+
+
+class Candidates:
+    """The points that one trial may take.
+
+    Args:
+        limits: Ranges that replace the space's own for this trial; a fixed value is a range too.
+    """
+
+    def __init__(
+        self, history: History, limits: Mapping[str, Axis], rng: np.random.Generator
+    ) -> None:
+        self._history, self._space, self._rng = history, history.space, rng
+        self._ranges = [limits.get(name, axis) for name, axis in self._space.axes.items()]
+        self._categorical = np.array([axis.categorical for axis in self._ranges])
+        complete = [r for r in history.runs if r.outcome in (Outcome.FINISHED, Outcome.STOPPED)]
+        self._conditions = Conditions(self._space, history.units(representative(complete, 200)))
+
+    def at(self, draw: np.ndarray) -> Candidate:
+        """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be."""
+        draws = np.vstack([draw, self._everything_or_random(_RANDOM)])
+        return self._best_of(draws, lambda units: -np.arange(len(units), dtype=float))
+
+    def repeat(self, config: Mapping[str, float]) -> Candidate:
+        """The allowed point nearest to a configuration, tried or not."""
+        return self._candidate(self._draws_of([config])[0], 0.0)
+
+    def far_from(self, taken: np.ndarray, tries: int) -> Candidate:
+        """Of a few random points, the one furthest from all ``(n, p)`` taken ones."""
+        others = self._space.features(taken).numpy()
+
+        def clearance(units: np.ndarray) -> np.ndarray:
+            gaps = self._space.features(units).numpy()[:, None] - others
+            return np.square(gaps).sum(-1).min(axis=1, initial=1e9)
+
+        best = self._best_of(self._rng.random((tries, len(self._ranges))), clearance)
+        return self.at(self._draws_of([best.config])[0])
+
+    def maximise(self, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
+        """The untried point with the highest score; a tried one only if no other is left."""
+        everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
+        if everything is not None:
+            return self._best_of(self._rng.permutation(everything), score)
+        best_runs = sorted(self._history.contenders, key=lambda run: -run.peak)[:_PARENTS]
+        draws = self._everything_or_random(_RANDOM)
+        if best_runs:
+            parents = self._draws_of([run.config for run in best_runs])
+            draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL)])
+        self._spread_lengths(draws)
+        scores = self._scores(draws, score)
+        for step, count in _REFINEMENTS:
+            parents = draws[np.argsort(-scores, kind="stable")[:_PARENTS]]
+            children = self._mutate(parents, step, count)
+            draws = np.vstack([draws, children])
+            scores = np.append(scores, self._scores(children, score))
+        return self._candidate(draws[scores.argmax()], scores.max())
+
+    def _everything_or_random(self, count: int) -> np.ndarray:
+        everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
+        if everything is None:
+            return self._rng.random((count, len(self._ranges)))
+        return self._rng.permutation(everything)
+
+    def _spread_lengths(self, draws: np.ndarray) -> None:
+        """Give short runs their share of the candidates, and full runs theirs."""
+        if self._space.fidelity:
+            column = self._space.names.index(self._space.fidelity)
+            draws[:, column] = (1.2 * self._rng.random(len(draws)) ** 2).clip(0, 1)
+
+    def _mutate(self, parents: np.ndarray, step: float, count: int) -> np.ndarray:
+        rng, shape = self._rng, (count, parents.shape[1])
+        children = parents[rng.integers(len(parents), size=count)]
+        sizes = step * np.exp(rng.uniform(-2, 0.7, (count, 1)))
+        moved = rng.random(shape) < rng.uniform(min(1, 1.5 / shape[1]), 1, (count, 1))
+        numeric = (children + moved * sizes * rng.standard_normal(shape)).clip(0, 1)
+        switched = rng.random(shape) < min(0.25, 1 / shape[1])
+        return np.where(self._categorical, np.where(switched, rng.random(shape), children), numeric)
+
+    def _draws_of(self, configs: list[Mapping[str, float]]) -> np.ndarray:
+        columns = [
+            axis.to_unit(np.array([config.get(name, np.nan) for config in configs]))
+            for name, axis in zip(self._space.names, self._ranges, strict=True)
+        ]
+        draws = np.column_stack(columns)
+        return np.where(np.isnan(draws), self._rng.random(draws.shape), draws).clip(0, 1)
+
+    def _units(self, draws: np.ndarray) -> np.ndarray:
+        """Snap draws to values that can be taken, in the model's coordinates."""
+        units = draws.copy()
+        for column, axis in enumerate(self._space.axes.values()):
+            allowed = self._ranges[column]
+            if allowed.size < np.inf or allowed is not axis:
+                units[:, column] = axis.to_unit(allowed.from_unit(draws[:, column]))
+        return self._conditions.blank_inactive(units)
+
+    def _scores(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        units = self._units(draws)
+        repeats = np.array([key in self._history.tried for key in point_keys(units)])
+        scores = np.nan_to_num(score(units), nan=-1e7).clip(-1e7, 1e7)
+        return scores - 1e8 * repeats
+
+    def _best_of(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
+        scores = self._scores(draws, score)
+        return self._candidate(draws[scores.argmax()], scores.max())
+
+    def _candidate(self, draw: np.ndarray, score: float) -> Candidate:
+        values = [
+            float(axis.from_unit(unit)) for axis, unit in zip(self._ranges, draw, strict=True)
+        ]
+        return Candidate(
+            dict(zip(self._space.names, values, strict=True)), self._units(draw[None]), score
+        )

@@ -1,0 +1,90 @@
+"""Models of whether a run will fail or break a constraint."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from optuna_caboil.search.gp import Fitter, GaussianProcess, quantise
+from optuna_caboil.search.history import History, representative
+from optuna_caboil.search.kernel import LogNormal, Points, Priors
+from optuna_caboil.search.runs import SCORE_LIMIT, Outcome, Run
+
+_MAX_RUNS = 120
+# With an optimum at the edge of a failing region, improvement alone would pull half of all trials
+# across it. So a run must be predicted to succeed by this margin, on a scale from -1 to 1 ...
+_SAFETY_MARGIN = 0.3
+# ... and its chance of doing so counts this many times over.
+_CAUTION = 3.0
+
+PRIORS = Priors(
+    lengthscale=LogNormal(0.35, 0.7),
+    smooth=LogNormal(1.0, 0.7),
+    linear=LogNormal(1.0, 1.0),
+    noise=LogNormal(0.01, 1.5),
+    timescale=LogNormal(2.0, 0.5),
+    private=LogNormal(1e-4, 0.1),
+    private_timescale=LogNormal(1.0, 0.1),
+    growth=LogNormal(1.0, 0.1),
+)
+
+
+class Feasibility:
+    """One GP for each constraint and one for failure; in each, a positive value is bad.
+
+    Args:
+        fitter: Gives the fitter that is kept under a name.
+    """
+
+    def __init__(self, history: History, fitter: Callable[[str], Fitter]) -> None:
+        self._history = history
+        self._constraints: list[GaussianProcess] = []
+        self._failure: GaussianProcess | None = None
+        for name in history.constraint_names:
+            known = [run for run in history.runs if name in run.constraints]
+            runs = representative(known, _MAX_RUNS)
+            values = _squashed(np.array([run.constraints[name] for run in runs]))
+            self._constraints.append(
+                self._fit(fitter(f"constraint:{name}"), runs, values, (len(known),))
+            )
+        if history.failed:
+            sound = [r for r in history.runs if r.outcome in (Outcome.FINISHED, Outcome.STOPPED)]
+            failed = representative(history.failed, _MAX_RUNS // 2)
+            runs = failed + representative(sound, _MAX_RUNS - len(failed))
+            labels = np.where(np.arange(len(runs)) < len(failed), 1.0, -1.0)
+            sizes = (len(history.failed), len(sound))
+            self._failure = self._fit(fitter("failure"), runs, labels, sizes)
+
+    def log_weight(self, points: Points) -> Tensor:
+        """``(m,)`` log factor on the expected improvement, at most 0."""
+        weight = torch.zeros_like(points.time)
+        for gp in self._constraints:
+            mean, std = gp.predict(points)
+            weight += torch.special.log_ndtr(-mean / std)
+        if self._failure is not None:
+            mean, std = self._failure.predict(points)
+            weight += _CAUTION * torch.special.log_ndtr((-mean - _SAFETY_MARGIN) / std)
+        return weight
+
+    def _fit(
+        self, fitter: Fitter, runs: Sequence[Run], values: np.ndarray, sizes: Sequence[int]
+    ) -> GaussianProcess:
+        space, units = self._history.space, self._history.units(runs)
+        points = Points.at(
+            space.features(units), space.planned_positions(units), np.arange(len(runs))
+        )
+        targets = torch.from_numpy(values)
+        return fitter.fit(points, lambda params: targets, sizes, timed=bool(space.fidelity))
+
+
+def _squashed(values: np.ndarray) -> np.ndarray:
+    """Constraint values of about unit size, with their signs kept and outliers drawn in."""
+    values = values.clip(-SCORE_LIMIT, SCORE_LIMIT)
+    sizes = np.abs(values[values != 0])
+    scale = np.quantile(sizes, 0.75, method="lower") if len(sizes) else 1.0
+    squashed = np.arcsinh(values.clip(-10 * scale, 10 * scale) / scale)
+    if np.mean(values == 0) > 0.2:
+        # The constraint is clipped or binary: zero means met, not on the boundary.
+        squashed[values == 0] = -0.5
+    return quantise(squashed)

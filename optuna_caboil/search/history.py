@@ -1,0 +1,146 @@
+"""A study as the search sees it: runs, their costs, and how their steps map to positions."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from optuna_caboil.search.runs import Agreement, Curve, Outcome, Run, Trace, agreement
+from optuna_caboil.search.space import Space, point_keys
+
+_RECENT = 50
+# A running trial is given up on once each worker could have done this many of the dearest runs.
+_PATIENCE = 3
+
+
+class History:
+    """Runs in the order in which they began, with their costs where known.
+
+    Args:
+        max_steps: The steps of a full run, or None to learn them from the runs that finish.
+        budget: What the whole study may cost.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        runs: Sequence[Run],
+        costs: dict[int, float],
+        max_steps: int | None = None,
+        budget: float | None = None,
+    ) -> None:
+        self.space, self.runs, self.costs = space, runs, costs
+        self._max_steps = max_steps
+        self.budget_left = math.inf if budget is None else budget - math.fsum(costs.values())
+        self.finished = [run for run in runs if run.outcome is Outcome.FINISHED]
+        self.failed = [run for run in runs if run.outcome is Outcome.FAILED]
+        self.agreement = agreement(self.finished[-_RECENT:])
+        self.trusts_curves = self.agreement in (Agreement.BEST, Agreement.LAST)
+        self.scored = self.finished
+        if self.trusts_curves:
+            self.scored = [
+                run for run in runs if run.outcome is not Outcome.FAILED and run.peak > -math.inf
+            ]
+
+    @cached_property
+    def full_steps(self) -> float | None:
+        """The steps of a full run, if stated or seen."""
+        if self._max_steps is not None:
+            return self._max_steps
+        recent = self.finished[-_RECENT:]
+        lengths = [run.curve.steps[-1] / self.planned(run) for run in recent if run.curve]
+        if not lengths:
+            return None
+        return float(np.median(lengths) if self.space.fidelity else max(lengths))
+
+    @cached_property
+    def pending(self) -> list[Run]:
+        """Running trials, but for those that so much has overtaken that they are likely dead."""
+        running = [run for run in self.runs if run.outcome is Outcome.RUNNING]
+        if not running:
+            return []
+        ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
+        numbers, costs = np.array([run.number for run in ended]), self.weights(ended)
+        limit = _PATIENCE * (len(running) + 1) * costs.max(initial=0)
+        return [run for run in running if costs[numbers > run.number].sum() <= limit]
+
+    @cached_property
+    def constraint_names(self) -> list[str]:
+        return sorted({name for run in self.runs for name in run.constraints})
+
+    @cached_property
+    def contenders(self) -> list[Run]:
+        """The scored runs that may count as the best."""
+        if not self.constraint_names:
+            return self.scored
+        return [run for run in self.scored if run.constraints and not run.violates]
+
+    @cached_property
+    def leader(self) -> Run | None:
+        return max(self.contenders, key=lambda run: (run.peak, run.value is not None), default=None)
+
+    @cached_property
+    def tried(self) -> set[bytes]:
+        """`point_keys` of the points that have been run or are running."""
+        ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
+        return set(point_keys(self.units(ended + self.pending)))
+
+    def units(self, runs: Sequence[Run]) -> np.ndarray:
+        return self.space.to_units([run.config for run in runs])
+
+    def weights(self, runs: Sequence[Run]) -> np.ndarray:
+        """Costs for bookkeeping, with a typical one in place of each that is unknown."""
+        costs = np.array([self.costs.get(run.number, np.nan) for run in runs])
+        paid = costs[costs > 0]
+        return np.nan_to_num(costs, nan=np.median(paid)) if len(paid) else np.ones(len(runs))
+
+    def planned(self, run: Run) -> float:
+        """The position at which the run was meant to end."""
+        if self.space.fidelity not in run.config:
+            return 1.0
+        return float(self.space.position_of(np.array(run.config[self.space.fidelity])))
+
+    def reached(self, run: Run) -> float:
+        """The position at which the run ended, or is now."""
+        if run.outcome is Outcome.FINISHED or run.curve is None:
+            return self.planned(run)
+        return min(run.curve.steps[-1] / self._steps_scale, self.planned(run))
+
+    def trace(self, run: Run) -> Trace:
+        """The scores of a run from `scored`, or of one that is still training."""
+        planned = self.planned(run)
+        if run.curve is None or not self.trusts_curves:
+            return Trace(np.array([planned]), np.array([run.peak]), np.array([run.peak]))
+        positions = np.minimum(run.curve.steps / self._steps_scale, planned)
+        standing = self.standing(run.curve)
+        if run.value is not None:
+            # However many steps it took, a finished run has gone the whole of its way.
+            if self.space.fidelity:
+                positions = planned * run.curve.steps / run.curve.steps[-1]
+            positions = np.append(positions[:-1], planned)
+            standing = np.append(standing[:-1], run.value)
+        return Trace(positions, run.curve.scores, standing)
+
+    def standing(self, curve: Curve) -> np.ndarray:
+        return curve.scores if self.agreement is Agreement.LAST else curve.best
+
+    @cached_property
+    def _steps_scale(self) -> float:
+        if self.full_steps is not None:
+            return self.full_steps
+        # No run has finished, so the full length lies beyond all that have been seen.
+        return 2 * max((run.curve.steps[-1] for run in self.runs if run.curve), default=1)
+
+
+def representative(runs: Sequence[Run], limit: int) -> list[Run]:
+    """At most ``limit`` runs: the best, the latest, and an even spread of the rest."""
+    if len(runs) <= limit:
+        return list(runs)
+    kept = np.zeros(len(runs), dtype=bool)
+    peaks = np.array([run.peak for run in runs])
+    kept[np.argsort(-peaks, kind="stable")[: limit // 3]] = True
+    kept[-limit // 3 :] = True
+    rest = np.flatnonzero(~kept)
+    kept[rest[np.linspace(0, len(rest) - 1, limit - kept.sum()).astype(int)]] = True
+    return [runs[index] for index in np.flatnonzero(kept)]

@@ -1,0 +1,114 @@
+"""What the search knows of each trial."""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from optuna_caboil.search.space import Space
+
+_MAX_CURVE_POINTS = 100
+# Differences and squares of larger scores would overflow.
+SCORE_LIMIT = 1e150
+
+
+class Outcome(enum.Enum):
+    FINISHED = enum.auto()
+    STOPPED = enum.auto()
+    FAILED = enum.auto()
+    RUNNING = enum.auto()
+
+
+class Role(enum.StrEnum):
+    """Why a trial was started. The values are stored with the study."""
+
+    START = "start"  # Fills the space before there is a model.
+    SCREEN = "screen"  # The same, but stopped after its first steps.
+    SEARCH = "search"  # Chosen by the acquisition function.
+    LEADER = "leader"  # The best so far, or the predicted best, at full length.
+    HEDGE = "hedge"  # Fills the space and is never stopped, in case it learns late.
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The finite reports of a run: steps done, scores, and the best score up to each."""
+
+    steps: np.ndarray
+    scores: np.ndarray
+    best: np.ndarray
+
+    @classmethod
+    def of(cls, reports: Mapping[int, float], sign: float) -> Self | None:
+        steps = np.fromiter(reports.keys(), float, len(reports))
+        scores = sign * np.fromiter(reports.values(), float, len(reports))
+        if 0 in reports:
+            steps += 1
+        order = np.argsort(steps)
+        order = order[np.isfinite(scores[order])]
+        if not len(order):
+            return None
+        steps, scores = steps[order], scores[order].clip(-SCORE_LIMIT, SCORE_LIMIT)
+        best = np.maximum.accumulate(scores)
+        if len(steps) <= _MAX_CURVE_POINTS:
+            return cls(steps, scores, best)
+        counts = np.linspace(1, len(steps), _MAX_CURVE_POINTS)
+        kept = np.round(counts).astype(int) - 1
+        return cls(steps[kept], scores[kept], best[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    number: int
+    config: Mapping[str, float]
+    outcome: Outcome
+    role: Role = Role.SEARCH
+    value: float | None = None  # What a finished run returned.
+    curve: Curve | None = None
+    constraints: Mapping[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def peak(self) -> float:
+        """The returned value, or else the best report."""
+        if self.value is not None:
+            return self.value
+        return -math.inf if self.curve is None else float(self.curve.best[-1])
+
+    @cached_property
+    def violates(self) -> bool:
+        return any(value > 0 for value in self.constraints.values())
+
+
+class Trace(NamedTuple):
+    """A run's scores by position. ``standing`` is what it would have returned at each."""
+
+    positions: np.ndarray
+    scores: np.ndarray
+    standing: np.ndarray
+
+
+class Agreement(enum.Enum):
+    """How the reported curves relate to the returned values."""
+
+    BEST = enum.auto()
+    LAST = enum.auto()
+    UNCLEAR = enum.auto()
+    OTHER_METRIC = enum.auto()
+
+
+def agreement(finished: Sequence[Run]) -> Agreement:
+    """Compare what finished runs returned with what they reported."""
+    rows = [(run.peak, run.curve.best[-1], run.curve.scores[-1]) for run in finished if run.curve]
+    if not rows:
+        return Agreement.BEST
+    values, best, last = np.array(rows).T
+    from_best, from_last = np.abs(values - best), np.abs(values - last)
+    gap = np.minimum(from_best, from_last)
+    # The first term allows for single precision, the second for a sister metric or an average.
+    tolerance = 1e-6 * np.abs(values) + np.median(np.abs(values - np.median(values))) / 2
+    if np.mean(gap <= tolerance) < 0.5:
+        return Agreement.OTHER_METRIC if len(rows) >= 3 else Agreement.UNCLEAR
+    return Agreement.LAST if np.mean(from_last < from_best) > 0.25 else Agreement.BEST

@@ -1,0 +1,115 @@
+"""The search space as a unit cube, in which NaN marks a parameter that is not asked for."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Old trials may lie far outside a range that has since been narrowed.
+_UNIT_LIMITS = (-2.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One parameter's range. The values of a categorical parameter are its choices' indices."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+    categorical: bool = False
+
+    @property
+    def size(self) -> float:
+        if self.low == self.high:
+            return 1
+        return round((self.high - self.low) / self.step) + 1 if self.step else math.inf
+
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        start, end = self._ends()
+        if start == end:
+            return np.where(np.isnan(values), np.nan, 0.5)
+        scaled = np.log(np.maximum(values, 1e-300)) if self.log else values
+        return ((scaled / 2 - start / 2) / (end / 2 - start / 2)).clip(*_UNIT_LIMITS)
+
+    def from_unit(self, units: np.ndarray) -> np.ndarray:
+        """The nearest values that the parameter can take."""
+        start, end = self._ends()
+        values = start * (1 - units) + end * units
+        if self.log:
+            values = np.exp(values)
+        if self.step:
+            values = self.low + np.round((values - self.low) / self.step) * self.step
+        return values.clip(self.low, self.high)
+
+    def _ends(self) -> tuple[float, float]:
+        # Half a step of margin gives the end values as much of the cube as the others.
+        margin = (self.step or 0) / 2
+        start, end = self.low - margin, self.high + margin
+        return (math.log(start), math.log(end)) if self.log else (start, end)
+
+
+class Space:
+    """Named axes, one of which may be the fidelity: the length of a run."""
+
+    def __init__(self, axes: Mapping[str, Axis], fidelity: str | None = None) -> None:
+        self.axes = dict(axes)
+        self.names = list(axes)
+        self.fidelity = fidelity if fidelity in axes else None
+        self.config_columns = [i for i, name in enumerate(axes) if name != self.fidelity]
+        configured = [axis for name, axis in axes.items() if name != self.fidelity]
+        widths = [int(axis.size) if axis.categorical else 1 for axis in configured]
+        # Which parameter each feature belongs to: a parameter has one lengthscale.
+        self.feature_groups = torch.from_numpy(np.repeat(np.arange(len(widths)), widths))
+
+    def to_units(self, configs: Sequence[Mapping[str, float]]) -> np.ndarray:
+        """``(n, p)`` coordinates of configurations given by name."""
+        units = np.empty((len(configs), len(self.axes)))
+        for column, (name, axis) in enumerate(self.axes.items()):
+            values = np.array([config.get(name, np.nan) for config in configs], dtype=float)
+            units[:, column] = axis.to_unit(values)
+        return units
+
+    def features(self, units: np.ndarray) -> Tensor:
+        """``(n, d)`` model inputs, centred, so that a parameter not asked for is zero."""
+        blocks = [np.empty((len(units), 0))]
+        for column in self.config_columns:
+            axis, unit = self.axes[self.names[column]], units[:, column, None]
+            if axis.categorical:
+                chosen = np.floor(unit * axis.size) == np.arange(axis.size)
+                # Two choices lie as far apart as the ends of a numeric range.
+                blocks.append(chosen / math.sqrt(2))
+            else:
+                blocks.append(np.where(np.isnan(unit), 0.0, unit - 0.5))
+        return torch.from_numpy(np.concatenate(blocks, axis=1))
+
+    def planned_positions(self, units: np.ndarray) -> np.ndarray:
+        """``(n,)`` share of a full run that each point's fidelity stands for."""
+        if self.fidelity is None:
+            return np.ones(len(units))
+        unit = units[:, self.names.index(self.fidelity)]
+        return self.position_of(self.axes[self.fidelity].from_unit(np.nan_to_num(unit, nan=1.0)))
+
+    def position_of(self, fidelities: np.ndarray) -> np.ndarray:
+        assert self.fidelity is not None
+        axis = self.axes[self.fidelity]
+        origin = 0.0 if axis.low > 0 else axis.low - (axis.step or (axis.high - axis.low) / 50 or 1)
+        return ((fidelities - origin) / (axis.high - origin)).clip(1e-9, 1.0)
+
+
+def all_points(axes: Sequence[Axis], limit: int) -> np.ndarray | None:
+    """Unit coordinates of every point of a finite space of at most ``limit`` points."""
+    if math.prod(axis.size for axis in axes) > limit:
+        return None
+    levels = [axis.to_unit(np.linspace(axis.low, axis.high, int(axis.size))) for axis in axes]
+    return np.array(list(itertools.product(*levels)))
+
+
+def point_keys(units: np.ndarray) -> list[bytes]:
+    """Hashable rows, equal for points that differ by rounding only."""
+    rounded = np.rint(np.where(np.isnan(units), -9.0, units) * 1e7).astype(np.int64)
+    return [row.tobytes() for row in rounded]
