@@ -1,0 +1,31 @@
+defaults:
+  - task: null
+  - method: caboil_pruned
+  - _self_
+  - override hydra/help: tuning
+  - override hydra/job_logging: none
+
+seed: 0
+n_trials: null  # 40, or no limit if there is a budget.
+budget: null  # Summed device time: 90, 45m or 2h.
+workers: 1  # Trials at a time.
+devices: 1  # Devices for each trial.
+results_dir: results
+storage: null  # SQLite, studies.db in results_dir.
+heartbeat: 10  # Seconds. A trial that misses three has lost its worker.
+trial_mode: false
+wandb:
+  mode: disabled
+  entity: null
+  project: optuna-caboil
+
+hydra:
+  # A study's own folder holds all that a run leaves, so Hydra makes none.
+  run:
+    dir: .
+  output_subdir: null
+  sweep:
+    dir: ${results_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+    subdir: .
+  job:
+    name: caboil-tune

@@ -1,0 +1,43 @@
+app_name: caboil-tune
+header: ""
+footer: ""
+template: |-
+  Tune a LightningModule's hyperparameters for as little compute as possible.
+
+  Usage: caboil-tune task=FILE.yaml [KEY=VALUE ...]
+
+  Examples:
+    caboil-tune task=modular                       a built-in task: fmnist, modular or cifar10
+    caboil-tune task=mine.yaml trial_mode=true     check your own task in seconds
+    caboil-tune task=mine.yaml budget=2h workers=8
+    caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe
+  The same command again goes on where it stopped.
+
+  A task file:
+    module: {_target_: model.Net}
+    datamodule: {_target_: data.Images, batch_size: 64}
+    metric: val_loss
+    direction: minimize
+    max_epochs: 20
+    search_space:
+      module.lr: {type: loguniform, low: 1e-4, high: 1e-1}
+      module.width: {type: int, low: 32, high: 512, log: true}
+      module.activation: {choices: [relu, tanh]}
+
+  Keys:
+    method=NAME       caboil_pruned, caboil, boil, tpe, gp or random (now: ${method.name})
+    method.kappa=K    how much to avoid runs of uncertain cost (1)
+    n_trials=N        trials in the whole study (40, or no limit if there is a budget)
+    budget=TIME       summed device time of the whole study: 90, 45m or 2h
+    seed=N            seeds the search and each trial's training (0)
+    workers=N         trials at a time, each on its own GPU or share of the cores (1)
+    devices=N         devices for each trial, with DDP (1)
+    results_dir=DIR   gets studies.db, and each study's best checkpoint and config (results)
+    storage=URL       a PostgreSQL or SQLite database in place of studies.db
+    heartbeat=S       seconds between a running trial's signs of life (10)
+    trial_mode=true   a smoke run, kept apart from real studies
+    wandb.mode=MODE   online, offline or disabled; also wandb.entity and wandb.project
+    task.KEY=VALUE    change a key of the task, as in task.max_epochs=5
+
+  -m sweeps over comma-separated values; add hydra/launcher=parallel or hydra/launcher=slurm.
+  --cfg job prints the config, and --hydra-help lists Hydra's other flags.

@@ -1,0 +1,2 @@
+# Random search, with full runs.
+name: random

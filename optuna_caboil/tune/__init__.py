@@ -1,0 +1,1 @@
+"""The ``caboil-tune`` application: config -> study -> workers. Only the command is public."""

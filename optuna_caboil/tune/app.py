@@ -1,0 +1,100 @@
+"""Hydra's side of the command: compose each job's config, and end in a message, not a traceback."""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
+from hydra.errors import CompactHydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from optuna_caboil.tune import conf_files
+from optuna_caboil.tune.arguments import prepare
+from optuna_caboil.tune.errors import TuneError, hint
+from optuna_caboil.tune.interrupts import Interrupted, raising_on_signals
+
+
+class _SweepJobError(Exception):
+    """A job of a sweep has failed, and has said why."""
+
+
+def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
+    OmegaConf.register_new_resolver("caboil.product", lambda *n: math.prod(n), replace=True)
+    OmegaConf.register_new_resolver("caboil.jobs_that_fit", _jobs_that_fit, replace=True)
+    command = sys.argv
+    try:
+        sys.argv = [command[0], *prepare(arguments, defaults)]
+        # Hydra then leaves the errors to us.
+        with env_override({"HYDRA_FULL_ERROR": "1"}):
+            hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")(_job)()
+    except MissingConfigException as error:
+        _fail(_missing_option(error))
+    except (TuneError, CompactHydraException, PermissionError, NotADirectoryError) as error:
+        _fail(error)
+    except _SweepJobError:
+        _fail("A job of the sweep failed. The same command runs what is left.")
+    except (Interrupted, KeyboardInterrupt) as error:
+        print("\nStopped. Finished trials are kept: the same command goes on.", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, Interrupted) else 130)
+    finally:
+        sys.argv = command
+
+
+def _job(cfg: DictConfig) -> None:
+    try:
+        with raising_on_signals():
+            _check_and_search(cfg)
+    except TuneError as error:
+        if HydraConfig.get().mode != RunMode.MULTIRUN:
+            _fail(error)
+        print(f"Error: {error}", file=sys.stderr)  # Now: the other jobs may take hours.
+        raise _SweepJobError(str(error)) from None
+
+
+def _check_and_search(cfg: DictConfig) -> None:
+    # Each import comes as late as it can, so that --help and mistakes are answered at once.
+    from optuna_caboil.tune.settings import read_settings
+    from optuna_caboil.tune.task_check import check_task
+
+    settings = read_settings(cfg)
+    if (sweep_dir := _parallel_sweep_dir()) is not None:
+        from optuna_caboil.tune.devices import claim_gpus
+
+        claim_gpus(sweep_dir, settings.workers * settings.devices)
+    check_task(settings.task)
+
+    from optuna_caboil.tune.search import search
+
+    search(settings)
+
+
+def _parallel_sweep_dir() -> Path | None:
+    """The folder that this job shares with others on this machine, if joblib runs them."""
+    config = HydraConfig.get()
+    if config.mode == RunMode.MULTIRUN and "joblib" in config.launcher._target_:
+        return Path(config.runtime.output_dir)
+    return None
+
+
+def _jobs_that_fit(workers: int, devices: int) -> int:
+    from optuna_caboil.tune.devices import jobs_that_fit
+
+    return jobs_that_fit(workers * devices)
+
+
+def _missing_option(error: MissingConfigException) -> str:
+    group, _, option = str(error.missing_cfg_file).rpartition("/")
+    if not group or not error.options:
+        return str(error)
+    other = " Or give the path of your own task file." if group == "task" else ""
+    return f"{group}: {option!r} is not known. {hint(option, error.options)}{other}"
+
+
+def _fail(cause: object) -> NoReturn:
+    print(f"Error: {cause}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,29 @@
+"""The one kind of error that the application shows without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TuneError(Exception):
+    """Something that the user can put right. The message names the cause."""
+
+
+class BadKeyError(TuneError):
+    """A config key, given by its dotted path, is unknown or has a value that cannot be used."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+def hint(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them if none is near."""
+    words = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), words, n=1)
+    if nearest:
+        return f"Did you mean {words[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(words.values()) or '(none)'}."

@@ -1,0 +1,72 @@
+"""Tell a bad configuration, which costs one trial, from a fault that would fail them all."""
+
+import sys
+import traceback
+from pathlib import Path
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from tqdm import tqdm
+
+from optuna_caboil import _storage
+from optuna_caboil.tune.database import storage_failure
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.settings import Settings
+
+_LIMIT_WITHOUT_A_SCORE = 3
+_LIMIT = 10
+
+
+class FailureWatch:
+    """Reports each failed trial in a line, and ends a search in which nothing succeeds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._in_a_row = 0
+
+    def check(self, study: optuna.Study, trial: FrozenTrial, error: Exception | None) -> None:
+        if trial.state != TrialState.FAIL:
+            self._in_a_row = 0
+            return
+        task = self._settings.task
+        if isinstance(error, TuneError):
+            raise error
+        if error is not None and (failure := storage_failure(error, self._settings.storage)):
+            raise failure
+        cause = f"{task.metric} is NaN" if error is None else f"{type(error).__name__}: {error}"
+        tqdm.write(f"Trial {trial.number} failed: {cause.splitlines()[0]}", file=sys.stderr)
+
+        self._in_a_row += 1
+        scored = any(other.value is not None for other in _storage.all_trials(study))
+        if self._in_a_row >= (_LIMIT if scored else _LIMIT_WITHOUT_A_SCORE):
+            raise TuneError(
+                f"{task.source}: {self._in_a_row} trials in a row failed, so the search stops. "
+                f"The last had {trial.params}:\n{_where(error)}{cause}"
+            )
+
+
+class CrashWatch:
+    """Lets lost processes be replaced, for as long as trials finish in between."""
+
+    def __init__(self, workers: int = 1) -> None:
+        self._limit = _LIMIT_WITHOUT_A_SCORE * workers
+        self._scored = self._in_a_row = 0
+
+    def note(self, study: optuna.Study, cause: str) -> None:
+        scored = sum(trial.value is not None for trial in _storage.all_trials(study))
+        self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
+        self._scored = scored
+        if self._in_a_row >= self._limit:
+            raise TuneError(f"{self._in_a_row} crashes with no trial finished in between. {cause}")
+        tqdm.write(f"Starting a worker again after a crash. {cause}", file=sys.stderr)
+
+
+def _where(error: Exception | None) -> str:
+    """The innermost frames outside the installed libraries: usually the user's own."""
+    frames = traceback.extract_tb(error.__traceback__) if error else []
+    own = [
+        frame
+        for frame in frames
+        if not {"site-packages", "dist-packages", "optuna_caboil"} & set(Path(frame.filename).parts)
+    ]
+    return "".join(traceback.format_list(own[-3:]))

@@ -1,0 +1,94 @@
+"""Which study a command means, and where its files go."""
+
+import hashlib
+import re
+import warnings
+from pathlib import Path
+
+import optuna
+from optuna.exceptions import ExperimentalWarning
+
+from optuna_caboil import _attrs, _storage
+from optuna_caboil.tune.database import Database
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.settings import Settings
+
+
+def study_name(settings: Settings) -> str:
+    task, method = settings.task, settings.method.label.replace(" ", "-")
+    return f"{task.name}-{task.fingerprint}-{method}-seed{settings.seed}"
+
+
+def study_folder(settings: Settings) -> Path:
+    name = study_name(settings)
+    # No "=": the folder's path is typed as the value of an override.
+    folder = re.sub(r"[^\w.-]", "_", name.replace("=", "")).lstrip(".")[:80]
+    if folder != name.replace("=", ""):
+        folder += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return settings.results_dir / folder
+
+
+def open_study(settings: Settings, database: Database) -> optuna.Study:
+    """Create the command's study, or load it after checking that it still means the same."""
+    name = study_name(settings)
+    with database.lock("studies"):
+        names = optuna.get_all_study_names(database.storage)
+        if name in names and settings.trial_mode:
+            optuna.delete_study(study_name=name, storage=database.storage)  # Smoke runs start anew.
+        study = optuna.create_study(
+            storage=database.storage,
+            study_name=name,
+            direction=settings.task.direction,
+            load_if_exists=True,
+        )
+        try:
+            _storage.claim_format(study)
+        except ValueError as error:
+            raise TuneError(str(error)) from None
+        # Until there is a score, a misspelt metric may still be mended.
+        if not _has_scores(study):
+            _describe(study, settings, names)
+        _refuse_other_goal(study, settings)
+        study.set_user_attr("targets", settings.task.targets)
+        if _storage.study_attrs(study).get(_attrs.STUDY_BUDGET) != settings.budget:
+            _storage.set_study_attr(study, _attrs.STUDY_BUDGET, settings.budget)
+    return study
+
+
+def load_study(settings: Settings, database: Database) -> optuna.Study:
+    return optuna.load_study(study_name=study_name(settings), storage=database.storage)
+
+
+def _has_scores(study: optuna.Study) -> bool:
+    return any(t.value is not None or t.intermediate_values for t in _storage.all_trials(study))
+
+
+def _describe(study: optuna.Study, settings: Settings, other_studies: list[str]) -> None:
+    task = settings.task
+    # A report compares the studies of one label, so each version of a task needs its own.
+    pattern = re.compile(rf"{re.escape(task.name)}-([0-9a-f]{{8}})-")
+    versions = [match[1] for name in other_studies if (match := pattern.match(name))]
+    is_first = not versions or versions[0] == task.fingerprint
+    if not is_first and task.fingerprint not in versions:
+        print(f"The task {task.name} has changed since its last search, so a new study begins.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExperimentalWarning)
+        study.set_metric_names([task.metric])
+    study.set_user_attr("task", task.name if is_first else f"{task.name} {task.fingerprint}")
+    study.set_user_attr("method", settings.method.label)
+    study.set_user_attr("seed", settings.seed)
+    study.set_user_attr("cost_unit", "s")
+    study.set_user_attr("metric", task.metric)
+
+
+def _refuse_other_goal(study: optuna.Study, settings: Settings) -> None:
+    task = settings.task
+    metric, direction = study.user_attrs["metric"], study.direction.name.lower()
+    if (metric, direction) == (task.metric, task.direction):
+        return
+    key = "metric" if metric != task.metric else "direction"
+    raise TuneError(
+        f"{task.source}: {key}: study {study.study_name} was begun to {direction} {metric}, so it "
+        f"cannot go on to {task.direction} {task.metric}.\n"
+        "Change it back, or start a new study with task.name=NAME."
+    )

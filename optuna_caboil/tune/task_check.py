@@ -1,0 +1,109 @@
+"""Check a task against the user's code before any training."""
+
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from optuna_caboil.tune.errors import BadKeyError, hint
+from optuna_caboil.tune.lightning_alias import alias_pytorch_lightning
+from optuna_caboil.tune.task import Task, blaming
+
+_HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
+
+
+def make_importable(task: Task) -> None:
+    """Let ``_target_`` name code in the working folder or beside the task file."""
+    for folder in (os.getcwd(), task.code_dir):
+        if folder is not None and folder not in sys.path:
+            sys.path.insert(0, folder)
+    alias_pytorch_lightning()
+
+
+def check_task(task: Task) -> None:
+    """Import every ``_target_`` and match its arguments, under every searched choice."""
+    make_importable(task)
+    with blaming(task.source):
+        if task.predict is not None:
+            locate("predict", task.predict)
+        for params in task.space.examples():
+            config = task.resolved_at(params)
+            trainer = {**(config.get("trainer") or {}), "_target_": "lightning.pytorch.Trainer"}
+            try:
+                _check_node("module", config["module"])
+                _check_node("datamodule", config.get("datamodule"))
+                _check_node("trainer", trainer)
+            except BadKeyError as error:
+                if any(f"{name}.".startswith(f"{error.key}.") for name in params):
+                    raise BadKeyError(f"search_space.{error.key}", error.problem) from None
+                raise
+
+
+def locate(key: str, path: Any) -> Callable[..., Any]:
+    """Import a class or function by its dotted path.
+
+    Hydra's own lookup cannot tell a misspelt name from a module that fails while it is imported.
+    """
+    parts = str(path).split(".")
+    if len(parts) < 2 or not all(part.isidentifier() for part in parts):
+        raise BadKeyError(key, f"expected a dotted path such as model.Net, got {path!r}.")
+    found = _import(key, parts[0])
+    if found is None:
+        raise BadKeyError(
+            key,
+            f"cannot import {path}: there is no module {parts[0]!r} beside the task file, in the "
+            "working folder or among the installed packages.",
+        )
+    for index, part in enumerate(parts[1:], start=1):
+        parent = ".".join(parts[:index])
+        if hasattr(found, part):
+            found = getattr(found, part)
+        elif hasattr(found, "__path__") and (module := _import(key, f"{parent}.{part}")):
+            found = module
+        else:
+            names = [name for name in dir(found) if not name.startswith("_")]
+            raise BadKeyError(key, f"{parent} has no {part!r}. {hint(part, names)}")
+    if not callable(found):
+        raise BadKeyError(key, f"{path} is not a class or a function.")
+    return found
+
+
+def _import(key: str, name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == name:
+            return None
+        problem = f"importing {name} failed: {type(error).__name__}: {error}"
+        raise BadKeyError(key, problem) from None
+
+
+def _check_node(key: str, node: Any) -> None:
+    if isinstance(node, dict) and "_target_" in node:
+        _check_arguments(key, locate(f"{key}._target_", node["_target_"]), node)
+        if node.get("_recursive_") is False:
+            return
+    if isinstance(node, dict | list):
+        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+            _check_node(f"{key}.{name}", child)
+
+
+def _check_arguments(key: str, target: Callable[..., Any], node: Mapping[str, Any]) -> None:
+    try:
+        parameters = list(inspect.signature(target).parameters.values())
+    except (TypeError, ValueError):  # Some built-in callables publish no signature.
+        return
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    known = [parameter.name for parameter in named]
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        for name in node:
+            if name not in known and name not in _HYDRA_KEYS:
+                problem = f"{node['_target_']} has no such argument. {hint(name, known)}"
+                raise BadKeyError(f"{key}.{name}", problem)
+    if not node.get("_partial_"):
+        for parameter in named[len(node.get("_args_", ())) :]:
+            if parameter.default is parameter.empty and parameter.name not in node:
+                problem = f"is missing, and {node['_target_']} needs it."
+                raise BadKeyError(f"{key}.{parameter.name}", problem)
