@@ -1,4 +1,4 @@
-"""``python -m optuna_caboil.tune``: the same as ``caboil-tune``, in the form that torchrun takes."""
+"""``python -m optuna_caboil.tune``: ``caboil-tune`` in the form that torchrun takes."""
 
 from optuna_caboil.tune.cli import main
 

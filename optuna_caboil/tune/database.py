@@ -2,10 +2,11 @@
 
 import errno
 import importlib.util
+import sqlite3
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.passwords import move_password_to_environment
 from optuna_caboil.tune.retries import retry_once
+from optuna_caboil.tune.sqlite_log import sync_at_checkpoints, write_ahead_log
 
 _MISSED_HEARTBEATS = 3  # A trial is dead after this many.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -55,15 +57,18 @@ class Database:
     def __init__(self, url: str, heartbeat: int) -> None:
         parsed = sqlalchemy.make_url(url)
         self._file = Path(str(parsed.database)) if parsed.get_backend_name() == "sqlite" else None
-        if self._file is None:
-            options = {"connect_args": {"connect_timeout": 10}, "pool_pre_ping": True}
-        else:
+        options: dict[str, Any] = {"connect_args": {"connect_timeout": 10}, "pool_pre_ping": True}
+        if self._file is not None:
             options = {"connect_args": {"timeout": 120}}
+            options["pool_events"] = [(sync_at_checkpoints, "connect")]
             self._file.parent.mkdir(parents=True, exist_ok=True)
         self._lock_engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", **options)
         # Optuna's creation of its tables is not safe against another process doing the same.
-        with self.lock("tables"), warnings.catch_warnings():
+        with ExitStack() as opened, self.lock("tables"), warnings.catch_warnings():
             warnings.simplefilter("ignore", ExperimentalWarning)
+            opened.callback(self._lock_engine.dispose)
+            if self._file is not None:
+                opened.enter_context(write_ahead_log(self._file))
             self.storage = RDBStorage(
                 url.replace("{", "{{").replace("}", "}}"),  # Optuna formats the URL.
                 engine_kwargs=options,
@@ -71,6 +76,9 @@ class Database:
                 grace_period=_MISSED_HEARTBEATS * heartbeat,
                 heartbeat_stale_trial_callback=retry_once,
             )
+            opened.callback(self.storage.engine.dispose)
+            opened.callback(self.storage.remove_session)
+            self._opened = opened.pop_all()
 
     def lock(self, name: str) -> AbstractContextManager[Any]:
         if self._file is not None:
@@ -79,9 +87,7 @@ class Database:
         return self._advisory_lock(zlib.crc32(f"optuna-caboil {name}".encode()))
 
     def close(self) -> None:
-        self.storage.remove_session()
-        self.storage.engine.dispose()
-        self._lock_engine.dispose()
+        self._opened.close()
 
     @contextmanager
     def _advisory_lock(self, key: int) -> Iterator[None]:
@@ -98,8 +104,8 @@ def storage_failure(error: BaseException, url: str) -> TuneError | None:
     kept = "Finished trials are kept; once that is put right, the same command goes on."
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, DBAPIError):
-            reason = str(cause.orig).strip().partition("\n")[0]
+        if isinstance(cause, DBAPIError | sqlite3.Error):
+            reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
             return TuneError(f"Cannot use the database {url}: {reason}\n{kept}")
         if isinstance(cause, OSError) and cause.errno in _DISK_ERRORS:
             return TuneError(
