@@ -157,11 +157,12 @@ def _validates_within_epochs(trainer: Trainer) -> bool:
 def _is_last_validation(trainer: Trainer) -> bool:
     """Whether training ends before another validation is due."""
     progress = trainer.fit_loop.epoch_loop.batch_progress
+    epoch_size = trainer.num_training_batches
+    batches_left = 0 if progress.is_last_batch else epoch_size - progress.current.ready
+    if (epochs_left := _limit(trainer.max_epochs) - trainer.current_epoch - 1) > 0:
+        batches_left += epochs_left * epoch_size
     steps_left = _limit(trainer.max_steps) - trainer.global_step
-    batches_left = steps_left * trainer.accumulate_grad_batches
-    if trainer.current_epoch + 1 >= _limit(trainer.max_epochs):
-        in_epoch = trainer.num_training_batches - progress.current.ready
-        batches_left = min(batches_left, 0 if progress.is_last_batch else in_epoch)
+    batches_left = min(batches_left, steps_left * trainer.accumulate_grad_batches)
     return batches_left < (trainer.val_check_batch or 1)
 
 

@@ -82,8 +82,7 @@ class Group:
         return error
 
     def close(self) -> None:
-        if self.broken is None:
-            dist.destroy_process_group(self._channel)
+        dist.destroy_process_group(self._channel)
 
 
 def pack_error(error: BaseException, rank: int) -> bytes:

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import cloudpickle
+import optuna
 import torch.distributed as dist
-from optuna import Study
 
 from optuna_caboil.lightning._group import pack_error
 from optuna_caboil.lightning._search import Search
@@ -38,9 +38,9 @@ serve(folder, search)
 """
 
 
-def launch(search: Search, size: int) -> Study:
+def launch(search: Search, size: int) -> optuna.Study:
     try:
-        pickled_search = cloudpickle.dumps(search)
+        pickled_search = cloudpickle.dumps((search, optuna.logging.get_verbosity()))
     except (pickle.PicklingError, TypeError) as error:
         raise TypeError(
             "optimize_ddp sends make_study, objective and callbacks to new processes, but they "
@@ -144,11 +144,12 @@ def serve(folder: str, pickled_search: bytes) -> None:
 
     threading.Thread(target=watch_lifeline, daemon=True).start()
     try:
-        search = pickle.loads(pickled_search)
+        search, verbosity = pickle.loads(pickled_search)
+        assert search is not None
+        optuna.logging.set_verbosity(verbosity)
         study = search.run(dist.FileStore(str(Path(folder, "store")), -1), rank, rank, size)
         if study is not None:
             Path(folder, "study").write_bytes(cloudpickle.dumps(study))
-        dist.destroy_process_group()
     except BaseException as error:
         try:
             Path(folder, f"error-{rank}").write_bytes(pack_error(error, rank))

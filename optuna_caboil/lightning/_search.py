@@ -1,8 +1,12 @@
 """A search as one rank runs it: rank 0 optimises the study and the others follow."""
 
+import atexit
 import contextlib
 import pickle
-from collections.abc import Callable, Sequence
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -33,14 +37,22 @@ class Search:
             backend = "nccl" if self.on_cuda else "gloo"
             training_store = dist.PrefixStore("training", store)
             dist.init_process_group(backend, store=training_store, rank=rank, world_size=size)
+            atexit.register(_leave_process_group)
         group = Group(store)
         try:
-            return self._lead(group) if rank == 0 else self._follow(group)
+            if rank != 0:
+                self._follow(group)
+                return None
+            with _exit_on_sigterm():
+                return self._lead(group)
         finally:
-            group.close()
+            if group.broken is None:
+                group.close()
+            else:
+                atexit.unregister(_leave_process_group)  # It would wait for the stuck ranks.
 
     def abandon(self) -> None:
-        """Fail the running trial, from another thread, as its process is about to end."""
+        """Fail the running trial, as its process is about to end. Any thread may call this."""
         if (trial := self._running) is not None:
             trial.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
 
@@ -59,6 +71,10 @@ class Search:
             study.optimize(
                 objective, self.n_trials, self.timeout, catch=self.catch, callbacks=self.callbacks
             )
+        except SystemExit as error:
+            group.broken = error
+            self.abandon()  # Optuna would leave the trial running.
+            raise
         except Exception as error:
             if group.broken is None:
                 with contextlib.suppress(RuntimeError):
@@ -95,3 +111,22 @@ class Search:
         finally:
             # These would keep the trial's model, and its GPU memory, alive in a reference cycle.
             del cause, failure, pruned
+
+
+@contextlib.contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """torchrun answers one rank's failure with SIGTERM, which by default runs no clean-up."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _leave_process_group() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

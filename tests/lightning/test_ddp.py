@@ -1,0 +1,164 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import optuna
+import pytest
+import torch
+
+from lightning_modules.classifier import predict
+from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
+from optuna_caboil._attrs import CONFUSION, EPOCHS
+from optuna_caboil.lightning import CABOILCallback, EpochLog, optimize_ddp
+from tests.lightning import ddp_searches
+from tests.lightning.ddp_searches import ddp_trainer, failing_search, note, notes, open_study
+from tests.lightning.toys import PruneAt, Scripted, make_trainer
+
+
+def run_script(case, folder, launcher=()):
+    # Output ends only once every process that inherited the pipes has ended.
+    return subprocess.run(
+        [sys.executable, *launcher, "-m", ddp_searches.__name__, case, str(folder)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def states(folder, name="search"):
+    return [trial.state.name for trial in open_study(folder, name).trials]
+
+
+def assert_no_rank_is_left(folder):
+    for rank in (0, 1):
+        with pytest.raises(ProcessLookupError):
+            os.kill(notes(folder, rank)[0]["pid"], 0)
+
+
+def test_two_ranks_share_five_trials(tmp_path):
+    def objective(trial):
+        rank, now, real_clock = torch.distributed.get_rank(), [0.0], time.monotonic
+
+        class Model(Scripted):
+            def on_train_batch_end(self, *_):
+                now[0] += 1
+
+        trial.suggest_float("x", 0, 1)
+        trial.suggest_int("n", 1, 100, log=True)
+        trial.suggest_categorical("kind", ["a", None])
+        with pytest.raises(ValueError, match="low"):
+            trial.suggest_float("backwards", 1, 0)
+        model = Model(score + 10 * rank for score in (1, 3, 2))
+        time.monotonic = lambda: now[0]
+        try:
+            callback = CABOILCallback(trial, "score")
+            ddp_trainer(callback, max_epochs=3).fit(model)
+        finally:
+            time.monotonic = real_clock
+            note(tmp_path, number=trial.number, params=trial.params, batches=model.batches)
+        return callback.best_score
+
+    study = optimize_ddp(
+        lambda: open_study(tmp_path, direction="maximize", pruner=PruneAt(2, {1, 3})),
+        objective,
+        devices=2,
+        accelerator="cpu",
+        n_trials=99,
+        callbacks=[optuna.study.MaxTrialsCallback(5, states=None)],
+    )
+
+    assert states(tmp_path) == ["COMPLETE", "PRUNED", "COMPLETE", "PRUNED", "COMPLETE"]
+    assert study.best_value == 8
+    assert study.trials[0].intermediate_values == {1: 6, 2: 8, 3: 7}
+    batches = [12, 8, 12, 8, 12]
+    assert [trial.user_attrs["cost"] for trial in study.trials] == [2 * n for n in batches]
+    for rank in (0, 1):
+        seen = [(n["number"], n["params"], n["batches"]) for n in notes(tmp_path, rank)]
+        assert seen == [(t.number, t.params, batches[t.number]) for t in study.trials]
+    assert_no_rank_is_left(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_ranks_shard_the_data_until_one_runs_out_of_memory(tmp_path):
+    def objective(trial):
+        if trial.number == 1:
+            return ddp_searches.failing_objective(
+                tmp_path, ddp_searches.run_out_of_memory, {0}, trial
+            )
+        torch.manual_seed(torch.distributed.get_rank())
+        model, data = ModularAddition(width=16), ModularAdditionDataModule()
+        callback = CABOILCallback(trial, "val_loss")
+        trainer = ddp_trainer(
+            callback, EpochLog(trial, predict=predict, monitor="val_loss"), max_epochs=1
+        )
+        trainer.fit(model, data)
+        trainer.save_checkpoint(tmp_path / "model.ckpt")
+        note(tmp_path, pairs=[p for pairs, _ in data.train_dataloader() for p in pairs.tolist()])
+        return callback.best_score
+
+    options = {"devices": 2, "accelerator": "cpu", "n_trials": 3, "catch": Exception}
+    with pytest.raises(torch.OutOfMemoryError, match="Raised on rank 0"):
+        optimize_ddp(lambda: open_study(tmp_path), objective, **options)
+    assert states(tmp_path) == ["COMPLETE", "FAIL"]
+    assert_no_rank_is_left(tmp_path)
+
+    study = open_study(tmp_path)
+    first, second = (set(map(tuple, notes(tmp_path, rank)[0]["pairs"])) for rank in (0, 1))
+    assert (len(first), len(second), len(first & second)) == (2352, 2352, 0)
+    model = ModularAddition.load_from_checkpoint(tmp_path / "model.ckpt")
+    (alone,) = make_trainer().validate(model, ModularAdditionDataModule(), verbose=False)
+    attrs = study.best_trial.system_attrs
+    assert {name: attrs[EPOCHS][0][name] for name in alone} == pytest.approx(alone)
+    assert study.best_value == pytest.approx(alone["val_loss"])
+    assert sum(map(sum, attrs[CONFUSION]["matrix"])) == 2352
+
+
+def test_a_killed_rank_ends_the_search(tmp_path):
+    with pytest.raises(RuntimeError, match="Rank 1 was killed by signal 9"):
+        failing_search(tmp_path, ddp_searches.kill_self, {1})
+    assert states(tmp_path) == ["COMPLETE", "FAIL"]
+    assert_no_rank_is_left(tmp_path)
+
+
+def test_the_ranks_end_when_their_parent_is_killed(tmp_path):
+    assert run_script("orphans", tmp_path).returncode == -9
+    assert states(tmp_path) == ["COMPLETE", "FAIL"]
+
+
+def test_under_torchrun_a_shared_error_is_caught_and_a_lone_one_ends_the_search(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    result = run_script("torchrun", tmp_path, torchrun)
+    assert result.returncode == 1
+    assert "OutOfMemoryError: no memory left" in result.stderr
+    assert states(tmp_path, "together") == ["COMPLETE", "FAIL", "COMPLETE"]
+    assert states(tmp_path, "alone") == ["COMPLETE", "FAIL"]
+    assert [n["x"] for n in notes(tmp_path, 0)] == [n["x"] for n in notes(tmp_path, 1)]
+    assert_no_rank_is_left(tmp_path)
+
+
+def test_ddp_in_a_plain_study_is_refused(tmp_path):
+    result = run_script("plain", tmp_path)
+    assert result.returncode != 0
+    assert "Run the search with optuna_caboil.lightning.optimize_ddp" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"devices": 0}, ValueError, "positive integer"),
+        ({"accelerator": "cpu"}, ValueError, "needs devices="),
+        ({"accelerator": "cuda", "devices": 99}, ValueError, "99 ranks needs a GPU"),
+        ({"accelerator": "tpu"}, ValueError, "accelerator must be"),
+        ({"make_study": optuna.create_study()}, TypeError, "function that returns the study"),
+        ({"devices": 1, "callbacks": [threading.Lock()]}, TypeError, "cannot be pickled"),
+    ],
+)
+def test_bad_arguments_are_named_before_any_rank_starts(arguments, error, message):
+    with pytest.raises(error, match=message):
+        optimize_ddp(**{"make_study": optuna.create_study, "objective": print} | arguments)
