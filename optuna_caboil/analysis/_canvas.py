@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from PIL import Image
 
@@ -41,6 +43,15 @@ def label(text: str, width: int = 36) -> str:
     return shorten(printable(text), width).replace("$", r"\$")
 
 
+def distinct_labels(names: Sequence[str], width: int) -> list[str]:
+    """Labels for names that may be long and differ only in the middle."""
+    labels = [label(name, width) for name in names]
+    if len(set(labels)) == len(labels):
+        return labels
+    start = max(len(os.path.commonprefix(names)) - width // 3, 1)
+    return [label(f"\N{HORIZONTAL ELLIPSIS}{name[start:]}", width) for name in names]
+
+
 def panels(
     title: str, count: int, columns: int, size: tuple[float, float] = (4.3, 3.5)
 ) -> tuple[Figure, list[Axes]]:
@@ -48,9 +59,10 @@ def panels(
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width = max(size[0] * columns, 6.0)
-    figure = Figure(figsize=(width, size[1] * rows + 0.4), dpi=100, layout="constrained")
+    layout = ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09)
+    figure = Figure(figsize=(width, size[1] * rows + 0.4), dpi=100, layout=layout)
     FigureCanvasAgg(figure)
-    figure.suptitle(label(title, int(width * 9)), fontsize=12, fontweight="bold")
+    figure.suptitle(label(title, int(width * 8)), fontsize=12, fontweight="bold")
     grid = figure.add_gridspec(rows, columns)
     every = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
     for axes in every:

@@ -14,6 +14,7 @@ from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval, si
 from optuna_caboil.analysis._text import show
 
 _USUAL_BASELINES = ("boil", "tpe", "gp", "random")
+_OUTLIER_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,15 @@ class Comparison:
 
     @cached_property
     def floor(self) -> float:
-        """What a run's curve counts as before its first result: the worst first result of all."""
-        sign = self.sample.sign
-        return sign * min(sign * run.first_score for run in self.runs if run.scored)
+        """What a run counts as before its first result: the worst first result of any run.
+
+        Outliers are passed over, or one diverged trial would swamp the area of every run.
+        """
+        sign, scored = self.sample.sign, [run for run in self.runs if run.scored]
+        firsts = np.array([sign * run.first_score for run in scored])
+        gaps = max(sign * run.final_best for run in scored) - firsts
+        limit = _OUTLIER_FACTOR * np.median(gaps) or math.inf
+        return sign * float(firsts[gaps <= limit].min())
 
     @cached_property
     def named_targets(self) -> list[float]:
@@ -159,7 +166,8 @@ class Comparison:
     @cached_property
     def notes(self) -> list[str]:
         notes = []
-        if few := [method for method, runs in self.methods.items() if len(runs) < ENOUGH_SEEDS]:
+        few = [method for method, runs in self.methods.items() if len(runs) < ENOUGH_SEEDS]
+        if few and len(self.runs) > 1:
             notes.append(
                 f"Too few seeds for a 95% interval, which takes {ENOUGH_SEEDS}: the band and "
                 f"intervals of {', '.join(few)} are the range of the runs."

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, ScalarFormatter
 
 from optuna_caboil.analysis import _canvas
 from optuna_caboil.analysis._canvas import BEST_MARK, COLOURS, GREY, describe, label
@@ -26,11 +27,14 @@ def draw_progress(comparison: Comparison) -> Figure:
     figure, (axes,) = _canvas.panels(comparison.title, 1, 1, size=(8.6, height))
     handles: list[Artist] = []
     medians = []
-    for (method, runs), (colour, dashes) in zip(comparison.methods.items(), cycle(_LINE_STYLES)):
+    names = _canvas.distinct_labels(list(comparison.methods), 30)
+    for name, runs, (colour, dashes) in zip(
+        names, comparison.methods.values(), cycle(_LINE_STYLES)
+    ):
         costs, median, low, high = _band(runs, comparison.floor)
         band = "95% band" if len(runs) >= ENOUGH_SEEDS else "range"
         seeds = f"median of {len(runs)} with {band}" if len(runs) > 1 else "one run"
-        text = f"{label(method, 28)}: {show(float(median[-1]))}, {seeds}"
+        text = f"{name}: {show(float(median[-1]))}, {seeds}"
         axes.fill_between(costs, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
         handles += axes.step(costs, median, dashes, where="post", color=colour, label=text)
         axes.plot(costs[-1], median[-1], color=colour, **BEST_MARK)
@@ -64,23 +68,28 @@ def _band(
     scores = np.array([run.best_at(costs) for run in runs])
     median, *ends = median_interval(np.where(np.isnan(scores), -sign * math.inf, scores))
     begun = np.isfinite(median)
-    low, high = (np.where(begun, np.where(np.isinf(end), floor, end), math.nan) for end in ends)
+    worst = sign * np.nanmin([sign * floor, *(sign * run.first_score for run in runs)])
+    low, high = (np.where(begun, np.where(np.isinf(end), worst, end), math.nan) for end in ends)
     return costs, np.where(begun, median, math.nan), low, high
 
 
 def draw_measures(comparison: Comparison) -> Figure:
     """For each measure, a box plot of the runs beside a bar plot of the medians."""
-    size = (5.2, 1.05 + 0.3 * len(comparison.methods))
+    size = (5.2, 1.15 + 0.3 * len(comparison.methods))
     figure, every = _canvas.panels(comparison.title, 2 * len(comparison.measures), 2, size)
     for measure, boxes, bars in zip(comparison.measures, every[::2], every[1::2], strict=True):
         values = [measure.values(runs) for runs in comparison.methods.values()]
         _draw_boxes(boxes, measure, values)
         _draw_bars(bars, measure, values)
         positions = range(len(values))
-        boxes.set_yticks(positions, [label(method, 24) for method in comparison.methods])
+        boxes.set_yticks(positions, _canvas.distinct_labels(list(comparison.methods), 30))
         bars.set_yticks([])
         for axes in (boxes, bars):
             axes.set_ylim(len(values) - 0.5, -0.5)
+            # The default puts a factor such as 1e8 in the corner, on top of the axis label.
+            usual = 1e-4 < np.abs(axes.get_xlim()).max() < 1e6
+            if not usual and isinstance(axes.xaxis.get_major_formatter(), ScalarFormatter):
+                axes.xaxis.set_major_formatter(EngFormatter())
     return figure
 
 
@@ -139,13 +148,15 @@ def _draw_bars(axes: Axes, measure: Measure, values: list[np.ndarray]) -> None:
             for end, at, arrow in zip(ends, shown, "<>", strict=True):
                 axes.plot(at, position, "|" if math.isfinite(end) else arrow, color="black", ms=5)
             text += " \N{BLACK STAR}" if len(values) > 1 and measure.sign * median == best else ""
-        texts.append(text if reached == len(runs) else f"{text} ({reached} of {len(runs)} runs)")
+        texts.append(text if reached == len(runs) else f"{text} ({reached} of {len(runs)} reached)")
     margin = axes.secondary_yaxis("right")
     margin.set_yticks(range(len(values)), texts)
     margin.tick_params(length=0, labelsize=9)
     margin.spines["right"].set_visible(False)
     if not np.isfinite(intervals[:, 0]).any():
         axes.set_xticks([])
+        text = "No median: half or more of each\nmethod's runs did not get there"
+        axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color=GREY)
     interval = "95% interval" if min(map(len, values)) >= ENOUGH_SEEDS else "range"
     describe(axes, f"Median and {interval}", _axis_label(measure))
 

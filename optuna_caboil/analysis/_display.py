@@ -46,14 +46,17 @@ def comparison_table(comparison: Comparison) -> Table:
             for key in ("median", "low", "high")
         )
         unit = "" if measure.target is None else f" ({measure.unit})"
+        interval = low if low == high else f"{low} to {high}"
         cells = [
             measure.title + unit if row["method"] == comparison.baseline else "",
             row["method"],
             median,
-            f"{low} to {high}" if row["has_interval"] else f"range: {low} to {high}",
+            interval if row["has_interval"] or low == high else f"range: {interval}",
             f"{row['reached']} of {row['runs']}",
         ]
         rows.append(cells + _test_cells(row) if tested else cells)
+    if len(comparison.runs) == 1:
+        return Table("Measures", ["Measure", "Value"], [[row[0], row[2]] for row in rows])
     return Table("Methods", header, rows)
 
 

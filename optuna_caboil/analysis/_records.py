@@ -124,10 +124,11 @@ class StudyRecord:
     def area(self, horizon: float, floor: float) -> float:
         """The area under the best score so far, from no cost to the horizon, over the horizon.
 
-        ``floor`` stands in for the score until the first result.
+        ``floor`` stands in for the score until the first result, unless that is worse.
         """
         if horizon <= 0:
             return math.nan
+        floor = self.sign * np.fmin(self.sign * floor, self.sign * self.first_score)
         edges = np.concatenate([[0.0], np.minimum(self.cumulative_cost, horizon), [horizon]])
         levels = np.concatenate([[math.nan], self.best_so_far])
         return float(np.where(np.isnan(levels), floor, levels) @ (np.diff(edges) / horizon))
@@ -155,7 +156,7 @@ def record_study(study: Study) -> StudyRecord:
 
     attrs = study.user_attrs
     supplied = any(map(_costs.supplies_cost, stored))
-    unit = str(attrs.get("cost_unit") or ("cost units" if supplied else "s"))
+    unit = str(attrs.get("cost_unit") or ("units" if supplied else "s"))
     if all(math.isnan(trial.cost) for trial in trials):
         trials, unit = [replace(trial, cost=1.0) for trial in trials], "trials"
     named_seed = SEED_IN_NAME.search(study.study_name)
@@ -182,7 +183,8 @@ def name_without_seed(name: str) -> str:
 
 def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
     """Studies that name no task are taken for the same one if they search the same parameters."""
-    asked = [set(trial.params) for trial in trials if trial.state == TrialState.COMPLETE]
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    asked = [set(trial.params) for trial in complete or trials if trial.params]
     always = sorted(set.intersection(*asked)) if asked else []
     return f"search over {', '.join(always)}" if always else "search"
 

@@ -61,17 +61,12 @@ class Report:
         """A few lines for the terminal."""
         parts = []
         for comparison in self.comparisons:
+            tables = [_display.comparison_table(comparison), _display.spending_table(comparison)]
             if len(comparison.runs) == 1:
-                lines = [_display.studies_table(comparison.runs).as_text(), ""]
-                lines.append(_display.picks_table(comparison.sample).as_text())
-            else:
-                lines = [_display.comparison_table(comparison).as_text(), ""]
-                lines.append(_display.spending_table(comparison).as_text())
-                lines += [f"Note: {printable(note)}" for note in comparison.notes]
-            parts.append("\n".join([printable(comparison.title), *lines]))
-        if self.reading.notes:
-            parts.append("\n".join(f"Note: {printable(note)}" for note in self.reading.notes))
-        return "\n\n".join(parts)
+                tables.append(_display.picks_table(comparison.sample))
+            parts += [printable(comparison.title), *(table.as_text() for table in tables)]
+            parts.append(_note_lines(comparison.notes))
+        return "\n\n".join(filter(None, [*parts, _note_lines(self.reading.notes)]))
 
     def write(self, out: Path) -> list[Path]:
         """Write every file, and return their paths with the page's last."""
@@ -152,6 +147,10 @@ class Report:
     def _figure(self, figure: Figure, pdf: Path) -> str:
         png = _canvas.save(figure, self._new(pdf))
         return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _note_lines(notes: Sequence[str]) -> str:
+    return "\n".join(f"Note: {printable(note)}" for note in notes)
 
 
 def _comparison_numbers(comparison: Comparison) -> dict[str, Any]:

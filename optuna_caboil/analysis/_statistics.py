@@ -48,12 +48,12 @@ def signed_rank_test(ours: np.ndarray, baseline: np.ndarray) -> PairedTest:
     elif len(gains) == 0:
         verdict = "all ties"
     elif pairs < ENOUGH_SEEDS:
-        verdict = f"too few seeds to test ({pairs} of {ENOUGH_SEEDS})"
-    elif len(gains) < ENOUGH_SEEDS:
-        verdict = f"too few untied seeds to test ({len(gains)} of {ENOUGH_SEEDS})"
+        verdict = f"too few seeds to test ({pairs}; it takes {ENOUGH_SEEDS})"
     else:
         ranks = np.sign(gains) * stats.rankdata(np.abs(gains))
         p_value = float(stats.wilcoxon(ranks).pvalue)
         side = "better" if ranks.sum() > 0 else "worse"
         verdict = side if p_value < 0.05 else "no significant difference"
+        if len(gains) < ENOUGH_SEEDS:
+            verdict = f"too many ties to tell ({pairs - len(gains)} of {pairs})"
     return PairedTest(pairs, wins, losses, p_value, verdict)

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-_URL_PASSWORD = re.compile(r"(://[^/:\s]*:)\S*(@)")
+_URL_PASSWORD = re.compile(r"(://[^/:\s]*:)(?:\S*|[^@\n]*)(@)")
 _KEYWORD_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^&;\s]*", re.IGNORECASE)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _MISSING = "\N{EN DASH}"

@@ -29,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _require_extra()
         _run(options)
+    except BrokenPipeError:  # The reader has seen enough, as `head` has.
+        return 1
     except (ImportError, OSError, ValueError) as error:
         print(f"caboil-report: {printable(hide_passwords(str(error)))}", file=sys.stderr)
         return 1

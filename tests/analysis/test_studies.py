@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import optuna
+import pytest
+
+from optuna_caboil import _attrs
+from optuna_caboil.analysis import (
+    epoch_table,
+    plot_study,
+    plot_trial,
+    trial_markdown,
+    trial_table,
+)
+from optuna_caboil.analysis._records import record_study
+from optuna_caboil.analysis._study_summary import summarise_study
+from tests.analysis.studies import failed, stopped, study, trial
+
+
+def test_a_stopped_trial_counts_with_its_best_report_if_that_is_the_metric():
+    curve = [0.7, 0.9, 0.8]
+    same = study("same", [trial(0.6, 1, curve=[0.5, 0.6]), stopped(curve, 2), failed(4)])
+    table = trial_table(same)
+    assert list(table.best_so_far) == [0.6, 0.9, 0.9]
+    assert list(table.cumulative_cost) == [1, 3, 7]
+
+    other = study("other", [trial(0.6, 1, curve=[3.0, 2.0]), stopped(curve, 2)])
+    assert list(trial_table(other).best_so_far) == [0.6, 0.6]
+
+
+def test_infinite_and_infeasible_results_are_no_best():
+    trials = [trial(math.inf, 1), trial(1, 1), trial(5, 1)]
+    trials[2].set_constraint("memory", 1.0)
+    table = trial_table(study("s", trials))
+    np.testing.assert_array_equal(table.best_so_far, [math.nan, 1, 1])
+
+
+def test_durations_stand_in_for_cost_and_trials_count_as_they_end():
+    plain = optuna.create_study()
+    first, second, _still_running = plain.ask(), plain.ask(), plain.ask()
+    plain.tell(second, 2.0)
+    plain.tell(first, 1.0)
+    table = trial_table(plain)
+    assert list(table.trial) == [1, 0, 2]
+    assert list(table.cost[:2]) == [plain.trials[n].duration.total_seconds() for n in (1, 0)]
+    assert set(table.cost_unit) == {"s"}
+
+
+def test_trials_are_counted_where_nothing_has_a_cost():
+    table = trial_table(study("s", [trial(1), trial(2)]))
+    assert (list(table.cumulative_cost), set(table.cost_unit)) == ([1, 2], {"trials"})
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_front_cheapest_near_best_and_spending(direction, sign):
+    results = [(sign * s, c) for s, c in [(100, 9), (99.5, 4), (98, 2), (97, 3), (99.5, 5)]]
+    trials = [*results, stopped([sign * 50.0], 1), failed(6)]
+    summary = summarise_study(record_study(study("s", trials, direction=direction)))
+    assert summary["front"] == [5, 2, 1, 0]
+    assert (summary["best"]["trial"], summary["cheapest_near_best"]["trial"]) == (0, 1)
+    spent = {state: part["cost"] for state, part in summary["cost_by_state"].items()}
+    assert spent == {"finished": 23, "stopped": 1, "failed": 6}
+
+
+def test_the_study_figure_has_the_panels_that_the_study_has_data_for():
+    bare = plot_study(study("s", [(1, 1)]))
+    assert len(bare.axes) == 3
+    trials = [trial(3, 2, curve=[1, 2, 3], predicted_cost=2.5), stopped([1, 1.5], 1)]
+    panels = {axes.get_title(): axes for axes in plot_study(study("s", trials)).axes}
+    (stops,) = [line for line in panels["Learning curves"].lines if line.get_marker() == "x"]
+    assert stops.get_xydata().tolist() == [[2, 1.5]]
+    assert panels["Predicted against real cost"].lines[0].get_xydata().tolist() == [[2, 2.5]]
+
+
+@pytest.fixture
+def logged():
+    accuracies = [0.5, 0.7, 0.7, 0.6, 0.9, 0.9, 0.8]
+    losses = [1.0, 0.8, None, 0.3, 0.4, 0.5, 0.6]
+    rows = [
+        {"epoch": n, "val_acc": a, "val_loss": v, "mystery": n, "epoch_seconds": n / 2}
+        | {"peak_gpu_memory_mb": None}
+        for n, (a, v) in enumerate(zip(accuracies, losses, strict=True), start=1)
+    ]
+    system = {_attrs.EPOCHS: rows, _attrs.CONFUSION: {"epoch": 5, "matrix": [[8, 2], [0, 10]]}}
+    return study("s", [(0.1, 1), trial(0.9, 14, system=system)], metric="val_acc")
+
+
+def test_the_trial_report(logged):
+    text = trial_markdown(logged, patience=2)
+    assert text.startswith("# Trial 1 of s\n")
+    assert "| Converged | at epoch 5, after 7.5 s |" in text
+    assert "| Plateaued (patience 2) | at epoch 4, after 5 s |" in text
+    assert "| val_acc | higher | 0.9 | 5 | 0.8 |" in text
+    assert "| val_loss | lower | 0.3 | 4 | 0.6 |" in text
+    assert "| mystery | unknown | \N{EN DASH} | \N{EN DASH} | 7 |" in text
+    assert "## Confusion matrix at epoch 5" in text
+    assert "| 0 | 8 | 2 |" in text
+    assert "| Plateaued (patience 3) | never |" in trial_markdown(logged)
+
+
+def test_columns_that_a_study_lacks_are_left_out(logged):
+    assert list(epoch_table(logged)) == ["epoch", "epoch_seconds", "val_acc", "val_loss", "mystery"]
+    assert "## Epochs" not in trial_markdown(logged, 0)
+    with pytest.raises(ValueError, match="Trial 0 has no curve"):
+        plot_trial(logged, 0)
+    with pytest.raises(ValueError, match="no trial 7; its last is 1"):
+        epoch_table(logged, 7)
+
+
+def test_the_trial_figure_marks_each_best(logged):
+    accuracy, loss, _, confusion = plot_trial(logged).axes
+    assert accuracy.lines[1].get_xydata().tolist() == [[5, 0.9]]
+    assert loss.lines[1].get_xydata().tolist() == [[4, 0.3]]
+    assert confusion.images[0].get_array().tolist() == [[8, 2], [0, 10]]
+
+
+def test_the_reported_curve_stands_in_for_epoch_rows():
+    plain = study("s", [trial(2, 1, curve=[5, 2, math.nan, 2])], direction="minimize")
+    assert list(epoch_table(plain).step) == [1, 2, 3, 4]
+    assert "| Converged | at step 2 |" in trial_markdown(plain)
+
+
+def test_names_stay_text_in_markdown():
+    text = trial_markdown(study("<b>|[x](y)\n# *z*", [(1, 1)]))
+    assert text.splitlines()[0] == r"# Trial 0 of \<b\>\|\[x\](y) \# \*z\*"

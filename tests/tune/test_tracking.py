@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+
+import optuna
+import pytest
+import wandb
+
+from optuna_caboil import _attrs, _storage
+from optuna_caboil.tune.tracking import Tracker
+
+SCORES = [0.5, 0.9, 0.7, 0.95]
+STORAGE_URL = "postgresql://me:hunter2@127.0.0.1/studies"
+
+
+@pytest.fixture(autouse=True)
+def private_wandb(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for folder in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{folder}_DIR", str(tmp_path / "home"))
+    yield
+    wandb.teardown()
+
+
+def tracker_for(study, directory, **changes):
+    options = {"mode": "offline", "entity": None, "project": "tests", "group": "a-method"}
+    options |= {"config": {"seed": 3, "storage": {"url": STORAGE_URL}}, "targets": [0.85, 0.99]}
+    return Tracker(study, directory=directory, **options | changes)
+
+
+def search(study, tracker, n_trials):
+    def objective(trial):
+        trial.suggest_float("rate", trial.number, trial.number)
+        trial.set_user_attr("cost", trial.number + 1.0)
+        trial.set_user_attr("acquisition_value", -trial.number / 2)
+        rows = [{"epoch": epoch, "train_loss": 1 / epoch, "grad_norm": None} for epoch in (1, 2)]
+        for row in rows:
+            tracker.log_epoch(trial.number, row)
+        _storage.set_system_attr(study, trial, _attrs.EPOCHS, rows)
+        return SCORES[trial.number]
+
+    study.optimize(objective, n_trials=n_trials, callbacks=[tracker])
+
+
+def run_files(directory):
+    return sorted(directory.glob("wandb/offline-run-*/*.wandb"))
+
+
+def read_back(command, path, *options):
+    arguments = [sys.executable, "-m", "wandb", "leet", command, str(path), *options]
+    return json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+
+
+def history(*paths):
+    """The values logged under each key."""
+    logged = {}
+    for path in paths:
+        for row in read_back("history", path, "--keys", "trial/*,epoch/*,params/*")["rows"]:
+            for key, value in row.items():
+                logged.setdefault(key, []).append(value)
+    return logged
+
+
+def test_an_offline_run_holds_the_search(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["caboil-tune", f"storage={STORAGE_URL}"])
+    study = optuna.create_study(study_name="first", direction="maximize")
+    with tracker_for(study, tmp_path) as tracker:
+        search(study, tracker, 3)
+
+    (path,) = run_files(tmp_path)
+    assert b"a-method" in path.read_bytes()  # The group, which no command prints.
+    assert str(path.parent) in capsys.readouterr().out
+    logged = history(path)
+    assert logged["params/rate"] == [0, 1, 2]
+    assert logged["trial/cost"] == [1, 2, 3]
+    assert logged["trial/cumulative_cost"] == [1, 3, 6]
+    assert logged["trial/best_so_far"] == [0.5, 0.9, 0.9]
+    assert logged["trial/acquisition_value"] == [0, -0.5, -1]
+    assert logged["epoch/train_loss"] == [1, 0.5] * 3
+
+    run = read_back("summary", path)
+    assert (run["name"], run["state"], run["config"]["seed"]) == ("first", "finished", 3)
+    summary = run["summary"]
+    assert summary["area"] == pytest.approx((0.5 * 3 + 0.9 * 3) / 6)
+    assert (summary["final_best"], summary["cost_to_0_85"]) == (0.9, 3)
+    assert (summary["reached_0_99"], "cost_to_0_99" in summary) == (False, False)
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert not [file for file in files if b"hunter2" in file.read_bytes()]
+
+
+def test_a_resumed_study_continues_its_run_and_others_never_join_it(tmp_path):
+    study, namesake = (optuna.create_study(study_name="s", direction="maximize") for _ in "ab")
+    for _ in range(2):
+        with tracker_for(study, tmp_path) as tracker:
+            search(study, tracker, 2)
+    parts = run_files(tmp_path)
+    assert len({path.name for path in parts}) == 1
+    assert history(*parts)["trial/cumulative_cost"] == [1, 3, 6, 10]
+
+    with tracker_for(namesake, tmp_path) as tracker:
+        search(namesake, tracker, 1)
+    (other,) = set(run_files(tmp_path)) - set(parts)
+    assert other.name != parts[0].name
+
+
+def test_workers_share_one_run_that_gets_each_trial_once(tmp_path):
+    study = optuna.create_study(direction="maximize")
+    with tracker_for(study, tmp_path, worker=1) as outlives:
+        with tracker_for(study, tmp_path) as writer:
+            search(study, outlives, 1)
+            search(study, writer, 1)
+            search(study, outlives, 1)
+        search(study, outlives, 1)
+    parts = run_files(tmp_path)
+    assert len({path.name for path in parts}) == 1
+    logged = history(*parts)
+    assert logged["trial/number"] == [0, 1, 2, 3]
+    assert sorted(logged["epoch/trial"]) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, caplog):
+    study = optuna.create_study(direction="maximize")
+    with tracker_for(study, tmp_path, project="no/slashes") as tracker:
+        search(study, tracker, 2)
+    assert study.best_value == 0.9
+    (warning,) = [r for r in caplog.records if r.name == "optuna_caboil.tune.tracking"]
+    assert "no/slashes" in warning.getMessage()
+
+
+def test_the_objectives_error_is_not_swallowed(tmp_path):
+    with pytest.raises(ZeroDivisionError), tracker_for(optuna.create_study(), tmp_path, worker=1):
+        raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(("mode", "warned"), [("disabled", False), ("offline", True)])
+def test_wandb_is_needed_only_when_enabled(tmp_path, monkeypatch, caplog, mode, warned):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    study = optuna.create_study()
+    with tracker_for(study, tmp_path, mode=mode) as tracker:
+        search(study, tracker, 1)
+    assert ("optuna-caboil[wandb]" in caplog.text) == warned
+    assert (tmp_path / "wandb").exists() == warned
