@@ -51,7 +51,7 @@ GRIDS = {
         MLP,
         FashionMNISTDataModule,
         epochs=10,
-        rows=48,
+        rows=32,
         space={
             "learning_rate": {"low": 1e-4, "high": 1e-1, "log": True, "int": False},
             "hidden_units": {"low": 50, "high": 400, "log": False, "int": True},
@@ -61,7 +61,7 @@ GRIDS = {
 
 
 class Curve(Callback):
-    """Validation accuracy and CPU seconds, which other load on the machine barely changes."""
+    """Validation accuracy and CPU seconds, which other load changes less than wall time."""
 
     def __init__(self) -> None:
         self.scores: list[float] = []

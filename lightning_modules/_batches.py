@@ -69,6 +69,12 @@ class InMemoryDataModule(LightningDataModule):
     def test_dataloader(self) -> Batches:
         return self._batches("test")
 
+    def transfer_batch_to_device(
+        self, batch: Split, device: torch.device, dataloader_idx: int
+    ) -> Split:
+        # Quicker than the default, which searches any nested collection.
+        return batch[0].to(device), batch[1].to(device)
+
     def _transform(self, split: str) -> Callable[[Tensor], Tensor] | None:
         return None
 

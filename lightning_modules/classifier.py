@@ -1,6 +1,7 @@
 """What the example classifiers share: cross-entropy training and metrics for whole epochs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
@@ -19,6 +20,13 @@ class Classifier(LightningModule):
         super().__init__()
         self._sums: dict[str, dict[str, Tensor]] = {}
         self._samples: dict[str, int] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this string some 40 times a step, and Module's type checks add up.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def on_train_epoch_start(self) -> None:
         self._reset("train", "loss")

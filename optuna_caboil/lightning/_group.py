@@ -6,7 +6,7 @@ import pickle
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import torch.distributed as dist
@@ -29,7 +29,7 @@ class Group:
         self._store = store
         self._trials = 0
         # Apart from training's group, so that a question is never paired with a gradient.
-        self._channel = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        self._channel = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_PATIENCE))
 
     def ask_rank_zero(self, subject: _Subject, question: Callable[[_Subject], _Answer]) -> _Answer:
         """Call the function on rank 0. Every rank returns its result or raises its error."""
@@ -66,7 +66,7 @@ class Group:
         )
         is_cause = error is not None and self._store.add(failures, 1) == 1
         if error is not None and is_cause:
-            self._store.set(cause, pack_error(error, self.rank))
+            self._store.set(cause, pack_error(error, self.rank))  # type: ignore[arg-type]
         if self._store.add(arrivals, 1) == self.size:
             self._store.compare_set(verdict, "", "together")
 

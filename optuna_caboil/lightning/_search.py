@@ -96,7 +96,8 @@ class Search:
                 raise group.broken
 
     def _run_trial(self, group: Group, trial: RankTrial) -> Any:
-        value = failure = pruned = None
+        value = pruned = None
+        failure: Exception | None = None
         try:
             value = self.objective(cast(Trial, trial))
         except TrialPruned as error:
