@@ -2,9 +2,9 @@
 
 import io
 import math
-import os
 import warnings
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ def distinct_labels(names: Sequence[str], width: int) -> list[str]:
     labels = [label(name, width) for name in names]
     if len(set(labels)) == len(labels):
         return labels
-    start = max(len(os.path.commonprefix(names)) - width // 3, 1)
+    shared = list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))
+    start = max(len(shared) - width // 3, 1)
     return [label(f"\N{HORIZONTAL ELLIPSIS}{name[start:]}", width) for name in names]
 
 
@@ -119,7 +120,7 @@ def focus_on_good_scores(axes: Axes, scores: np.ndarray, sign: float, keep: np.n
     worst = min([near.min(), *kept])
     if best > worst:
         margin = 0.07 * (best - worst)
-        axes.set_ylim(sorted([sign * (worst - margin), sign * (best + margin)]))
+        axes.set_ylim(*sorted([sign * (worst - margin), sign * (best + margin)]))
 
 
 def save(figure: Figure, pdf: Path) -> bytes:

@@ -94,7 +94,7 @@ def draw_measures(comparison: Comparison) -> Figure:
 
 
 def _axis_label(measure: Measure) -> str:
-    unit = label(measure.unit, 28)
+    unit = label(measure.unit, 19)
     quantity = {"area": f"Mean best {unit}", "final_best": unit}.get(measure.key, f"Cost ({unit})")
     return f"{quantity}; {'higher' if measure.sign > 0 else 'lower'} is better"
 

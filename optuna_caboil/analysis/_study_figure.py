@@ -89,8 +89,7 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
             f"Cheapest within {NEAR_BEST:.0%}: {show(cheap.score)} for "
             f"{show(cheap.cost)} {label(study.cost_unit, 12)} (trial {cheap.number})"
         )
-        style = {"color": COLOURS[2], "markersize": 7, "zorder": 4}
-        handles += axes.plot(cheap.cost, cheap.score, "D", label=text, **style)
+        handles += axes.plot(cheap.cost, cheap.score, "D", color=COLOURS[2], zorder=4, label=text)
     _canvas.log_scale_if_wide(axes, "x", np.array([t.cost for t in study.scored]))
     _focus(axes, study)
     x_label = f"Cost of the trial ({label(study.cost_unit)})"
