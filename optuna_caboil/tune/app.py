@@ -34,7 +34,7 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
             hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")(_job)()
     except MissingConfigException as error:
         _fail(_missing_option(error))
-    except (TuneError, CompactHydraException, PermissionError, NotADirectoryError) as error:
+    except (TuneError, CompactHydraException, OSError) as error:
         _fail(error)
     except _SweepJobError:
         _fail("A job of the sweep failed. The same command runs what is left.")
@@ -49,7 +49,7 @@ def _job(cfg: DictConfig) -> None:
     try:
         with raising_on_signals():
             _check_and_search(cfg)
-    except TuneError as error:
+    except (TuneError, OSError) as error:
         if HydraConfig.get().mode != RunMode.MULTIRUN:
             _fail(error)
         print(f"Error: {error}", file=sys.stderr)  # Now: the other jobs may take hours.

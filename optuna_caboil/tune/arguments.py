@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.tune.conf_files import KEYS, option_names
-from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.passwords import move_password_to_environment, split_password
 from optuna_caboil.tune.task_file import read_task_file
 
@@ -27,6 +27,9 @@ def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]
     keys = {match[2] for match in given}
     given += [m for d in defaults if (m := _OVERRIDE.fullmatch(d)) and m[2] not in keys]
     flags = [split_password(a)[0] for a in arguments if not _OVERRIDE.fullmatch(a)]
+    for flag in flags:
+        if flag.endswith(_YAML_SUFFIXES) and not {"-cn", "--config-name"} & set(flags):
+            raise TuneError(f"To tune a task file, write task={flag}")
     # Hydra wants its overrides in one unbroken run.
     return [_override(*match.groups()) for match in given] + flags
 

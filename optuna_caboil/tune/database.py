@@ -18,7 +18,6 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.passwords import move_password_to_environment
-from optuna_caboil.tune.retries import retry_once
 from optuna_caboil.tune.sqlite_log import sync_at_checkpoints, write_ahead_log
 
 _MISSED_HEARTBEATS = 3  # A trial is dead after this many.
@@ -74,7 +73,6 @@ class Database:
                 engine_kwargs=options,
                 heartbeat_interval=heartbeat,
                 grace_period=_MISSED_HEARTBEATS * heartbeat,
-                heartbeat_stale_trial_callback=retry_once,
             )
             opened.callback(self.storage.engine.dispose)
             opened.callback(self.storage.remove_session)

@@ -9,12 +9,19 @@ from optuna.trial import FrozenTrial, TrialState
 from tqdm import tqdm
 
 from optuna_caboil import _storage
+from optuna_caboil.analysis._text import hide_passwords
 from optuna_caboil.tune.database import storage_failure
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.settings import Settings
+from optuna_caboil.tune.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
 _LIMIT = 10
+
+
+def describe(error: BaseException) -> str:
+    """One line, fit to be stored in the study."""
+    return hide_passwords(f"{type(error).__name__}: {error}".partition("\n")[0])[:500]
 
 
 class FailureWatch:
@@ -30,15 +37,17 @@ class FailureWatch:
             return
         task = self._settings.task
         if isinstance(error, TuneError):
+            note_giving_up(study)
             raise error
         if error is not None and (failure := storage_failure(error, self._settings.storage)):
             raise failure
-        cause = f"{task.metric} is NaN" if error is None else f"{type(error).__name__}: {error}"
-        tqdm.write(f"Trial {trial.number} failed: {cause.splitlines()[0]}", file=sys.stderr)
+        cause = "another rank failed" if error is None else describe(error)
+        tqdm.write(f"Trial {trial.number} failed: {cause}", file=sys.stderr)
 
         self._in_a_row += 1
         scored = any(other.value is not None for other in _storage.all_trials(study))
         if self._in_a_row >= (_LIMIT if scored else _LIMIT_WITHOUT_A_SCORE):
+            note_giving_up(study)
             raise TuneError(
                 f"{task.source}: {self._in_a_row} trials in a row failed, so the search stops. "
                 f"The last had {trial.params}:\n{_where(error)}{cause}"

@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil import _costs, _storage
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.database import Database
-from optuna_caboil.tune.retries import FINISHING_RUN, WORKER, counted_trials, enqueue
+from optuna_caboil.tune.retries import FINISHING_RUN, WORKER, counted_trials, enqueue, retry_lost
 from optuna_caboil.tune.settings import Settings
 
 _POLL_SECONDS = 0.25
@@ -75,7 +75,7 @@ class Gate:
             # Its worker died before the first heartbeat, and without one it would never go stale.
             if trial.state == TrialState.RUNNING and WORKER not in trial.system_attrs:
                 self._start_heartbeat(trial, "unknown")
-        return trials
+        return _storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
 
     def _start_heartbeat(self, trial: FrozenTrial, worker: str) -> None:
         self._database.storage.record_heartbeat(trial._trial_id)

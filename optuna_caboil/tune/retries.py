@@ -1,55 +1,45 @@
 """Run again a trial that lost its worker, and count the two as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil import _attrs, _storage
 
+ERROR = "error"  # Trial user attribute: why it failed, if its worker lived to tell.
+
 # Trial system attributes.
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
 WORKER = "caboil:tune:worker"  # Stored after the trial's first heartbeat.
-_DEATHS = "caboil:tune:deaths"
+_HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
 _HISTORY = "retry_history"  # Optuna's own names, which its tools understand.
 _ORIGINAL = "failed_trial"
 
 
-def retry_once(study: optuna.Study, trial: FrozenTrial) -> None:
-    """The heartbeat callback. A trial that dies twice may be what kills its worker."""
-    if not trial.system_attrs.get(_DEATHS):
-        _requeue(study, trial, deaths=1)
+def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
+    """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
+    retried = _retried(trials)
+    lost = [trial for trial in trials if _is_lost(trial) and trial.number not in retried]
+    for trial in lost:
+        _requeue(study, trial, died=True)
+    return bool(lost)
 
 
 def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
     """Queue again the trial that a worker was stopped in, without waiting for its heartbeat."""
     trials = _storage.all_trials(study)
     own = [trial for trial in trials if trial.system_attrs.get(WORKER) == worker]
-    if not own or own[-1].number in _retried(trials):
+    if not own or own[-1].value is not None or own[-1].number in _retried(trials):
         return
     if own[-1].state == TrialState.RUNNING:
         study._storage.set_trial_state_values(own[-1]._trial_id, TrialState.FAIL)
-    elif own[-1].state != TrialState.FAIL:
-        return
-    if died:
-        retry_once(study, own[-1])
-    else:
-        _requeue(study, own[-1], deaths=0)
+    if not (died and own[-1].system_attrs.get(_HAS_DIED)):
+        _requeue(study, own[-1], died=died)
 
 
-def _requeue(study: optuna.Study, trial: FrozenTrial, *, deaths: int) -> None:
-    """Queue the trial's configuration again.
-
-    Optuna's own callback would copy the cost and the epoch rows, which then count twice.
-    """
-    old = trial.system_attrs
-    history = [*old.get(_HISTORY, []), trial.number]
-    attrs = {key: old[key] for key in (_attrs.PLAN, FINISHING_RUN) if key in old}
-    attrs |= {_HISTORY: history, _ORIGINAL: history[0], _DEATHS: old.get(_DEATHS, 0) + deaths}
-    enqueue(study, old.get("fixed_params", {}) | trial.params, attrs)
-
-
-def enqueue(study: optuna.Study, params: dict[str, object], attrs: dict[str, object]) -> None:
+def enqueue(study: optuna.Study, params: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
     """``Study.enqueue_trial`` with system attributes."""
     attrs = {**attrs, "fixed_params": params}
     study.add_trial(optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs))
@@ -58,18 +48,34 @@ def enqueue(study: optuna.Study, params: dict[str, object], attrs: dict[str, obj
 def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """The trials that ``n_trials`` counts.
 
-    A trial that was queued again counts through its retry. While there is no score, failures do
-    not count: they are usually a mistake in the model, and the search must go on once it is mended.
+    A trial that is run again counts through its retry. Until there is a score, failures do not
+    count, so that the shortest search ends with a result or with the reason for having none.
     """
     retried = _retried(trials)
-    scored = (TrialState.COMPLETE, TrialState.PRUNED)
-    any_score = any(trial.state in scored for trial in trials)
-    return [
-        trial
-        for trial in trials
-        if trial.state != TrialState.WAITING
-        and not (trial.state == TrialState.FAIL and (trial.number in retried or not any_score))
-    ]
+    any_score = any(trial.value is not None for trial in trials)
+
+    def counts(trial: FrozenTrial) -> bool:
+        if trial.state == TrialState.FAIL:
+            return any_score and trial.number not in retried and not _is_lost(trial)
+        return trial.state != TrialState.WAITING
+
+    return list(filter(counts, trials))
+
+
+def _is_lost(trial: FrozenTrial) -> bool:
+    # A trial that dies twice may be what kills its worker.
+    attrs = trial.system_attrs
+    is_silent = trial.state == TrialState.FAIL and ERROR not in trial.user_attrs
+    return is_silent and WORKER in attrs and not attrs.get(_HAS_DIED)
+
+
+def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
+    # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
+    old = trial.system_attrs
+    history = [*old.get(_HISTORY, []), trial.number]
+    attrs = {key: old[key] for key in (_attrs.PLAN, FINISHING_RUN) if key in old}
+    attrs |= {_HISTORY: history, _ORIGINAL: history[0], _HAS_DIED: old.get(_HAS_DIED) or died}
+    enqueue(study, old.get("fixed_params", {}) | trial.params, attrs)
 
 
 def _retried(trials: Sequence[FrozenTrial]) -> set[int]:

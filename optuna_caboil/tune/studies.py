@@ -7,11 +7,14 @@ from pathlib import Path
 
 import optuna
 from optuna.exceptions import ExperimentalWarning
+from optuna.trial import TrialState
 
 from optuna_caboil import _attrs, _storage
 from optuna_caboil.tune.database import Database
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.settings import Settings
+
+_GAVE_UP = "caboil:tune:gave_up"  # A study system attribute.
 
 
 def study_name(settings: Settings) -> str:
@@ -33,8 +36,8 @@ def open_study(settings: Settings, database: Database) -> optuna.Study:
     name = study_name(settings)
     with database.lock("studies"):
         names = optuna.get_all_study_names(database.storage)
-        if name in names and settings.trial_mode:
-            optuna.delete_study(study_name=name, storage=database.storage)  # Smoke runs start anew.
+        if name in names and (settings.trial_mode or _is_false_start(settings, database)):
+            optuna.delete_study(study_name=name, storage=database.storage)
         study = optuna.create_study(
             storage=database.storage,
             study_name=name,
@@ -45,8 +48,7 @@ def open_study(settings: Settings, database: Database) -> optuna.Study:
             _storage.claim_format(study)
         except ValueError as error:
             raise TuneError(str(error)) from None
-        # Until there is a score, a misspelt metric may still be mended.
-        if not _has_scores(study):
+        if "metric" not in study.user_attrs:
             _describe(study, settings, names)
         _refuse_other_goal(study, settings)
         study.set_user_attr("targets", settings.task.targets)
@@ -59,8 +61,19 @@ def load_study(settings: Settings, database: Database) -> optuna.Study:
     return optuna.load_study(study_name=study_name(settings), storage=database.storage)
 
 
-def _has_scores(study: optuna.Study) -> bool:
-    return any(t.value is not None or t.intermediate_values for t in _storage.all_trials(study))
+def note_giving_up(study: optuna.Study) -> None:
+    _storage.set_study_attr(study, _GAVE_UP, True)
+
+
+def _is_false_start(settings: Settings, database: Database) -> bool:
+    """Whether a fault ended the study before any trial had a result.
+
+    Its failures would count against ``n_trials``, and teach the sampler to avoid sound regions.
+    """
+    study = load_study(settings, database)
+    states = {trial.state for trial in _storage.all_trials(study)}
+    is_empty = states <= {TrialState.FAIL, TrialState.WAITING}
+    return is_empty and _GAVE_UP in _storage.study_attrs(study)
 
 
 def _describe(study: optuna.Study, settings: Settings, other_studies: list[str]) -> None:
@@ -78,7 +91,7 @@ def _describe(study: optuna.Study, settings: Settings, other_studies: list[str])
     study.set_user_attr("method", settings.method.label)
     study.set_user_attr("seed", settings.seed)
     study.set_user_attr("cost_unit", "s")
-    study.set_user_attr("metric", task.metric)
+    study.set_user_attr("metric", task.metric)  # Last: it marks the description as complete.
 
 
 def _refuse_other_goal(study: optuna.Study, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """One worker: runs trials of a study, on one device or a group of ranks, until it is over."""
 
 import functools
+import math
 import uuid
 from contextlib import ExitStack, closing
 
@@ -16,10 +17,10 @@ from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.checkpoints import best_trial, remove_beaten
 from optuna_caboil.tune.database import Database, storage_failure
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.failures import CrashWatch, FailureWatch
+from optuna_caboil.tune.failures import CrashWatch, FailureWatch, describe
 from optuna_caboil.tune.gate import Gate
 from optuna_caboil.tune.progress import Progress
-from optuna_caboil.tune.retries import FINISHING_RUN, requeue_last_of
+from optuna_caboil.tune.retries import ERROR, FINISHING_RUN, requeue_last_of
 from optuna_caboil.tune.settings import torchrun_rank
 from optuna_caboil.tune.studies import load_study, study_folder
 from optuna_caboil.tune.task_check import make_importable
@@ -29,6 +30,13 @@ from optuna_caboil.tune.training import Training, quiet_libraries
 
 class _StudyOverError(Exception):
     """There is no first trial to run, and ``optimize`` can be stopped only after one."""
+
+
+class _GivenUpForDead(BaseException):
+    """This worker was frozen for so long that another failed its trial.
+
+    Optuna would catch an ``Exception``, and then fail itself on storing the trial's end again.
+    """
 
 
 def work(training: Training, index: int) -> None:
@@ -41,8 +49,8 @@ def work(training: Training, index: int) -> None:
             return
         except _StudyOverError:
             return
-        except UpdateFinishedTrialError:
-            continue  # This worker was frozen for so long that the others gave its trial up.
+        except _GivenUpForDead:
+            continue
         except BaseException as error:
             is_fault = isinstance(error, Exception) and not interrupts.is_interrupted()
             is_final = isinstance(error, TuneError) or storage_failure(error, settings.storage)
@@ -54,7 +62,7 @@ def work(training: Training, index: int) -> None:
                     requeue_last_of(study, shift.token, died=is_fault)
                 if not is_fault or settings.devices == 1 or torchrun_rank() is not None:
                     raise
-                crashes.note(study, f"{type(error).__name__}: {error}".partition("\n")[0])
+                crashes.note(study, describe(error))
 
 
 class _Shift:
@@ -133,11 +141,18 @@ class _Shift:
             trial.set_user_attr("training_seed", self._training.seed_of(trial.number))
             best = best_trial(study)
             on_row = functools.partial(self._tracker.log_epoch, trial.number)
-            return self._training.fit(trial, None if best is None else best.value, on_row)
+            score = self._training.fit(trial, None if best is None else best.value, on_row)
+            if math.isnan(score):
+                raise FloatingPointError(f"{self._settings.task.metric} was never a number")
+            return score
         except optuna.TrialPruned:
             raise
+        except UpdateFinishedTrialError:
+            raise _GivenUpForDead from None
         except Exception as error:
             self._error = error
+            if not interrupts.is_interrupted():
+                trial.set_user_attr(ERROR, describe(error))
             raise
         except BaseException as interruption:
             raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.

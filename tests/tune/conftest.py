@@ -1,0 +1,119 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import optuna
+import pytest
+
+from optuna_caboil.tune.cli import main
+
+TASK = """\
+module:
+  _target_: toy_model.Line
+datamodule:
+  _target_: toy_model.Points
+  batch_size: 8
+metric: val_loss
+direction: minimize
+max_epochs: 3
+search_space:
+  module.lr: {type: loguniform, low: 1e-3, high: 0.5}
+"""
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+class Project:
+    """A user's folder, with a model and a task file, in which the command is run."""
+
+    def __init__(self, folder, capfd):
+        self.folder = folder
+        self.task = folder / "line.yaml"
+        self._capfd = capfd
+        shutil.copy(Path(__file__).with_name("toy_model.py"), folder)
+        self.task.write_text(TASK)
+
+    def edit(self, old, new):
+        assert old in self.task.read_text()
+        self.task.write_text(self.task.read_text().replace(old, new))
+
+    def run(self, *arguments, defaults=("task=line.yaml", "method=random", "n_trials=2")):
+        code = 0
+        try:
+            main(arguments, defaults=defaults)
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, *self._capfd.readouterr())
+
+    def tune(self, *arguments, **options):
+        result = self.run(*arguments, **options)
+        assert result.code == 0, result.err
+        return result
+
+    def refuse(self, *arguments, **options):
+        """The message of a command that must fail briefly."""
+        result = self.run(*arguments, **options)
+        assert result.code == 1
+        assert "Traceback" not in result.err
+        message = result.err[result.err.index("Error: ") :]
+        assert len(message.splitlines()) <= 6
+        return message
+
+    def spawn(self, *arguments, launcher=()):
+        command = [sys.executable, *launcher, "-m", "optuna_caboil.tune", "task=line.yaml"]
+        done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=500)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def studies(self, storage="sqlite:///results/studies.db"):
+        names = optuna.get_all_study_names(storage)
+        return [optuna.load_study(study_name=name, storage=storage) for name in names]
+
+    def study(self, *storage):
+        (study,) = self.studies(*storage)
+        return study
+
+    def states(self, *storage):
+        return [trial.state.name for trial in self.study(*storage).trials]
+
+    def trainers(self):
+        """The processes, other than this one, that have trained."""
+        return {int(path.name) for path in (self.folder / "pids").iterdir()} - {os.getpid()}
+
+    def survivors(self):
+        deadline = time.monotonic() + 60
+        while (alive := list(filter(_is_alive, self.trainers()))) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return alive
+
+    def files_holding(self, secret):
+        files = (path for path in (self.folder / "results").rglob("*") if path.is_file())
+        return [path for path in files if secret.encode() in path.read_bytes()]
+
+
+def _is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capfd):
+    folder = tmp_path / "my prójèct"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    environment = dict(os.environ)
+    yield Project(folder, capfd)
+    # The application passes passwords, and Lightning its seed, through the environment.
+    os.environ.clear()
+    os.environ.update(environment)

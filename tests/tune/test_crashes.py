@@ -1,0 +1,96 @@
+"""After any way of stopping, the same command finishes the study with its trials intact."""
+
+import os
+import resource
+import signal
+from contextlib import closing
+
+import pytest
+from optuna.trial import TrialState
+
+from optuna_caboil import _costs
+from optuna_caboil.tune.database import Database, storage_url
+from optuna_caboil.tune.retries import WORKER, counted_trials, retry_lost
+
+
+@pytest.mark.parametrize(("name", "method"), [("SIGINT", "caboil"), ("SIGTERM", "random")])
+def test_a_signal_stops_cleanly_and_the_trial_is_run_again(project, name, method):
+    arguments = (f"method={method}", "n_trials=3", "task.module.at=[1,2]")
+    arguments += (f"task.module.accident={name}", *["method.fidelity=null"] * (method == "caboil"))
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    for _ in range(2):
+        result = project.run(*arguments)
+        assert result.code == 128 + signal.Signals[name]
+        assert "the same command goes on" in result.err
+        assert "Traceback" not in result.err
+    assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    first = project.study().trials[0]
+
+    project.tune(*arguments)
+
+    trials = project.study().trials
+    assert project.states() == ["COMPLETE", "FAIL", "FAIL", "COMPLETE", "COMPLETE"]
+    assert trials[0] == first
+    assert trials[1].params == trials[2].params == trials[3].params
+
+
+def test_a_trial_without_a_heartbeat_is_failed_and_retried_with_a_fresh_cost(project):
+    project.tune("n_trials=1", "heartbeat=1")
+    dead = project.study().ask()
+    dead.suggest_float("module.lr", 1e-3, 0.5, log=True)
+    dead.set_user_attr("cost", 1000.0)
+
+    project.tune("n_trials=2", "heartbeat=1")
+
+    trials = project.study().trials
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
+    assert trials[2].params == dead.params
+    assert 1000 < _costs.total_cost(trials) < 2000
+
+
+def test_a_worker_whose_trial_was_given_up_for_dead_goes_on(project):
+    project.tune("task.module.accident=given_up", "task.module.at=[1]")
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
+
+
+def test_a_trial_that_dies_twice_counts_as_one_failure(project):
+    project.tune("n_trials=1")
+    study = project.study()
+    for _ in range(2):
+        trial = study.ask()
+        study._storage.set_trial_system_attr(trial._trial_id, WORKER, "a worker")
+        study.tell(trial, state=TrialState.FAIL)
+        retry_lost(study, study.trials)
+    assert project.states() == ["COMPLETE", "FAIL", "FAIL"]
+    assert [trial.number for trial in counted_trials(study.trials)] == [0, 2]
+
+
+def test_a_full_disk_in_training_is_named(project):
+    message = project.refuse("task.module.accident=disk", "task.module.at=[1]", "n_trials=5")
+    assert "some.ckpt: No space left on device" in message
+    assert project.states() == ["COMPLETE", "FAIL"]
+
+
+def test_a_database_that_cannot_grow_is_named_and_loses_nothing(project):
+    project.tune("heartbeat=1")
+    before = project.study().trials
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        message = project.refuse("n_trials=50", "heartbeat=1")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Cannot use the database" in message
+    assert "disk" in message
+
+    project.tune("n_trials=5", "heartbeat=1")
+    assert project.study().trials[:2] == before
+    assert "RUNNING" not in project.states()
+
+
+def test_a_closed_database_is_one_plain_file(tmp_path):
+    url = storage_url(None, tmp_path)
+    with closing(Database(url, 10)), closing(Database(url, 10)):
+        pass
+    assert {"studies.db-wal", "studies.db-shm"}.isdisjoint(os.listdir(tmp_path))
+    assert (tmp_path / "studies.db").read_bytes()[18:20] == b"\x01\x01"  # No write-ahead log.

@@ -1,0 +1,127 @@
+"""Real processes: workers, ranks and the launchers of sweeps."""
+
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import hydra
+import pytest
+
+from optuna_caboil.tune.retries import WORKER
+
+_OPEN_WHEN_TOLD = """
+import sys, optuna
+from optuna_caboil.tune.database import Database
+print(flush=True)
+sys.stdin.read()
+database = Database("sqlite:///new.db", 10)
+optuna.create_study(storage=database.storage, study_name=sys.argv[1]).ask()
+database.close()
+"""
+
+
+def test_four_processes_start_on_a_missing_file_at_once(project):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [
+        subprocess.Popen([sys.executable, "-c", _OPEN_WHEN_TOLD, name], **pipes) for name in "abcd"
+    ]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0] * 4
+    assert sorted(study.study_name for study in project.studies("sqlite:///new.db")) == list("abcd")
+
+
+def test_four_workers_on_a_new_file_outlive_a_killed_one(project):
+    result = project.tune(
+        *("workers=4", "n_trials=10", "method=caboil", "method.fidelity=null", "heartbeat=3"),
+        *("task.module.crowd=4", "task.module.accident=SIGKILL", "task.module.at=[5]"),
+    )
+
+    trials = project.study().trials
+    assert Counter(project.states()) == {"COMPLETE": 10, "FAIL": 1}
+    (dead,) = (trial for trial in trials if trial.state.name == "FAIL")
+    assert sum(trial.params == dead.params for trial in trials) == 2
+    assert len({trial.params["module.lr"] for trial in trials[:4]}) == 4
+    assert len({trial.system_attrs[WORKER] for trial in trials[:4]}) == 4
+    assert "was killed by signal 9" in result.err
+    assert result.err.count("trials 0/10, cost 0.0 s") == 1  # One progress bar.
+    (checkpoint,) = Path("results").rglob("*.ckpt")
+    assert checkpoint.name == f"trial-{project.study().best_trial.number}.ckpt"
+    assert project.survivors() == []
+
+
+def test_workers_end_with_their_killed_parent(project):
+    arguments = ("method=random", "n_trials=4", "heartbeat=1")
+    arguments += ("task.module.accident=kill_parent", "task.module.at=[1]")
+    assert project.spawn("workers=2", *arguments).code == -signal.SIGKILL
+    assert project.survivors() == []
+    finished = [trial for trial in project.study().trials if trial.value is not None]
+
+    project.tune(*arguments)
+    assert all(trial in project.study().trials for trial in finished)
+    assert Counter(project.states())["COMPLETE"] == 4
+
+
+def test_two_ranks_run_exactly_five_trials_with_pruning_under_multirun(project):
+    project.tune("-m", "devices=2", "n_trials=5", "method=caboil_pruned", "task.max_epochs=20")
+
+    study = project.study()
+    assert len(study.trials) == 5
+    assert set(project.states()) == {"PRUNED", "COMPLETE"}
+    for trial in study.trials:
+        rates = {Path(f"fits-{rank}", str(trial.number)).read_text() for rank in (0, 1)}
+        assert rates == {repr(trial.params["module.lr"])}
+    assert "test_loss" in study.user_attrs["test"]["metrics"]
+    assert len(project.trainers()) == 2
+    assert project.survivors() == []
+
+
+def test_a_killed_rank_costs_one_retry(project):
+    result = project.tune("devices=2", "task.module.accident=SIGKILL", "task.module.at=[1]")
+
+    trials = project.study().trials
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
+    assert trials[2].params == trials[1].params
+    assert "Rank 1 was killed" in result.err
+    assert project.survivors() == []
+
+
+def test_a_sweep_under_torchrun(project):
+    torchrun = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+    result = project.spawn(
+        *("--multirun", "seed=0,1", "method=random", "n_trials=2"),
+        launcher=(*torchrun, "--nproc-per-node=2"),
+    )
+
+    assert result.code == 0, result.err
+    assert [len(study.trials) for study in project.studies()] == [2, 2]
+    assert result.out.count("test_loss") == 2
+    assert len(project.trainers()) == 2
+
+
+@pytest.mark.parametrize(
+    ("launcher", "seeds"), [("parallel", [0, 1]), ("submitit_local", [0])], ids=str
+)
+def test_a_launcher_runs_the_jobs_in_other_processes(project, launcher, seeds):
+    jobs = ["hydra.launcher.n_jobs=2"] if launcher == "parallel" else []
+    sweep = f"seed={','.join(map(str, seeds))}"
+    result = project.spawn(
+        "-m", sweep, f"hydra/launcher={launcher}", *jobs, "method=random", "n_trials=2"
+    )
+
+    assert result.code == 0, result.err
+    assert sorted(study.user_attrs["seed"] for study in project.studies()) == seeds
+    assert [len(study.trials) for study in project.studies()] == [2] * len(seeds)
+
+
+def test_the_slurm_config_asks_for_each_jobs_gpus(project):
+    arguments = ("hydra/launcher=slurm", "workers=4", "devices=2")
+    assert "SlurmLauncher" in project.tune(*arguments, "--cfg=hydra").out
+
+    with hydra.initialize_config_module("optuna_caboil.conf", version_base="1.3"):
+        launcher = hydra.compose("config", list(arguments), return_hydra_config=True).hydra.launcher
+    assert (launcher.gpus_per_node, launcher.cpus_per_task) == (8, 32)
