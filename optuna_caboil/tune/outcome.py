@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial
 from optuna_caboil import _costs, _storage
 from optuna_caboil.tune.checkpoints import best_trial, checkpoint_path, remove_beaten
 from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.failures import describe
 from optuna_caboil.tune.studies import study_folder
 from optuna_caboil.tune.training import Training
 
@@ -30,13 +31,14 @@ def conclude(study: optuna.Study, training: Training) -> str:
     config = folder / "best.yaml"
     _write(config, OmegaConf.to_yaml(_task_of(best, training)))
     checkpoint = checkpoint_path(folder, best.number)
+    tested = _test_metrics(study, best, training, checkpoint)
     record = {
         "trial": best.number,
         "params": best.params,
         "metric": settings.task.metric,
         "value": best.value,
         "checkpoint": checkpoint.name if checkpoint.exists() else None,
-        "test": _test_metrics(study, best, training, checkpoint),
+        "test": tested,
     }
     _write(folder / "best.json", json.dumps(record, indent=2) + "\n")
 
@@ -48,7 +50,7 @@ def conclude(study: optuna.Study, training: Training) -> str:
     rows = {
         **{name: _show(value) for name, value in best.params.items()},
         settings.task.metric: _show(best.value),
-        **{name: _show(value) for name, value in record["test"].items()},
+        **{name: _show(value) for name, value in tested.items()},
     }
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
@@ -80,7 +82,7 @@ def _test_metrics(
     try:
         metrics = training.test(best.params, checkpoint)
     except Exception as error:
-        print(f"Testing the best trial failed: {type(error).__name__}: {error}", file=sys.stderr)
+        print(f"Testing the best trial failed: {describe(error)}", file=sys.stderr)
         return {}
     study.set_user_attr("test", {"trial": best.number, "metrics": metrics})
     return metrics

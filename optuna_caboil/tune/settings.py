@@ -74,6 +74,7 @@ def read_settings(cfg: DictConfig) -> Settings:
         task = _shortened(task)
     method = read_method(config["method"])
     budget = None if config["budget"] is None else values.seconds("budget", config["budget"])
+    n_trials: int | None
     if config["n_trials"] is not None:
         n_trials = values.integer("n_trials", config["n_trials"], minimum=1)
     elif trial_mode:

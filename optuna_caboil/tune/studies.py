@@ -41,7 +41,7 @@ def open_study(settings: Settings, database: Database) -> optuna.Study:
         study = optuna.create_study(
             storage=database.storage,
             study_name=name,
-            direction=settings.task.direction,
+            direction=optuna.study.StudyDirection[settings.task.direction.upper()],
             load_if_exists=True,
         )
         try:

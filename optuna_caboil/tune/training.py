@@ -25,7 +25,7 @@ from optuna_caboil.tune.studies import study_folder
 from optuna_caboil.tune.task import EPOCHS, blaming
 from optuna_caboil.tune.task_check import locate
 
-_TRAINER_DEFAULTS = {
+_TRAINER_DEFAULTS: dict[str, Any] = {
     "logger": False,
     "enable_checkpointing": False,
     "enable_progress_bar": False,
