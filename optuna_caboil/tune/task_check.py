@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.lightning_alias import alias_pytorch_lightning
 from optuna_caboil.tune.task import Task, blaming
 
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
 
 
@@ -102,8 +104,19 @@ def _check_arguments(key: str, target: Callable[..., Any], node: Mapping[str, An
             if name not in known and name not in _HYDRA_KEYS:
                 problem = f"{node['_target_']} has no such argument. {hint(name, known)}"
                 raise BadKeyError(f"{key}.{name}", problem)
+    for parameter in named:
+        value = node.get(parameter.name)
+        if isinstance(value, str) and _NUMBER.fullmatch(value) and _wants_a_number(parameter):
+            problem = f"is the text {value!r}, not a number. Remove its quotes."
+            raise BadKeyError(f"{key}.{parameter.name}", problem)
     if not node.get("_partial_"):
         for parameter in named[len(node.get("_args_", ())) :]:
             if parameter.default is parameter.empty and parameter.name not in node:
                 problem = f"is missing, and {node['_target_']} needs it."
                 raise BadKeyError(f"{key}.{parameter.name}", problem)
+
+
+def _wants_a_number(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is parameter.empty:
+        return type(parameter.default) in (int, float)
+    return parameter.annotation in (int, float, "int", "float")

@@ -152,7 +152,8 @@ class Training:
         return module, _build(config.get("datamodule"))
 
     def _trainer(self, config: Mapping[str, Any], callbacks: list[Any], devices: int) -> Trainer:
-        options = _TRAINER_DEFAULTS | {"default_root_dir": study_folder(self.settings)}
+        options = dict(_TRAINER_DEFAULTS)
+        options["default_root_dir"] = study_folder(self.settings)
         options |= _build(config.get("trainer")) or {}
         options["callbacks"] = [*_listed(options.get("callbacks")), *callbacks]
         options["accelerator"] = self.accelerator

@@ -100,6 +100,7 @@ def test_an_interpolation_follows_the_searched_value(project):
         ("max_epochs: 3", "max_epochs: 0", "max_epochs: must be at least 1"),
         ("max_epochs: 3", "max_epochs: 2.5", "max_epochs: expected a whole number"),
         ("  batch_size:", "  batchsize:", "datamodule.batchsize: toy_model.Points has no such"),
+        ("size: 8", "size: '8'", "datamodule.batch_size: is the text '8', not a number"),
         ("module.lr:", "module.lrr:", "search_space.module.lrr: toy_model.Line has no such"),
         ("module.lr:", "module.note:", "module.lr: is missing, and toy_model.Line needs it"),
         ("module.lr:", "modul.lr:", "search_space.modul: unknown key. Did you mean 'module'?"),
