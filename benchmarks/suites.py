@@ -1,5 +1,6 @@
 """The benchmark problems: YAHPO Gym surrogates, and replays of recorded learning curves."""
 
+import argparse
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class LCBench(Task):
             trial.suggest_float("max_dropout", 0, 1),
         ]
         steps = np.arange(1, self.steps + 1)
-        rows = [[step + 1, *config] for step in steps]
+        rows = [[step + 1, *config] for step in steps.tolist()]
         output = _predict(self.yahpo / "lcbench", {"OpenML_task_id": self.name}, rows)
         # The surrogate's time is not monotone, so the last epoch's is spread evenly.
         return output[:, 1], output[-1, 0] * steps / self.steps
@@ -191,3 +192,14 @@ def load_task(suite: str, name: str, yahpo: Path | None) -> Task:
     if suite == "lcbench":
         return LCBench(yahpo, name, *_LCBENCH[name])
     return XGBoost(yahpo, name, *_XGBOOST[name])
+
+
+def seed_for(suite: str, name: str, repeat: int) -> int:
+    """A seed of its own for each task, or one lucky start would count once a task."""
+    return 10_000 * repeat + SUITES[suite].tasks.index(name)
+
+
+def require_yahpo(parser: argparse.ArgumentParser, yahpo: Path | None, suite: str) -> None:
+    model = Path(NEEDS_YAHPO[suite], "model.onnx")
+    if yahpo is None or not (yahpo / model).is_file():
+        parser.error(f"the {suite} suite needs --yahpo FOLDER, a YAHPO data folder with {model}")

@@ -51,7 +51,9 @@ class Engine:
             StoppedRuns if settings.stops_runs else ChosenLengths if settings.fidelity else FullRuns
         )
         self.strategy = kind(settings.n_startup_trials)
-        self._learner = Learner(self.strategy.summary(), settings.cost_model, self.fit_failed)
+        self._learner = Learner(
+            self.strategy.summary(), self.strategy.gain(), settings.cost_model, self.fit_failed
+        )
         self._history: tuple[object, History] | None = None
         self._belief: Belief | None = None
 

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial
 
 from optuna_caboil import _attrs, _costs, _storage
 from optuna_caboil.search.belief import Belief
-from optuna_caboil.search.candidates import Candidate
+from optuna_caboil.search.strategies import Plan
 
 _LARGEST_LOG = 700.0
 
@@ -28,10 +28,11 @@ def reset_inherited(study: Study, trial: FrozenTrial) -> None:
         _storage.set_user_attr(study, trial, _attrs.COST_SOURCE, _attrs.UNKNOWN)
 
 
-def predictions(belief: Belief, candidate: Candidate) -> dict[str, float]:
-    numbers = {_attrs.ACQUISITION_VALUE: float(belief.acquisition(candidate.units)[0])}
+def predictions(belief: Belief, plan: Plan) -> dict[str, float]:
+    assessment = plan.assessment or belief.assess(plan.candidate.units)
+    numbers = {_attrs.ACQUISITION_VALUE: assessment.acquisition.item()}
     if belief.knows_cost:
-        mean, std = (value.item() for value in belief.cost(candidate.units).log_cost)
+        mean, std = (value.item() for value in assessment.log_cost)
         median = math.exp(min(mean, _LARGEST_LOG))
         numbers[_attrs.PREDICTED_COST] = median
         numbers[_attrs.PREDICTED_COST_STD] = median * std

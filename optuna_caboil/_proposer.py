@@ -79,13 +79,13 @@ class Proposer:
             plan = engine.strategy.plan(request)
             if plan.role in (Role.START, Role.SCREEN) or len(history.scored) < 2:
                 return plan, {}
-            return plan, _ledger.predictions(request.belief(), plan.candidate)
+            return plan, _ledger.predictions(request.belief(), plan)
         except Exception as error:  # Whatever it is, it must not end a study of days.
             engine.warn_once(
                 "no model",
                 f"No model could be used for trial {self._trial.number} ({error!r}), so it gets a "
-                f"space-filling point. Later trials try again; those without {_attrs.ACQUISITION_VALUE!r} "
-                "fared the same. Please report this.",
+                "space-filling point. Later trials try again, and those that fare the same have no "
+                f"{_attrs.ACQUISITION_VALUE!r}. Please report this.",
             )
             request = replace(request, limits={**limits})
             return Plan(Role.START, request.candidates().at(self._start_point())), {}
@@ -104,11 +104,14 @@ class Proposer:
 
     def _start_draw(self, name: str, axis: Axis, dimension: int) -> float:
         draw = sobol_coordinate(self._seed, self._trial.number, dimension)
-        if axis.categorical:
-            return draw
-        if name == self._fidelity:
+        if name == self._fidelity and not axis.categorical:
             return self._engine.strategy.start_length(draw)
-        return 0.5 if self._centred and self._trial.number == 0 else draw
+        # Ranges are usually drawn around a sensible value.
+        first_sight = self._trial.number == 0 or name not in self._history.space.axes
+        hedging = role_of(self._trial) is Role.HEDGE
+        if self._centred and first_sight and not self._history.pending and not hedging:
+            return 0.5
+        return draw
 
     def _announce(self, role: Role, config: dict[str, float]) -> None:
         plan = {"role": role.value, "config": config}

@@ -137,12 +137,13 @@ def _poor_rate(engine: Engine, study: Study, trial: FrozenTrial, history: Histor
     run = to_run(trial, engine.reader.sign)
     if run.curve is None or history.reached(run) >= history.planned(run):
         return None
-    if stopping.is_protected(history, run):
+    if stopping.holds_best(history, run) or history.reached(run) < history.late_takeoff:
         return None
     spent = _costs.supplied_cost(trial)
     if spent is None and not any(map(_costs.supplies_cost, _storage.all_trials(study))):
         spent = max(_ledger.seconds_running(trial) - engine.think_seconds[trial.number], 0.0)
-    share = stopping.relative_rate(engine.belief(history), run, spent)
-    if share >= stopping.THRESHOLD:
+    ours = isinstance(_storage.unwrap_sampler(study)[0], SharesEngine)
+    share = stopping.relative_rate(engine.belief(history), run, spent, ours)
+    if share >= stopping.threshold(history):
         return None
     return f"unpromising: going on buys {share:.2g} times a new run's improvement per cost"

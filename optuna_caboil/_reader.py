@@ -74,6 +74,7 @@ class Reader:
         self.sign = sign
         self._fidelity, self._warn = fidelity, warn
         self._ended: dict[int, tuple[datetime | None, Run | None]] = {}
+        self._latest: History | None = None
         self._asked: dict[str, deque[BaseDistribution]] = {}
 
     def distributions(self) -> dict[str, BaseDistribution]:
@@ -89,7 +90,8 @@ class Reader:
             for trial, cost in zip(trials, _costs.trial_costs(trials), strict=True)
             if cost is not None
         }
-        history = History(self._space(), runs, costs, max_steps, budget)
+        history = History(self._space(), runs, costs, max_steps, budget, self._latest)
+        self._latest = history
         self._check(history)
         return history
 
@@ -112,7 +114,7 @@ class Reader:
         return run
 
     def _space(self) -> Space:
-        axes = {name: spanning_axis(list(asked)) for name, asked in self._asked.items()}
+        axes = {name: spanning_axis(asked) for name, asked in self._asked.items()}
         numeric = self._fidelity in axes and not axes[self._fidelity].categorical
         return Space(axes, self._fidelity if numeric else None)
 

@@ -125,7 +125,7 @@ class BOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space and two Sobol points.
+            the centre of the space and one Sobol point.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
     """
@@ -149,7 +149,7 @@ class CABOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space and two Sobol points.
+            the centre of the space and one Sobol point.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         kappa: How many standard deviations are added to the predicted log cost. Higher values

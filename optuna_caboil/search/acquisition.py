@@ -1,5 +1,7 @@
-"""Expected improvement in log space, from BoTorch, for marginals that are already computed."""
+"""Expected improvement in log space, from BoTorch, and the two ways in which it is used."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,6 +10,16 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from optuna_caboil.search.gp import Normal
+from optuna_caboil.search.history import History
+
+MARGIN = 0.4  # In standard deviations of the utility.
+_LEAST_STD = 0.02
+_SURPRISE_WIDTH = 6.0
+_LOG_SURPRISE_ODDS = -4.0
+SETTLED_AFTER = 5  # Runs for each parameter.
+
+# The log of what a run is expected to gain, given a belief about its utility and the incumbent.
+Gain = Callable[[Normal, float, History], Tensor]
 
 
 class _GivenMarginals(Model):
@@ -19,7 +31,36 @@ class _GivenMarginals(Model):
         return torch.distributions.Normal(X[..., :1], X[..., 1:], validate_args=False)
 
 
+@cache
+def _log_ei_over_zero() -> LogExpectedImprovement:
+    return LogExpectedImprovement(_GivenMarginals(), torch.zeros((), dtype=torch.float64))
+
+
 def log_expected_improvement(belief: Normal, incumbent: float) -> Tensor:
     """``log E[max(f - incumbent, 0)]`` for ``(m,)`` normal beliefs, stable far into the tail."""
-    best = torch.tensor(incumbent, dtype=torch.float64)
-    return LogExpectedImprovement(_GivenMarginals(), best)(torch.stack(belief, -1)[:, None])
+    return _log_ei_over_zero()(torch.stack([belief.mean - incumbent, belief.std], -1)[:, None])
+
+
+def open_minded_gain(belief: Normal, incumbent: float, history: History) -> Tensor:
+    """Log-EI, allowing for a small chance that the model is far too sure of itself.
+
+    Once a search has settled, plain EI falls off so steeply that no difference in cost matters,
+    and it would stay at a dear optimum beside an equally good cheap one.
+    """
+    if len(history.scored) < SETTLED_AFTER * len(history.space.names):
+        return log_expected_improvement(belief, incumbent)
+    std = (belief.std.square() + _LEAST_STD**2).sqrt()
+    both = Normal(belief.mean.repeat(2), torch.cat([std, _SURPRISE_WIDTH * std]))
+    usual, surprised = log_expected_improvement(both, incumbent).chunk(2)
+    return torch.logaddexp(usual, surprised + _LOG_SURPRISE_ODDS)
+
+
+def ambitious_gain(belief: Normal, incumbent: float, history: History) -> Tensor:
+    """Log-EI beyond a margin, for runs that the pruner can stop.
+
+    A bold try that fails is stopped early, while a run that leads by a hair is paid in full. So
+    the margin grows with how early a run can be stopped. It halves with each full run's worth of
+    training that brings no new best.
+    """
+    margin = MARGIN * history.early_stop_saving * 0.5**history.stall
+    return log_expected_improvement(belief, incumbent + margin)

@@ -3,31 +3,50 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from optuna_caboil.search import cost, feasibility, utility
+from optuna_caboil.search.acquisition import Gain
 from optuna_caboil.search.cost import CostForecast, CostModel, Paid
-from optuna_caboil.search.gp import Fitter
+from optuna_caboil.search.gp import Fitter, Normal
 from optuna_caboil.search.history import History, representative
 from optuna_caboil.search.kernel import Points, Priors
 from optuna_caboil.search.runs import Outcome
 from optuna_caboil.search.space import Space
 from optuna_caboil.search.summaries import Summary
 
-_MAX_COSTS = 80
+_MAX_COSTS = 60
 # A run is avoided if it would cost more than this many times what is left of the budget.
 _OVERSHOOT = 1.5
+
+
+class Assessment(NamedTuple):
+    """What is expected of ``m`` candidates."""
+
+    acquisition: torch.Tensor
+    log_gain: torch.Tensor
+    log_cost: Normal
+
+    @property
+    def log_rate(self) -> float:
+        """Log improvement per cost of running them all. The risk premium is not really paid."""
+        return (self.log_gain.logsumexp(0) - self.log_cost.mean.logsumexp(0)).item()
 
 
 class Learner:
     """Fits beliefs, and carries the models' parameters from one to the next."""
 
     def __init__(
-        self, summary: Summary, cost_model: CostModel, on_failure: Callable[[Exception], None]
+        self,
+        summary: Summary,
+        gain: Gain,
+        cost_model: CostModel,
+        on_failure: Callable[[Exception], None],
     ) -> None:
-        self.summary, self.cost_model = summary, cost_model
+        self.summary, self.gain, self.cost_model = summary, gain, cost_model
         self._on_failure = on_failure
         self._fitters: dict[str, Fitter] = {}
         self._layout: object = None
@@ -47,36 +66,42 @@ class Belief:
     def __init__(self, history: History, learner: Learner) -> None:
         self.history = history
         fitter = partial(learner.fitter, history.space)
-        self.utility = utility.UtilityModel(
-            history, learner.summary, fitter(utility.PRIORS, "utility", learner.summary.n_params)
-        )
+        utility_fitter = fitter(utility.PRIORS, "utility", learner.summary.n_params)
+        self.utility = utility.UtilityModel(history, learner.summary, learner.gain, utility_fitter)
         self.feasibility = feasibility.Feasibility(history, partial(fitter, feasibility.PRIORS))
         paid = _paid(history)
         self.knows_cost = bool((paid.amounts > 0).any())
         self._predict_cost: cost.CostPredictor = cost.by_length_alone
         if self.knows_cost:
             self._predict_cost = learner.cost_model.fit(paid, fitter(cost.PRIORS, "cost"))
-        # Log improvement per cost of the best new run, once somebody has searched for it.
-        self.best_log_rate: float | None = None
+        # The best new run, once the sampler has searched for it.
+        self.best_new_run: Assessment | None = None
 
     def points(self, units: np.ndarray) -> Points:
         space = self.history.space
         return Points.at(space.features(units), space.planned_positions(units))
 
-    def cost(self, units: np.ndarray) -> CostForecast:
+    def log_costs_at(self, units: np.ndarray, positions: np.ndarray) -> torch.Tensor:
+        """The likely log cost of one ``(1, p)`` configuration up to each position."""
+        x = self.history.space.features(units).expand(len(positions), -1)
+        return self._predict_cost(x, positions).log_cost.mean
+
+    def assess(self, units: np.ndarray) -> Assessment:
+        """``log EI - log cost`` of ``(m, p)`` candidates, less for likely failure or overshoot."""
         space = self.history.space
-        return self._predict_cost(space.features(units), space.planned_positions(units))
+        x, positions = space.features(units), space.planned_positions(units)
+        points, forecast = Points.at(x, positions), self._predict_cost(x, positions)
+        log_gain = self.utility.log_improvement(points) + self._log_caution(points, forecast)
+        return Assessment(log_gain - forecast.log_divisor, log_gain, forecast.log_cost)
 
     def acquisition(self, units: np.ndarray) -> np.ndarray:
-        """``log EI - log cost`` of ``(m, p)`` candidates, less for likely failure or overshoot."""
-        points, forecast = self.points(units), self.cost(units)
-        log_rate = self.utility.log_improvement(points) - forecast.log_divisor
-        return (log_rate + self._log_caution(points, forecast)).numpy()
+        return self.assess(units).acquisition.numpy()
 
     def promise(self, units: np.ndarray) -> np.ndarray:
         """The predicted utility, with the same caution."""
         points = self.points(units)
-        caution = self._log_caution(points, self.cost(units))
+        forecast = self._predict_cost(points.x, self.history.space.planned_positions(units))
+        caution = self._log_caution(points, forecast)
         return (self.utility.predict(points).mean + caution).numpy()
 
     def _log_caution(self, points: Points, forecast: CostForecast) -> torch.Tensor:

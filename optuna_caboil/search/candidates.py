@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.search.conditions import Conditions
-from optuna_caboil.search.history import History, representative
-from optuna_caboil.search.runs import Outcome
+from optuna_caboil.search.history import History
 from optuna_caboil.search.space import Axis, all_points, point_keys
 
-_RANDOM = 160
-_LOCAL = 160
-_REFINEMENTS = ((0.15, 96), (0.04, 96))  # Step size and number of candidates in each round.
+_RANDOM = 128
+_LOCAL = 128
+_REFINEMENTS = ((0.15, 80), (0.04, 64))  # Step size and number of candidates in each round.
 _PARENTS = 4
+_STRETCH = 1.4  # Puts random candidates on the faces too, where the model knows least.
+_SCORE_LIMIT = 1e7
 _EXHAUSTIVE_UP_TO = 1024
 
 
@@ -21,6 +21,10 @@ class Candidate(NamedTuple):
     config: dict[str, float]  # Has a value for every parameter, asked for or not.
     units: np.ndarray  # (1, p)
     score: float
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.score < -2 * _SCORE_LIMIT
 
 
 class Candidates:
@@ -36,8 +40,6 @@ class Candidates:
         self._history, self._space, self._rng = history, history.space, rng
         self._ranges = [limits.get(name, axis) for name, axis in self._space.axes.items()]
         self._categorical = np.array([axis.categorical for axis in self._ranges])
-        complete = [r for r in history.runs if r.outcome in (Outcome.FINISHED, Outcome.STOPPED)]
-        self._conditions = Conditions(self._space, history.units(representative(complete, 200)))
 
     def at(self, draw: np.ndarray) -> Candidate:
         """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be."""
@@ -66,6 +68,8 @@ class Candidates:
             return self._best_of(self._rng.permutation(everything), score)
         best_runs = sorted(self._history.contenders, key=lambda run: -run.peak)[:_PARENTS]
         draws = self._everything_or_random(_RANDOM)
+        stretched = (0.5 + _STRETCH * (draws - 0.5)).clip(0, 1)
+        draws = np.where(self._categorical, draws, stretched)
         if best_runs:
             parents = self._draws_of([run.config for run in best_runs])
             draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL)])
@@ -77,6 +81,10 @@ class Candidates:
             draws = np.vstack([draws, children])
             scores = np.append(scores, self._scores(children, score))
         return self._candidate(draws[scores.argmax()], scores.max())
+
+    def sample(self) -> np.ndarray:
+        """``(m, p)`` coordinates of random points."""
+        return self._units(self._everything_or_random(_RANDOM))
 
     def _everything_or_random(self, count: int) -> np.ndarray:
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
@@ -114,13 +122,13 @@ class Candidates:
             allowed = self._ranges[column]
             if allowed.size < np.inf or allowed is not axis:
                 units[:, column] = axis.to_unit(allowed.from_unit(draws[:, column]))
-        return self._conditions.blank_inactive(units)
+        return self._history.conditions.blank_inactive(units)
 
     def _scores(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         units = self._units(draws)
         repeats = np.array([key in self._history.tried for key in point_keys(units)])
-        scores = np.nan_to_num(score(units), nan=-1e7).clip(-1e7, 1e7)
-        return scores - 1e8 * repeats
+        scores = np.nan_to_num(score(units), nan=-_SCORE_LIMIT).clip(-_SCORE_LIMIT, _SCORE_LIMIT)
+        return scores - 4 * _SCORE_LIMIT * repeats
 
     def _best_of(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
         scores = self._scores(draws, score)

@@ -12,11 +12,12 @@ from optuna_caboil.search.kernel import LogNormal, Points, Priors
 from optuna_caboil.search.runs import SCORE_LIMIT, Outcome, Run
 
 _MAX_RUNS = 120
-# With an optimum at the edge of a failing region, improvement alone would pull half of all trials
-# across it. So a run must be predicted to succeed by this margin, on a scale from -1 to 1 ...
-_SAFETY_MARGIN = 0.3
-# ... and its chance of doing so counts this many times over.
-_CAUTION = 3.0
+# With an optimum at the edge of a bad region, expected improvement alone pulls most trials across
+# it. So while more than this share of the latest trials went bad, only safe points are taken.
+_TOLERATED_SHARE = 0.15
+_LATEST = 10
+_SAFE_LABEL = -0.4  # On a scale from -1, sure to succeed, to 1, sure to fail.
+_UNSAFE_PENALTY = 1e3
 
 PRIORS = Priors(
     lengthscale=LogNormal(0.35, 0.7),
@@ -39,32 +40,34 @@ class Feasibility:
 
     def __init__(self, history: History, fitter: Callable[[str], Fitter]) -> None:
         self._history = history
-        self._constraints: list[GaussianProcess] = []
-        self._failure: GaussianProcess | None = None
+        self._models: list[tuple[GaussianProcess, float]] = []
+        went_bad = [
+            run.outcome is Outcome.FAILED or run.violates for run in history.runs[-_LATEST:]
+        ]
+        # Before the first feasible run there is no safe place to keep to.
+        self._wary = bool(history.contenders) and sum(went_bad) > _TOLERATED_SHARE * _LATEST
         for name in history.constraint_names:
             known = [run for run in history.runs if name in run.constraints]
             runs = representative(known, _MAX_RUNS)
             values = _squashed(np.array([run.constraints[name] for run in runs]))
-            self._constraints.append(
-                self._fit(fitter(f"constraint:{name}"), runs, values, (len(known),))
-            )
+            gp = self._fit(fitter(f"constraint:{name}"), runs, values, (len(known),))
+            self._models.append((gp, 0.0))
         if history.failed:
             sound = [r for r in history.runs if r.outcome in (Outcome.FINISHED, Outcome.STOPPED)]
             failed = representative(history.failed, _MAX_RUNS // 2)
             runs = failed + representative(sound, _MAX_RUNS - len(failed))
             labels = np.where(np.arange(len(runs)) < len(failed), 1.0, -1.0)
             sizes = (len(history.failed), len(sound))
-            self._failure = self._fit(fitter("failure"), runs, labels, sizes)
+            self._models.append((self._fit(fitter("failure"), runs, labels, sizes), _SAFE_LABEL))
 
     def log_weight(self, points: Points) -> Tensor:
         """``(m,)`` log factor on the expected improvement, at most 0."""
         weight = torch.zeros_like(points.time)
-        for gp in self._constraints:
+        for gp, safe_level in self._models:
             mean, std = gp.predict(points)
             weight += torch.special.log_ndtr(-mean / std)
-        if self._failure is not None:
-            mean, std = self._failure.predict(points)
-            weight += _CAUTION * torch.special.log_ndtr((-mean - _SAFETY_MARGIN) / std)
+            if self._wary:
+                weight -= _UNSAFE_PENALTY * (mean + std - safe_level).clamp_min(0)
         return weight
 
     def _fit(

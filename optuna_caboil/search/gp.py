@@ -15,7 +15,7 @@ from optuna_caboil.search.space import Space
 _FIRST_FIT_ITERATIONS = 25
 _REFIT_ITERATIONS = 8
 _REFIT_GROWTH = 1.12
-_PRIOR_REACH = 5.0  # Parameters stay within this many prior deviations.
+_PRIOR_REACH = 3.5  # Parameters stay within this many prior deviations.
 _TARGET_PRIOR_SIGMA = 1.5
 
 

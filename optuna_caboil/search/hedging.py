@@ -3,12 +3,14 @@
 import numpy as np
 
 from optuna_caboil.search.history import History
-from optuna_caboil.search.runs import Curve, Role
+from optuna_caboil.search.runs import Role
 
 # Hedges may take this share of what has been spent since the last real improvement.
-SHARE = 0.3
+_SHARE = 0.15
+_SHARE_FOR_LATE_LEARNERS = 0.75
 _REAL_IMPROVEMENT = 0.05  # Of the distance from the median run to the best.
-_CLEAR_RISE = 3.0
+_CLEAR_SIGNAL = 4.0
+_RECENT = 20
 
 
 def hedge_is_due(history: History) -> bool:
@@ -28,15 +30,13 @@ def hedge_is_due(history: History) -> bool:
         for run, cost in zip(since, costs, strict=True)
         if run.role is Role.HEDGE
     )
-    return bool(hedged + full_run <= SHARE * costs.sum())
+    share = _SHARE_FOR_LATE_LEARNERS if history.late_takeoff else _SHARE
+    return bool(hedged + full_run <= share * costs.sum())
 
 
 def _learning_was_seen(history: History) -> bool:
-    return any(run.curve and _rises(run.curve) for run in history.finished)
-
-
-def _rises(curve: Curve) -> bool:
-    if len(curve.scores) < 4:
-        return True
-    jitter = np.median(np.abs(np.diff(curve.scores)))
-    return bool(curve.scores[-3:].mean() - curve.scores[0] > _CLEAR_RISE * jitter)
+    """Whether scores differ, between runs or along one, by more than curves wobble."""
+    curves = [run.curve for run in history.finished[-_RECENT:] if run.curve]
+    wobble = np.median([(curve.best - curve.scores).max() for curve in curves])
+    firsts = [run.curve.scores[0] for run in history.scored if run.curve]
+    return bool(max(run.peak for run in history.scored) - min(firsts) > _CLEAR_SIGNAL * wobble)

@@ -6,10 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from optuna_caboil.search.conditions import Conditions
 from optuna_caboil.search.runs import Agreement, Curve, Outcome, Run, Trace, agreement
 from optuna_caboil.search.space import Space, point_keys
 
 _RECENT = 50
+_TAKEOFF_SHARE = 0.05  # Of the way from a typical first report to the best score.
+_LATE = 0.2
+_CONDITION_RUNS = 150
 # A running trial is given up on once each worker could have done this many of the dearest runs.
 _PATIENCE = 3
 
@@ -20,6 +24,7 @@ class History:
     Args:
         max_steps: The steps of a full run, or None to learn them from the runs that finish.
         budget: What the whole study may cost.
+        earlier: A past history of the same study, whose work is reused.
     """
 
     def __init__(
@@ -29,8 +34,13 @@ class History:
         costs: dict[int, float],
         max_steps: int | None = None,
         budget: float | None = None,
+        earlier: "History | None" = None,
     ) -> None:
-        self.space, self.runs, self.costs = space, runs, costs
+        self.space: Space = space
+        self.runs, self.costs = runs, costs
+        self._places: dict[Run, tuple[np.ndarray, bytes]] = {}
+        if earlier is not None and earlier.space.axes == space.axes:
+            self._places = {run: earlier._places[run] for run in runs if run in earlier._places}
         self._max_steps = max_steps
         self.budget_left = math.inf if budget is None else budget - math.fsum(costs.values())
         self.finished = [run for run in runs if run.outcome is Outcome.FINISHED]
@@ -53,6 +63,30 @@ class History:
         if not lengths:
             return None
         return float(np.median(lengths) if self.space.fidelity else max(lengths))
+
+    @cached_property
+    def reports_per_run(self) -> float:
+        """How many times a run's first report fits into its full length."""
+        firsts = [run.curve.steps[0] for run in self.runs[:_RECENT] if run.curve]
+        return 1.0 if self.full_steps is None else self.full_steps / min(firsts, default=1)
+
+    @property
+    def early_stop_saving(self) -> float:
+        """How much stopping early is worth: 0 up to 10 reports a run, rising to 1 at 50."""
+        if self.late_takeoff:
+            return 0.0
+        return min(max(math.log(self.reports_per_run / 10, 5), 0), 1)
+
+    @cached_property
+    def late_takeoff(self) -> float:
+        """The position at which the leader left the pack, if that was late, or else 0."""
+        firsts = [run.curve.scores[0] for run in self.scored[:_RECENT] if run.curve]
+        if not firsts or self.leader is None or not self.trusts_curves:
+            return 0.0
+        pack, trace = np.median(firsts), self.trace(self.leader)
+        ahead = trace.scores >= pack + _TAKEOFF_SHARE * (self.leader.peak - pack)
+        position = float(trace.positions[ahead.argmax()])
+        return position if position > _LATE and not ahead[0] else 0.0
 
     @cached_property
     def pending(self) -> list[Run]:
@@ -81,13 +115,34 @@ class History:
         return max(self.contenders, key=lambda run: (run.peak, run.value is not None), default=None)
 
     @cached_property
+    def stall(self) -> float:
+        """How many full runs' worth of training has ended since the leader began."""
+        after = -1 if self.leader is None else self.leader.number
+        since = [run for run in self.runs[-200:] if run.number > after]
+        return sum(self.reached(run) for run in since if run.outcome is not Outcome.RUNNING)
+
+    @cached_property
     def tried(self) -> set[bytes]:
         """`point_keys` of the points that have been run or are running."""
         ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
-        return set(point_keys(self.units(ended + self.pending)))
+        return {key for _, key in self._placed(ended + self.pending)}
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        complete = [r for r in self.runs if r.outcome in (Outcome.FINISHED, Outcome.STOPPED)]
+        return Conditions(self.space, self.units(representative(complete, _CONDITION_RUNS)))
 
     def units(self, runs: Sequence[Run]) -> np.ndarray:
-        return self.space.to_units([run.config for run in runs])
+        """``(n, p)`` coordinates of the runs."""
+        rows = [row for row, _ in self._placed(runs)]
+        return np.array(rows).reshape(len(runs), len(self.space.names))
+
+    def _placed(self, runs: Sequence[Run]) -> list[tuple[np.ndarray, bytes]]:
+        places = self._places
+        if new := [run for run in runs if run not in places]:
+            units = self.space.to_units([run.config for run in new])
+            places.update(zip(new, zip(units, point_keys(units), strict=True), strict=True))
+        return [places[run] for run in runs]
 
     def weights(self, runs: Sequence[Run]) -> np.ndarray:
         """Costs for bookkeeping, with a typical one in place of each that is unknown."""
@@ -97,7 +152,7 @@ class History:
 
     def planned(self, run: Run) -> float:
         """The position at which the run was meant to end."""
-        if self.space.fidelity not in run.config:
+        if self.space.fidelity is None or self.space.fidelity not in run.config:
             return 1.0
         return float(self.space.position_of(np.array(run.config[self.space.fidelity])))
 
@@ -130,7 +185,7 @@ class History:
         if self.full_steps is not None:
             return self.full_steps
         # No run has finished, so the full length lies beyond all that have been seen.
-        return 2 * max((run.curve.steps[-1] for run in self.runs if run.curve), default=1)
+        return 2 * max((float(run.curve.steps[-1]) for run in self.runs if run.curve), default=1)
 
 
 def representative(runs: Sequence[Run], limit: int) -> list[Run]:
@@ -143,4 +198,4 @@ def representative(runs: Sequence[Run], limit: int) -> list[Run]:
     kept[-limit // 3 :] = True
     rest = np.flatnonzero(~kept)
     kept[rest[np.linspace(0, len(rest) - 1, limit - kept.sum()).astype(int)]] = True
-    return [runs[index] for index in np.flatnonzero(kept)]
+    return [runs[index] for index in np.flatnonzero(kept).tolist()]

@@ -107,10 +107,10 @@ class Kernel:
         if not self._timed:
             return shared
         gap = (a.time[:, None] - b.time).abs()
-        covariance = shared * torch.exp(gap**POWER / -(self._timescale**POWER))
+        covariance = shared * torch.exp(gap.square() / -self._timescale.square())
         same_run = a.run[:, None] == b.run
         if same_run.any():
-            private = torch.exp(gap**PPOWER / -(self._private_timescale**PPOWER))
+            private = torch.exp(gap / -self._private_timescale)
             covariance = covariance + self._private * (same_run * private)
         return covariance * torch.outer(self._amplitude(a), self._amplitude(b)) + 1
 
@@ -126,7 +126,3 @@ class Kernel:
 
     def _amplitude(self, points: Points) -> Tensor:
         return self._growth ** points.time.clamp_min(-1.5)
-
-
-POWER = 2
-PPOWER = 1

@@ -9,8 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from optuna_caboil.search.space import Space
-
 _MAX_CURVE_POINTS = 100
 # Differences and squares of larger scores would overflow.
 SCORE_LIMIT = 1e150

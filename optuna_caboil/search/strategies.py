@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.search.belief import Belief
+from optuna_caboil.search.acquisition import Gain, ambitious_gain, open_minded_gain
+from optuna_caboil.search.belief import Assessment, Belief
 from optuna_caboil.search.candidates import Candidate, Candidates
 from optuna_caboil.search.hedging import hedge_is_due
 from optuna_caboil.search.history import History
@@ -14,9 +15,10 @@ from optuna_caboil.search.runs import Outcome, Role
 from optuna_caboil.search.space import Axis, Space
 from optuna_caboil.search.summaries import BestSoFar, SigmoidCompression, Summary
 
-_START = 3
+_START = 2
+_START_LENGTHS = 0.3  # By default, start points keep to this share of the fidelity's range.
 _SHORT_RUNS_PER_FULL_RUN = 7
-_SHORT_COST = 1.0
+_SHORT_COST = 1.0  # In full runs.
 _SCREENING_COST = 0.3  # In full runs.
 _MAX_SCREENED = 15
 _SCREENED_BEFORE_LEADER = 8  # So that one of the first ten trials finishes.
@@ -51,6 +53,7 @@ class Request:
 class Plan(NamedTuple):
     role: Role
     candidate: Candidate
+    assessment: Assessment | None = None
 
 
 def full_length(space: Space) -> dict[str, Axis]:
@@ -61,23 +64,18 @@ def full_length(space: Space) -> dict[str, Axis]:
     return {space.fidelity: replace(axis, low=axis.high)}
 
 
-def best_new_run(belief: Belief, candidates: Candidates) -> Candidate:
-    best = candidates.maximise(belief.acquisition)
-    forecast = belief.cost(best.units)
-    # The rate at the likely cost: the divisor's risk premium is not really paid.
-    premium = (forecast.log_divisor - forecast.log_cost.mean).item()
-    belief.best_log_rate = float(belief.acquisition(best.units)[0]) + premium
-    return best
-
-
 class FullRuns:
     """Every run is as long as the objective makes it."""
 
     def __init__(self, n_startup_trials: int | None) -> None:
+        self._default_start = n_startup_trials is None
         self._n_start = _START if n_startup_trials is None else n_startup_trials
 
     def summary(self) -> Summary:
         return BestSoFar()
+
+    def gain(self) -> Gain:
+        return open_minded_gain
 
     def start_role(self, number: int, history: History) -> Role | None:
         """The role of a trial that comes before the model, or None for a later one."""
@@ -94,7 +92,10 @@ class FullRuns:
         return self._plan_by_model(request)
 
     def _plan_by_model(self, request: Request) -> Plan:
-        return Plan(Role.SEARCH, best_new_run(request.belief(), request.candidates()))
+        belief = request.belief()
+        best = request.candidates().maximise(belief.acquisition)
+        belief.best_new_run = belief.assess(best.units)
+        return Plan(Role.SEARCH, best, belief.best_new_run)
 
 
 class ChosenLengths(FullRuns):
@@ -104,12 +105,14 @@ class ChosenLengths(FullRuns):
         return SigmoidCompression()
 
     def start_length(self, draw: float) -> float:
-        return draw * START_LEN
+        return draw * _START_LENGTHS if self._default_start else draw
 
     def _plan_by_model(self, request: Request) -> Plan:
         if request.history.space.fidelity and self._full_run_is_due(request.history):
             candidates = request.at_full_length().candidates()
-            return Plan(Role.LEADER, candidates.maximise(request.belief().promise))
+            predicted_best = candidates.maximise(request.belief().promise)
+            if not predicted_best.is_repeat:
+                return Plan(Role.LEADER, predicted_best)
         return super()._plan_by_model(request)
 
     @staticmethod
@@ -123,11 +126,11 @@ class ChosenLengths(FullRuns):
         return len(lengths) >= _SHORT_RUNS_PER_FULL_RUN or sum(lengths) >= _SHORT_COST
 
 
-START_LEN = 0.3
-
-
 class StoppedRuns(FullRuns):
     """Every run aims at full length, and the pruner ends those that fall short."""
+
+    def gain(self) -> Gain:
+        return ambitious_gain
 
     def start_length(self, draw: float) -> float:
         return 1.0
@@ -147,9 +150,8 @@ class StoppedRuns(FullRuns):
     def _screening_count(self, history: History) -> int:
         if history.full_steps is None:
             return max(self._n_start, _SCREENED_BLIND)
-        first_reports = [run.curve.steps[0] for run in history.runs[:_MAX_SCREENED] if run.curve]
-        reports = history.full_steps / min(first_reports, default=1)
-        return max(self._n_start, min(int(_SCREENING_COST * reports), _MAX_SCREENED))
+        affordable = int(_SCREENING_COST * history.reports_per_run)
+        return max(self._n_start, min(affordable, _MAX_SCREENED))
 
     def _plan_by_model(self, request: Request) -> Plan:
         history, candidates = request.history, request.candidates()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.acquisition import log_expected_improvement
+from optuna_caboil.search.acquisition import Gain
 from optuna_caboil.search.gp import Fitter, Normal
 from optuna_caboil.search.history import History, representative
 from optuna_caboil.search.kernel import LogNormal, Points, Priors
@@ -14,18 +14,18 @@ from optuna_caboil.search.runs import Outcome, Run, Trace
 from optuna_caboil.search.summaries import Observed, Summary, landmarks
 from optuna_caboil.search.warp import Warp
 
-MAX_RUNS = 150
-_MAX_POINTS = 210
+MAX_RUNS = 110
+_MAX_POINTS = 160
 
 PRIORS = Priors(
-    lengthscale=LogNormal(0.35, 0.7),
+    lengthscale=LogNormal(0.3, 0.6),
     smooth=LogNormal(1.0, 0.7),
-    linear=LogNormal(0.3, 1.0),
+    linear=LogNormal(0.5, 0.8),
     noise=LogNormal(0.003, 1.5),
-    timescale=LogNormal(2.0, 0.5),
-    private=LogNormal(0.03, 1.0),
+    timescale=LogNormal(1.2, 0.2),
+    private=LogNormal(0.03, 0.6),
     private_timescale=LogNormal(1.0, 0.5),
-    growth=LogNormal(1.0, 0.5),
+    growth=LogNormal(1.2, 0.2),
 )
 
 
@@ -41,8 +41,8 @@ def _standardise(targets: Tensor) -> Tensor:
 class UtilityModel:
     """Predicts a run's summarised score, in standard deviations of those seen so far."""
 
-    def __init__(self, history: History, summary: Summary, fitter: Fitter) -> None:
-        self._history = history
+    def __init__(self, history: History, summary: Summary, gain: Gain, fitter: Fitter) -> None:
+        self._history, self._gain = history, gain
         runs = representative(history.scored, MAX_RUNS)
         traces = [history.trace(run) for run in runs]
         self._warp = Warp(
@@ -78,7 +78,7 @@ class UtilityModel:
 
     def log_improvement(self, points: Points) -> Tensor:
         """Log-EI of new runs, given that the running ones turn out as predicted."""
-        return log_expected_improvement(self.predict(points), self._search_incumbent)
+        return self._gain(self.predict(points), self._search_incumbent, self._history)
 
     def log_improvement_of(self, run: Run) -> float:
         """Log-EI of taking to full length a run that is not in the model, given its curve."""
@@ -89,10 +89,10 @@ class UtilityModel:
         mean, covariance = self._gp.joint(Points.at(x.expand(len(positions), -1), positions))
         scores = (torch.from_numpy(self._warp(trace.standing[seen])) - self._mean) / self._std
         noisy = covariance[:-1, :-1] + torch.diag(self._gp.kernel.noise.expand(len(seen)))
-        gain = torch.linalg.solve(noisy, covariance[:-1, -1])
-        final_mean = mean[-1:] + gain @ (scores - mean[:-1])
-        final_std = (covariance[-1, -1:] - gain @ covariance[:-1, -1]).clamp_min(1e-12).sqrt()
-        return log_expected_improvement(Normal(final_mean, final_std), self.incumbent).item()
+        weights = torch.linalg.solve(noisy, covariance[:-1, -1])
+        final_mean = mean[-1:] + weights @ (scores - mean[:-1])
+        final_std = (covariance[-1, -1:] - weights @ covariance[:-1, -1]).clamp_min(1e-12).sqrt()
+        return self._gain(Normal(final_mean, final_std), self.incumbent, self._history).item()
 
     def _warped(self, traces: Sequence[Trace]) -> list[Trace]:
         # One call for all curves: there are many, and most are short.

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule as D; D().prepare_data()
+
+.PHONY: demo data test lint
+
+demo: data
+	.venv/bin/python examples/fmnist.py method=caboil_pruned budget=90 results_dir=results/demo
+	.venv/bin/caboil-report results/demo
+
+data: .venv/installed
+	@.venv/bin/python -c '$(FETCH_DATA)' 2>/dev/null || if command -v apt-get >/dev/null; then \
+		echo "Fashion-MNIST could not be downloaded, so Debian's package is installed."; \
+		$(SUDO) apt-get update -qq && $(SUDO) apt-get install -y dataset-fashion-mnist; \
+	else .venv/bin/python -c '$(FETCH_DATA)'; fi
+
+test: .venv-dev/installed
+	OMP_NUM_THREADS=1 .venv-dev/bin/pytest -n 2 --dist worksteal
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+
+.venv/installed: EXTRA = all
+.venv-dev/installed: EXTRA = dev
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet -e '.[$(EXTRA)]'
+	touch $@

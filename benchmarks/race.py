@@ -1,0 +1,83 @@
+"""Race our samplers against Optuna's, on simulated cost. The same command again resumes."""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import optuna
+import torch
+
+from benchmarks import standings
+from benchmarks.protocol import search
+from benchmarks.suites import NEEDS_YAHPO, SUITES, load_task, require_yahpo, seed_for
+from benchmarks.tuners import ABLATIONS, RACES, TUNERS
+
+Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
+_KEY = ("suite", "tuner", "task", "seed")
+
+
+def run_one(job: Job, yahpo: Path | None) -> dict[str, Any]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    torch.set_num_threads(1)
+    suite, tuner, name, seed = job
+    task = load_task(suite, name, yahpo)
+    with TUNERS[tuner].built(seed_for(suite, name, seed), task.steps) as built:
+        regret, study = search(task, built, SUITES[suite].budget)
+    result = {"trials": len(study.get_trials(deepcopy=False)), "regret": regret.round(4).tolist()}
+    return dict(zip(_KEY, job, strict=True)) | result
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    """The finished searches. A line that a crash cut short is run again."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("]}")]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--yahpo", type=Path, help="a clone of slds-lmu/yahpo_data")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--tuners", nargs="+", choices=TUNERS, metavar="NAME", help="%(choices)s")
+    parser.add_argument("--ablations", action="store_true", help="race the ablations too")
+    parser.add_argument("--seeds", type=int, help="for each task (default: 5, or 20 on replays)")
+    parser.add_argument("--jobs", type=int, default=1, help="searches to run at once")
+    parser.add_argument("--out", type=Path, default=Path("results/races"))
+    args = parser.parse_args()
+    for suite in NEEDS_YAHPO.keys() & args.suites:
+        require_yahpo(parser, args.yahpo, suite)
+    return args
+
+
+def main() -> None:
+    args = parse()
+    args.out.mkdir(parents=True, exist_ok=True)
+    path = args.out / "searches.jsonl"
+    done = {tuple(row[key] for key in _KEY) for row in read(path)}
+    jobs = [
+        (suite, tuner, task, seed)
+        for suite in args.suites
+        for tuner in args.tuners or RACES[suite] + args.ablations * ABLATIONS[suite]
+        for seed, task in itertools.product(
+            range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
+        )
+        if (suite, tuner, task, seed) not in done
+    ]
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for count, row in enumerate(pool.map(partial(run_one, yahpo=args.yahpo), jobs), 1):
+            with path.open("a") as file:
+                file.write("\n" + json.dumps(row))
+            print(f"{count}/{len(jobs)}", *(row[key] for key in _KEY), flush=True)
+    for suite in args.suites:
+        results = standings.collect(suite, read(path))
+        print(f"\n## {SUITES[suite].title}\n\n{standings.table(suite, results)}")
+        standings.draw(suite, results, args.out / f"{suite}.png")
+        print(f"\nWrote {args.out / suite}.png")
+
+
+if __name__ == "__main__":
+    main()

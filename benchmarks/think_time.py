@@ -1,0 +1,141 @@
+"""Think time beside Optuna's GPSampler, as ratios from one run. Use an otherwise idle machine."""
+
+import argparse
+import threading
+import time
+from typing import NamedTuple
+
+import numpy as np
+import optuna
+import psutil
+import torch
+from optuna.distributions import FloatDistribution
+from optuna.pruners import BasePruner, NopPruner
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler
+from optuna.trial import TrialState
+
+from optuna_caboil import CABOILPruner, CABOILSampler
+
+_SPACE: dict[str, optuna.distributions.BaseDistribution] = {
+    f"x{index}": FloatDistribution(0, 1) for index in range(7)
+}
+_STEPS = 100
+
+
+class Timing(NamedTuple):
+    suggestion: float
+    should_prune: float
+
+
+def curve_and_cost(params: dict[str, float]) -> tuple[np.ndarray, float]:
+    x = np.array(list(params.values()))
+    plateau = np.exp(-np.square(x - np.linspace(0.2, 0.8, 7)).sum()) + 0.05 * np.sin(9 * x[0])
+    return plateau * (1 - np.exp(-np.arange(1, _STEPS + 1) / (3 + 20 * x[1]))), np.exp(2 * x[2])
+
+
+def filled_study(sampler: BaseSampler, pruner: BasePruner, n_trials: int) -> optuna.Study:
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+    for row in np.random.default_rng(0).random((n_trials, len(_SPACE))):
+        params = dict(zip(_SPACE, row.tolist(), strict=True))
+        curve, cost = curve_and_cost(params)
+        trial = optuna.create_trial(
+            params=params,
+            distributions=_SPACE,
+            value=curve[-1],
+            intermediate_values=dict(enumerate(curve.tolist(), 1)),
+            user_attrs={"cost": _STEPS * float(cost)},
+        )
+        study.add_trial(trial)
+    return study
+
+
+def timed(study: optuna.Study, n_trials: int) -> Timing:
+    """Mean seconds over further trials."""
+    suggestions, checks = [], []
+    for _ in range(n_trials):
+        began = time.perf_counter()
+        trial = study.ask(_SPACE)
+        suggestions.append(time.perf_counter() - began)
+        curve, cost = curve_and_cost(trial.params)
+        stop = False
+        for step, score in enumerate(curve, 1):
+            trial.set_user_attr("cost", step * float(cost))
+            trial.report(score, step)
+            began = time.perf_counter()
+            stop = trial.should_prune()
+            checks.append(time.perf_counter() - began)
+            if stop:
+                break
+        study.tell(trial, *((None, TrialState.PRUNED) if stop else (curve[-1],)))
+    return Timing(float(np.mean(suggestions)), float(np.mean(checks)))
+
+
+def ours(size: int, pruned: bool = True) -> Timing:
+    """Over a stretch of trials that is long enough to hold the periodic refits."""
+    pruner = CABOILPruner(max_steps=_STEPS) if pruned else NopPruner()
+    study = filled_study(CABOILSampler(seed=0), pruner, size - 1)
+    timed(study, 1)  # Reads the stored trials, which a running search has done as they came.
+    return timed(study, min(size // 4, 125))
+
+
+def megabytes_beyond_study(size: int) -> float:
+    """How far the process's resident memory rises while a filled study is continued."""
+    study = filled_study(CABOILSampler(seed=0), CABOILPruner(max_steps=_STEPS), size)
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.002):
+            samples.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    timed(study, 5)
+    done.set()
+    watcher.join()
+    return (max(samples) - samples[0]) / 1e6
+
+
+def training_seconds(sampler: BaseSampler) -> float:
+    """The median time of a fixed piece of torch work in each trial, under ``n_jobs=2``."""
+    matrix, seconds = torch.rand(600, 600), []
+
+    def objective(trial: optuna.Trial) -> float:
+        curve, _ = curve_and_cost({name: trial.suggest_float(name, 0, 1) for name in _SPACE})
+        began = time.perf_counter()
+        for _ in range(40):
+            matrix @ matrix
+        seconds.append(time.perf_counter() - began)
+        return curve[-1]
+
+    filled_study(sampler, NopPruner(), 50).optimize(objective, n_trials=30, n_jobs=2)
+    return float(np.median(seconds))
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    ours(20)
+    timed(filled_study(GPSampler(seed=0), NopPruner(), 20), 2)
+    print(f"Memory beyond a study of 5,000 trials: {megabytes_beyond_study(5000):.0f} MB")
+
+    print("| Trials | GPSampler, ms | Ours alone | Ours with the pruner | A should_prune() call |")
+    print("|---|---|---|---|---|")
+    for size in (50, 200, 500):
+        study = filled_study(GPSampler(seed=0), NopPruner(), size - 1)
+        timed(study, 1)
+        peer, alone, pruned = timed(study, 12).suggestion, ours(size, pruned=False), ours(size)
+        shares = [f"{seconds / peer:.3f}" for seconds in (alone.suggestion, *pruned)]
+        print(f"| {size} | {1000 * peer:.0f} | {' | '.join(shares)} |", flush=True)
+    print(f"5,000 trials over 500: {ours(5000).suggestion / pruned.suggestion:.2f}")
+
+    threads, default = torch.get_num_threads(), ours(200).suggestion
+    torch.set_num_threads(1)
+    print(f"{threads} torch threads over one: {default / ours(200).suggestion:.2f}")
+    torch.set_num_threads(threads)
+    slowdown = training_seconds(CABOILSampler(seed=0)) / training_seconds(RandomSampler(0))
+    print(f"Training under n_jobs=2, beside our sampler over beside RandomSampler: {slowdown:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [
+        ("quick_start.py", 0.895, 0.9),
+        ("scikit_learn.py", 0.88, 1),
+        ("pytorch_loop.py", 0.85, 1),
+        ("perplexity.py", 1, 30),
+    ],
+)
+def test_an_example_finds_a_good_model(name, low, high, capsys):
+    study = runpy.run_path(str(EXAMPLES / name), run_name="__main__")["study"]
+    assert low < study.best_value <= high
+    assert f"Best score {study.best_value:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_an_example_is_short(path):
+    assert len(path.read_text().splitlines()) < 40
