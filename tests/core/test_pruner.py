@@ -4,7 +4,7 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, _costs
+from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, _costs, _ledger
 from optuna_caboil.search import belief
 from tests.core.problems import create, in_state, learning, params, role, run, saturating, train
 
@@ -77,17 +77,27 @@ def test_a_diverged_run_stops_at_once_even_if_it_leads(bad):
     assert trial.study.trials[0].user_attrs["stop_reason"].startswith("diverged")
 
 
-@pytest.mark.parametrize("supplied", [True, False])
-def test_works_beside_another_sampler(supplied):
-    def objective(trial):
-        if not supplied:
-            trial.set_user_attr = lambda key, value: None
-        return learning(trial)
-
-    stopped = run(objective, 25, optuna.samplers.RandomSampler(0), CABOILPruner())
-    full = run(objective, 25, optuna.samplers.RandomSampler(0))
+def test_works_beside_another_sampler():
+    stopped = run(learning, 25, optuna.samplers.RandomSampler(0), CABOILPruner())
+    full = run(learning, 25, optuna.samplers.RandomSampler(0))
     assert stopped.best_value == full.best_value
     assert sum(trial.last_step for trial in stopped.trials) < 0.6 * 25 * 20
+
+
+def test_without_a_cost_attribute_it_reads_the_clock(monkeypatch):
+    def stops_when_the_clock_says(seconds):
+        monkeypatch.setattr(_ledger, "seconds_running", lambda trial: seconds)
+        study = create(optuna.samplers.RandomSampler(0), CABOILPruner())
+        for trial in explored().trials:
+            trial.user_attrs = {"cost": trial.user_attrs["cost"], "cost_source": "clock"}
+            study.add_trial(trial)
+        study.enqueue_trial({"x": 0.3, "y": 0.42})
+        trial = study.ask()
+        trial.report(saturating(trial)(1), 1)
+        return trial.should_prune()
+
+    assert stops_when_the_clock_says(1e6)
+    assert not stops_when_the_clock_says(0.5)
 
 
 def test_the_pruner_fits_no_model_of_its_own_beside_our_sampler(monkeypatch):

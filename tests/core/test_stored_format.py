@@ -1,0 +1,27 @@
+"""A study as format 1 stored it. Later releases must open it: never regenerate the file."""
+
+import shutil
+from pathlib import Path
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, _costs
+from tests.core.problems import learning, role
+
+
+def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("format_1.journal"), tmp_path)
+    study = optuna.load_study(
+        study_name="format 1",
+        storage=JournalStorage(JournalFileBackend(path)),
+        sampler=CABOILSampler(seed=0),
+        pruner=CABOILPruner(max_steps=5),
+    )
+    stored = study.trials
+    assert [role(trial) for trial in stored[:4]] == ["screen", "screen", "leader", "search"]
+    assert _costs.trial_costs(stored) == [trial.last_step for trial in stored]
+    assert CostBudget(15).is_spent(study)
+    study.optimize(lambda trial: learning(trial, 5), n_trials=1)
+    assert study.trials[:-1] == stored
+    assert "acquisition_value" in study.trials[-1].user_attrs
