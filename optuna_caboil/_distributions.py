@@ -55,6 +55,9 @@ def to_config(
 
 
 def to_param(value: float, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, IntDistribution):
+        # A float cannot hold every integer of a range such as a 64-bit seed's.
+        return max(distribution.low, min(round(value), distribution.high))
     return distribution.to_external_repr(
         value if isinstance(distribution, FloatDistribution) else round(value)
     )

@@ -48,7 +48,7 @@ class Proposer:
             return {}
         for _ in range(_REPLANS):
             plan, predictions = self._plan(limits)
-            self._announce(plan.role, plan.candidate.config)
+            self._announce(plan.role, plan.candidate.config, plan.repeats)
             if not self._overtaken():
                 break
         for name, number in predictions.items():
@@ -107,14 +107,16 @@ class Proposer:
         if name == self._fidelity and not axis.categorical:
             return self._engine.strategy.start_length(draw)
         # Ranges are usually drawn around a sensible value.
-        first_sight = self._trial.number == 0 or name not in self._history.space.axes
+        # Workers that start at once all see an empty study, so only trial 0 goes by that.
+        known = self._history.space.axes
+        first_sight = self._trial.number == 0 or (bool(known) and name not in known)
         hedging = role_of(self._trial) is Role.HEDGE
         if self._centred and first_sight and not self._history.pending and not hedging:
             return 0.5
         return draw
 
-    def _announce(self, role: Role, config: dict[str, float]) -> None:
-        plan = {"role": role.value, "config": config}
+    def _announce(self, role: Role, config: dict[str, float], repeats: int | None = None) -> None:
+        plan = {"role": role.value, "config": config, "repeats": repeats}
         _storage.set_system_attr(self._study, self._trial, _attrs.PLAN, plan)
 
     def _overtaken(self) -> bool:

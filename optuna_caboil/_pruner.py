@@ -64,7 +64,7 @@ class CABOILPruner(BasePruner):
             return True
         step, value = next(reversed(trial.intermediate_values.items()))
         steps_done = step + (0 in trial.intermediate_values)
-        reason = _divergence(watch, engine.reader.sign * value)
+        reason = _divergence(engine, study, trial, watch, engine.reader.sign * value)
         if reason is None and steps_done >= watch.next_check:
             with engine.thinking(trial):
                 reason = self._judge(engine, study, trial, watch, steps_done)
@@ -119,16 +119,22 @@ def _role(study: Study, trial: FrozenTrial, history: History) -> Role:
     role = role_of(trial)
     if role is None:
         # Somebody else chose this run, so the hedge against late learners falls to the pruner.
-        role = Role.HEDGE if hedge_is_due(history) else Role.SEARCH
+        role = Role.HEDGE if hedge_is_due(history, blind_share=1.0) else Role.SEARCH
         _storage.set_system_attr(study, trial, _attrs.PLAN, {"role": role.value, "config": {}})
     return role
 
 
-def _divergence(watch: _Watch, score: float) -> str | None:
+def _divergence(
+    engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, score: float
+) -> str | None:
     if not math.isfinite(score):
         return "diverged: the score is not finite"
     if watch.magnitude and score < -_BLOW_UP * watch.magnitude:
-        return "diverged: the score has blown up"
+        # A curve may begin close to zero by chance, so other runs have to bear it out.
+        with engine.thinking(trial):
+            usual = engine.history(study, trial).usual_magnitude
+        if score < -_BLOW_UP * (usual or _BLOW_UP * watch.magnitude):
+            return "diverged: the score has blown up"
     watch.magnitude = max(watch.magnitude, abs(score))
     return None
 

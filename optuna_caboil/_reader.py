@@ -25,9 +25,10 @@ def role_of(trial: FrozenTrial) -> Role | None:
 
 def to_run(trial: FrozenTrial, sign: float) -> Run:
     config = to_config(trial.params, trial.distributions)
+    plan = trial.system_attrs.get(_attrs.PLAN, {})
     if trial.state == TrialState.RUNNING:
         # It may not have asked for all of its parameters yet.
-        config = {**trial.system_attrs.get(_attrs.PLAN, {}).get("config", {}), **config}
+        config = {**plan.get("config", {}), **config}
     outcome = _outcome(trial)
     value = None
     if outcome is Outcome.FINISHED:
@@ -36,7 +37,9 @@ def to_run(trial: FrozenTrial, sign: float) -> Run:
     # A running trial's reports may grow in another thread while they are read.
     curve = Curve.of(trial.intermediate_values.copy(), sign)
     role = role_of(trial) or Role.SEARCH
-    return Run(trial.number, config, outcome, role, value, curve, trial.constraints)
+    return Run(
+        trial.number, config, outcome, role, value, curve, trial.constraints, plan.get("repeats")
+    )
 
 
 def _outcome(trial: FrozenTrial) -> Outcome:
@@ -84,7 +87,9 @@ class Reader:
     def read(
         self, trials: Sequence[FrozenTrial], max_steps: int | None, budget: float | None
     ) -> History:
-        runs = [run for trial in trials if (run := self._run(trial)) is not None]
+        # An interrupted trial that is run again speaks through its retry.
+        retried = {n for trial in trials for n in trial.system_attrs.get("retry_history", ())}
+        runs = [run for run in map(self._run, trials) if run and run.number not in retried]
         costs = {
             trial.number: cost
             for trial, cost in zip(trials, _costs.trial_costs(trials), strict=True)

@@ -126,9 +126,16 @@ class Candidates:
 
     def _scores(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         units = self._units(draws)
-        repeats = np.array([key in self._history.tried for key in point_keys(units)])
+        # No learnt condition may explain a branch, yet the same answers lead down it again.
+        likely_repeats = np.zeros(len(units), dtype=bool)
+        for unasked in self._history.discrete_branches:
+            likely_repeats |= self._were_tried(np.where(unasked, np.nan, units))
+        repeats = np.where(self._were_tried(units), 2, likely_repeats)
         scores = np.nan_to_num(score(units), nan=-_SCORE_LIMIT).clip(-_SCORE_LIMIT, _SCORE_LIMIT)
         return scores - 4 * _SCORE_LIMIT * repeats
+
+    def _were_tried(self, units: np.ndarray) -> np.ndarray:
+        return np.array([key in self._history.tried for key in point_keys(units)])
 
     def _best_of(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
         scores = self._scores(draws, score)

@@ -47,9 +47,13 @@ class Feasibility:
         # Before the first feasible run there is no safe place to keep to.
         self._wary = bool(history.contenders) and sum(went_bad) > _TOLERATED_SHARE * _LATEST
         for name in history.constraint_names:
-            known = [run for run in history.runs if name in run.constraints]
+            known = [
+                run
+                for run in history.runs
+                if name in run.constraints or run.outcome is Outcome.FINISHED
+            ]
             runs = representative(known, _MAX_RUNS)
-            values = _squashed(np.array([run.constraints[name] for run in runs]))
+            values = _squashed(np.array([run.constraints.get(name, 0.0) for run in runs]))
             gp = self._fit(fitter(f"constraint:{name}"), runs, values, (len(known),))
             self._models.append((gp, 0.0))
         if history.failed:
@@ -89,5 +93,5 @@ def _squashed(values: np.ndarray) -> np.ndarray:
     squashed = np.arcsinh(values.clip(-10 * scale, 10 * scale) / scale)
     if np.mean(values == 0) > 0.2:
         # The constraint is clipped or binary: zero means met, not on the boundary.
-        squashed[values == 0] = -0.5
+        squashed += np.where(values > 0, 0.5, -0.5)
     return quantise(squashed)

@@ -14,6 +14,7 @@ _RECENT = 50
 _TAKEOFF_SHARE = 0.05  # Of the way from a typical first report to the best score.
 _LATE = 0.2
 _CONDITION_RUNS = 150
+_BRANCHES = 32
 # A running trial is given up on once each worker could have done this many of the dearest runs.
 _PATIENCE = 3
 
@@ -66,9 +67,18 @@ class History:
 
     @cached_property
     def reports_per_run(self) -> float:
-        """How many times a run's first report fits into its full length."""
-        firsts = [run.curve.steps[0] for run in self.runs[:_RECENT] if run.curve]
-        return 1.0 if self.full_steps is None else self.full_steps / min(firsts, default=1)
+        """How many times the gap between two reports fits into a full run."""
+        if self.full_steps is None:
+            return 1.0
+        steps = [run.curve.steps for run in self.runs[:_RECENT] if run.curve]
+        gaps = [(own[-1] - own[0]) / (len(own) - 1) for own in steps if len(own) > 1]
+        return self.full_steps / min(gaps or [own[0] for own in steps], default=1)
+
+    @cached_property
+    def usual_magnitude(self) -> float:
+        """How far from zero a typical run's reports lie, or 0 if there are none."""
+        sizes = [np.median(np.abs(run.curve.scores)) for run in self.runs[-_RECENT:] if run.curve]
+        return float(np.quantile(sizes, 0.5, method="lower")) if sizes else 0.0
 
     @property
     def early_stop_saving(self) -> float:
@@ -106,9 +116,13 @@ class History:
     @cached_property
     def contenders(self) -> list[Run]:
         """The scored runs that may count as the best."""
+        doomed = {run.repeats for run in self.failed}
+        runs = [run for run in self.scored if run.number not in doomed]
         if not self.constraint_names:
-            return self.scored
-        return [run for run in self.scored if run.constraints and not run.violates]
+            return runs
+        # As in Optuna, a finished run that states no constraint has broken none.
+        stated = [run for run in runs if run.constraints or run.outcome is Outcome.FINISHED]
+        return [run for run in stated if not run.violates]
 
     @cached_property
     def leader(self) -> Run | None:
@@ -122,10 +136,21 @@ class History:
         return sum(self.reached(run) for run in since if run.outcome is not Outcome.RUNNING)
 
     @cached_property
+    def ended_or_pending(self) -> list[Run]:
+        return [run for run in self.runs if run.outcome is not Outcome.RUNNING] + self.pending
+
+    @cached_property
     def tried(self) -> set[bytes]:
         """`point_keys` of the points that have been run or are running."""
-        ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
-        return {key for _, key in self._placed(ended + self.pending)}
+        return {key for _, key in self._placed(self.ended_or_pending)}
+
+    @cached_property
+    def discrete_branches(self) -> np.ndarray:
+        """``(k, p)`` masks of what recent runs were not asked, where all the rest is discrete."""
+        unasked = np.isnan(self.units(self.ended_or_pending[-_CONDITION_RUNS:]))
+        discrete = np.array([axis.size < math.inf for axis in self.space.axes.values()], dtype=bool)
+        unasked = unasked[unasked.any(axis=1) & (unasked | discrete).all(axis=1)]
+        return np.unique(unasked, axis=0)[:_BRANCHES]
 
     @cached_property
     def conditions(self) -> Conditions:

@@ -67,6 +67,7 @@ class Run:
     value: float | None = None  # What a finished run returned.
     curve: Curve | None = None
     constraints: Mapping[str, float] = field(default_factory=dict)
+    repeats: int | None = None  # The stopped run that this one takes to full length.
 
     @cached_property
     def peak(self) -> float:

@@ -54,6 +54,7 @@ class Plan(NamedTuple):
     role: Role
     candidate: Candidate
     assessment: Assessment | None = None
+    repeats: int | None = None
 
 
 def full_length(space: Space) -> dict[str, Axis]:
@@ -139,9 +140,12 @@ class StoppedRuns(FullRuns):
         if not history.trusts_curves or (history.finished and history.full_steps is None):
             return super().start_role(number, history)
         count = self._screening_count(history)
-        if not history.finished and not any(run.role is Role.LEADER for run in history.runs):
-            count = min(count, _SCREENED_BEFORE_LEADER)
-            return Role.SCREEN if number < count else None if history.scored else Role.LEADER
+        if not history.finished:
+            if not any(run.role is Role.LEADER for run in history.pending):
+                count = min(count, _SCREENED_BEFORE_LEADER)
+                return Role.SCREEN if number < count else None if history.scored else Role.LEADER
+            if number == _SCREENED_BEFORE_LEADER + 1:
+                return Role.LEADER  # The running one may have lost its worker.
         return Role.SCREEN if number <= count or len(history.scored) < 2 else None
 
     def plan(self, request: Request) -> Plan:
@@ -156,9 +160,9 @@ class StoppedRuns(FullRuns):
     def _plan_by_model(self, request: Request) -> Plan:
         history, candidates = request.history, request.candidates()
         leader = history.leader or max(history.scored, key=lambda run: run.peak)
-        rerun = any(run.role is Role.LEADER and run.config == leader.config for run in history.runs)
+        rerun = any(run.repeats == leader.number for run in history.ended_or_pending)
         if leader.outcome is Outcome.STOPPED and not rerun:
-            return Plan(Role.LEADER, candidates.repeat(leader.config))
+            return Plan(Role.LEADER, candidates.repeat(leader.config), repeats=leader.number)
         if hedge_is_due(history):
             unstopped = history.units([*history.finished[-200:], *history.pending])
             return Plan(Role.HEDGE, candidates.far_from(unstopped, _HEDGE_TRIES))

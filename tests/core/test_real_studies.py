@@ -209,3 +209,37 @@ def test_with_no_model_at_all_the_search_says_so_and_goes_on(monkeypatch):
         study = run(learning, 6)
     assert len(caught) == 1
     assert all(a != b for a, b in itertools.combinations(params(study, "x"), 2))
+
+
+def test_a_constraint_that_is_set_only_when_broken_is_respected():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        if x > 0.6:
+            trial.set_constraint("size", x - 0.6)
+        trial.set_user_attr("cost", 1)
+        return x
+
+    study = run(objective, 30)
+    assert 0.5 < study.best_value <= 0.6
+    assert np.mean(np.array(params(study, "x")[10:]) > 0.6) < 0.4
+
+
+def test_nothing_repeats_under_a_condition_on_two_parameters():
+    def objective(trial):
+        a, b = trial.suggest_int("a", 0, 2), trial.suggest_int("b", 0, 2)
+        trial.set_user_attr("cost", 1)
+        return -a - b - (trial.suggest_int("c", 0, 3) if a == b else 0)
+
+    study = run(objective, 18)
+    assert len({tuple(trial.params.items()) for trial in study.trials}) == 18
+
+
+def test_an_integer_range_too_wide_for_a_float_is_kept():
+    given = []
+
+    def objective(trial):
+        given.append(trial.suggest_int("seed", 0, 2**63 - 1))
+        return float(given[-1])
+
+    run(objective, 10)
+    assert max(given) == 2**63 - 1

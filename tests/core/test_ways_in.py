@@ -190,3 +190,21 @@ def test_our_thread_limit_reaches_no_other_thread():
         assert (seen, torch.get_num_threads()) == ([2], 2)
     finally:
         torch.set_num_threads(before)
+
+
+def test_workers_that_all_see_an_empty_study_do_not_all_take_the_centre():
+    study = create()
+    first, second = study.ask(), study.ask()
+    assert second.suggest_float("x", 0, 1) != 0.5
+    assert first.suggest_float("x", 0, 1) != second.params["x"]
+
+
+def test_an_interrupted_trial_that_is_run_again_is_no_failure():
+    study = run(hill, 4)
+    interrupted = study.ask()
+    hill(interrupted)
+    study.tell(interrupted, state=TrialState.FAIL)
+    attrs = {"fixed_params": interrupted.params, "retry_history": [interrupted.number]}
+    study.add_trial(optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs))
+    study.optimize(hill, n_trials=2)
+    assert not study.sampler._engine(study).history(study, study.trials[-1]).failed
