@@ -1,7 +1,9 @@
 """A limit on what a study may cost."""
 
+import warnings
+
 from optuna.study import Study
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil import _attrs, _costs, _storage
 
@@ -24,8 +26,15 @@ class CostBudget:
         self._total = amount
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
-        if self.is_spent(study):
-            study.stop()
+        if not self.is_spent(study):
+            return
+        study.stop()
+        if not study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.RUNNING)):
+            warnings.warn(
+                f"optuna-caboil: The budget of {self._total:g} was spent before any trial "
+                "finished, so the study has no best trial. Go on with a larger budget.",
+                stacklevel=2,
+            )
 
     def is_spent(self, study: Study) -> bool:
         """Whether the study has reached the total, which this also stores in it.

@@ -44,7 +44,7 @@ def draw_progress(comparison: Comparison) -> Figure:
         line = axes.axhline(target, color=GREY, linewidth=0.7, linestyle=":", label="Target")
     if comparison.targets:
         handles.append(line)
-    horizon = f"Horizon of the area: {show(comparison.horizon)} {label(sample.cost_unit)}"
+    horizon = f"Areas are taken up to {show(comparison.horizon)} {label(sample.cost_unit)}"
     handles.append(axes.axvline(comparison.horizon, color=GREY, linewidth=0.7, label=horizon))
 
     ends = [end for _, *final_band in medians for end in final_band]

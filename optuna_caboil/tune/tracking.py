@@ -24,7 +24,7 @@ from optuna_caboil.analysis._text import hide_passwords
 _logger = logging.getLogger(__name__)
 
 # Study system attribute: tells this study from an earlier or a distant one of the same name.
-_STUDY_TOKEN = "caboil:wandb_token"
+_STUDY_TOKEN = "caboil:tune:study_id"
 _WAIT_SECONDS = 60
 
 

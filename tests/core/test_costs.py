@@ -8,7 +8,7 @@ import pytest
 import torch
 from optuna.distributions import FloatDistribution
 
-from optuna_caboil import BOILSampler, CABOILSampler, CostBudget, _costs
+from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget, _costs
 from tests.core.problems import create, hill, learning, params, run
 
 
@@ -186,3 +186,11 @@ def test_a_newer_format_is_refused_and_its_data_left_alone(sqlite):
         CostBudget(5).is_spent(study)
     assert [(t.state, t.params, t.user_attrs, t.system_attrs) for t in study.trials] == before
     assert study._storage.get_study_system_attrs(study._study_id) == {"caboil:format_version": 99}
+
+
+def test_a_budget_that_ends_in_the_screening_says_why_there_is_no_best_trial():
+    study = create(pruner=CABOILPruner(max_steps=20))
+    with pytest.warns(UserWarning, match="before any trial finished"):
+        study.optimize(learning, callbacks=[CostBudget(3)])
+    study.optimize(learning, callbacks=[CostBudget(20)])
+    assert study.best_trial.last_step == 20
