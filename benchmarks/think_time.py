@@ -3,6 +3,7 @@
 import argparse
 import threading
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -112,6 +113,20 @@ def training_seconds(sampler: BaseSampler) -> float:
     return float(np.median(seconds))
 
 
+def on_one_thread() -> float:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    seconds = ours(200).suggestion
+    torch.set_num_threads(threads)
+    return seconds
+
+
+def ratios(measure: Callable[[], float], reference: Callable[[], float]) -> str:
+    """Median and range over interleaved repeats, as a machine's speed drifts."""
+    low, median, high = sorted(measure() / reference() for _ in range(3))
+    return f"{median:.2f} ({low:.2f} to {high:.2f})"
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -127,12 +142,10 @@ def main() -> None:
         peer, alone, pruned = timed(study, 12).suggestion, ours(size, pruned=False), ours(size)
         shares = [f"{seconds / peer:.3f}" for seconds in (alone.suggestion, *pruned)]
         print(f"| {size} | {1000 * peer:.0f} | {' | '.join(shares)} |", flush=True)
-    print(f"5,000 trials over 500: {ours(5000).suggestion / pruned.suggestion:.2f}")
-
-    threads, default = torch.get_num_threads(), ours(200).suggestion
-    torch.set_num_threads(1)
-    print(f"{threads} torch threads over one: {default / ours(200).suggestion:.2f}")
-    torch.set_num_threads(threads)
+    growth = ratios(lambda: ours(5000).suggestion, lambda: ours(500).suggestion)
+    print(f"5,000 trials over 500: {growth}")
+    threads = ratios(lambda: ours(200).suggestion, on_one_thread)
+    print(f"{torch.get_num_threads()} torch threads over one: {threads}")
     slowdown = training_seconds(CABOILSampler(seed=0)) / training_seconds(RandomSampler(0))
     print(f"Training under n_jobs=2, beside our sampler over beside RandomSampler: {slowdown:.2f}")
 

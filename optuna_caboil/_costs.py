@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from optuna.trial import FrozenTrial, TrialState
 
@@ -51,14 +51,31 @@ def clocked_cost(trial: FrozenTrial) -> float | None:
     return seconds if seconds > 0 else None
 
 
+class Charge(NamedTuple):
+    """What one trial says of its cost, which no longer changes once it has ended."""
+
+    supplied: bool
+    amount: float | None
+
+    @classmethod
+    def of(cls, trial: FrozenTrial) -> "Charge":
+        if supplies_cost(trial):
+            return cls(True, supplied_cost(trial))
+        return cls(False, clocked_cost(trial))
+
+
+def counted(charges: Sequence[Charge]) -> list[float | None]:
+    """Once any objective has supplied a cost, only those count: seconds are another unit."""
+    any_supplied = any(charge.supplied for charge in charges)
+    return [amount if supplied == any_supplied else None for supplied, amount in charges]
+
+
 def trial_costs(trials: Sequence[FrozenTrial]) -> list[float | None]:
     """The cost of each of a study's trials, or None where it is unknown.
 
-    Once any objective has supplied a cost, only supplied costs count: seconds are another unit.
     A running trial counts with the cost that it has supplied so far.
     """
-    read = supplied_cost if any(map(supplies_cost, trials)) else clocked_cost
-    return [read(trial) for trial in trials]
+    return counted([Charge.of(trial) for trial in trials])
 
 
 def total_cost(trials: Iterable[FrozenTrial]) -> float:

@@ -56,6 +56,7 @@ class Engine:
         )
         self._history: tuple[object, History] | None = None
         self._belief: Belief | None = None
+        self._settled = 0  # This many of the first trials have ended, and cannot change.
 
     @contextmanager
     def thinking(self, trial: FrozenTrial) -> Iterator[None]:
@@ -69,9 +70,12 @@ class Engine:
 
     def history(self, study: Study, trial: FrozenTrial) -> History:
         """Every trial but the given one. It is the same object for as long as nothing changes."""
-        others = [other for other in _storage.all_trials(study) if other.number != trial.number]
-        state = (trial.number, len(others), _progress(others))
+        trials = _storage.all_trials(study)
+        while self._settled < len(trials) and trials[self._settled].state.is_finished():
+            self._settled += 1
+        state = (trial.number, len(trials), _progress(trials[self._settled :], trial.number))
         if self._history is None or self._history[0] != state:
+            others = [other for other in trials if other.number != trial.number]
             budget = _storage.study_attrs(study).get(_attrs.STUDY_BUDGET)
             self._history = state, self.reader.read(others, self._settings.max_steps, budget)
         return self._history[1]
@@ -99,11 +103,11 @@ class Engine:
             warnings.warn(f"optuna-caboil: {message}", UserWarning, stacklevel=2)
 
 
-def _progress(trials: list[FrozenTrial]) -> list[tuple[Any, ...]]:
+def _progress(trials: list[FrozenTrial], own_number: int) -> list[tuple[Any, ...]]:
     return [
         (t.number, t.state, len(t.params), len(t.intermediate_values), len(t.system_attrs))
         for t in trials
-        if t.state is TrialState.RUNNING or t.state is TrialState.WAITING
+        if t.state in (TrialState.RUNNING, TrialState.WAITING) and t.number != own_number
     ]
 
 

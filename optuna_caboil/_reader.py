@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -65,6 +66,14 @@ def _lost_its_worker(trial: FrozenTrial) -> bool:
     )
 
 
+class _Entry(NamedTuple):
+    number: int
+    ended_at: datetime | None
+    run: Run | None
+    charge: _costs.Charge
+    retries: Sequence[int]
+
+
 class Reader:
     """Converts each ended trial of one study once.
 
@@ -76,7 +85,7 @@ class Reader:
     def __init__(self, sign: float, fidelity: str | None, warn: Callable[[str, str], None]) -> None:
         self.sign = sign
         self._fidelity, self._warn = fidelity, warn
-        self._ended: dict[int, tuple[datetime | None, Run | None]] = {}
+        self._ended: dict[int, _Entry] = {}
         self._latest: History | None = None
         self._asked: dict[str, deque[BaseDistribution]] = {}
 
@@ -87,12 +96,14 @@ class Reader:
     def read(
         self, trials: Sequence[FrozenTrial], max_steps: int | None, budget: float | None
     ) -> History:
+        entries = [self._entry(trial) for trial in trials]
         # An interrupted trial that is run again speaks through its retry.
-        retried = {n for trial in trials for n in trial.system_attrs.get("retry_history", ())}
-        runs = [run for run in map(self._run, trials) if run and run.number not in retried]
+        retried = {number for entry in entries for number in entry.retries}
+        runs = [entry.run for entry in entries if entry.run and entry.number not in retried]
+        amounts = _costs.counted([entry.charge for entry in entries])
         costs = {
-            trial.number: cost
-            for trial, cost in zip(trials, _costs.trial_costs(trials), strict=True)
+            entry.number: cost
+            for entry, cost in zip(entries, amounts, strict=True)
             if cost is not None
         }
         history = History(self._space(), runs, costs, max_steps, budget, self._latest)
@@ -100,23 +111,32 @@ class Reader:
         self._check(history)
         return history
 
+    def _entry(self, trial: FrozenTrial) -> _Entry:
+        entry = self._ended.get(trial.number)
+        if entry is not None and entry.ended_at == trial.datetime_complete:
+            return entry
+        retries = trial.system_attrs.get("retry_history", ())
+        entry = _Entry(
+            trial.number,
+            trial.datetime_complete,
+            self._run(trial),
+            _costs.Charge.of(trial),
+            retries,
+        )
+        if trial.state.is_finished():
+            self._ended[trial.number] = entry
+            self.check_cost(trial)
+        return entry
+
     def _run(self, trial: FrozenTrial) -> Run | None:
-        known = self._ended.get(trial.number)
-        if known is not None and known[0] == trial.datetime_complete:
-            return known[1]
         if trial.state == TrialState.WAITING:
             return None
         ended = trial.state.is_finished()
         for name, distribution in list(trial.distributions.items()):
             if ended or name not in self._asked:
                 self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
-        run: Run | None = to_run(trial, self.sign)
-        if run is None or not run.config or _lost_its_worker(trial):
-            run = None
-        if ended:
-            self._ended[trial.number] = (trial.datetime_complete, run)
-            self.check_cost(trial)
-        return run
+        run = to_run(trial, self.sign)
+        return run if run.config and not _lost_its_worker(trial) else None
 
     def _space(self) -> Space:
         axes = {name: spanning_axis(asked) for name, asked in self._asked.items()}

@@ -40,7 +40,7 @@ def _spending(history: History, runs: Sequence[Run], full_run: float) -> tuple[f
     costs = history.weights(runs)
     hedged = sum(
         full_run if run in history.pending else cost
-        for run, cost in zip(runs, costs, strict=True)
+        for run, cost in zip(runs, costs.tolist(), strict=True)
         if run.role is Role.HEDGE
     )
     return float(hedged), float(costs.sum())
@@ -49,8 +49,8 @@ def _spending(history: History, runs: Sequence[Run], full_run: float) -> tuple[f
 def _learning_was_seen(history: History, curves: Sequence[Curve]) -> bool:
     """Whether scores differ by more than curves fall back, or most curves climb before they do."""
     fallback = np.median([(curve.best - curve.scores).max() for curve in curves])
-    firsts = [run.curve.scores[0] for run in history.scored if run.curve]
-    if max(run.peak for run in history.scored) - min(firsts) > _CLEAR_SIGNAL * fallback:
+    lowest_first = min(run.curve.first for run in history.scored if run.curve)
+    if max(run.peak for run in history.scored) - lowest_first > _CLEAR_SIGNAL * fallback:
         return True
     return bool(np.mean([_climbs(curve) for curve in curves]) > 0.5)
 

@@ -39,6 +39,10 @@ class Curve:
     scores: np.ndarray
     best: np.ndarray
 
+    @cached_property
+    def first(self) -> float:
+        return float(self.scores[0])
+
     @classmethod
     def of(cls, reports: Mapping[int, float], sign: float) -> Self | None:
         steps = np.fromiter(reports.keys(), float, len(reports))
