@@ -39,7 +39,15 @@ def to_run(trial: FrozenTrial, sign: float) -> Run:
     curve = Curve.of(trial.intermediate_values.copy(), sign)
     role = role_of(trial) or Role.SEARCH
     return Run(
-        trial.number, config, outcome, role, value, curve, trial.constraints, plan.get("repeats")
+        trial.number,
+        config,
+        outcome,
+        role,
+        value,
+        curve,
+        trial.constraints,
+        plan.get("repeats"),
+        cut_short=_attrs.STOP_REASON in trial.user_attrs,
     )
 
 

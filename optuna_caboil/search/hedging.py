@@ -1,6 +1,7 @@
 """Decides when to run a space-filling point to its end, in case good runs learn late."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -22,14 +23,18 @@ def hedge_is_due(history: History, blind_share: float = _SHARE_WHILE_NOTHING_LEA
     if not curves or not history.trusts_curves or history.leader is None:
         return False
     full_run = float(np.median(history.weights(history.finished)))
+    # What a study spent before our pruner joined it leaves no debt of hedges.
+    account = list(
+        dropwhile(lambda run: not (run.cut_short or run.role is Role.HEDGE), history.runs)
+    )
     if not _learning_was_seen(history, curves):
-        hedged, spent = _spending(history, history.runs, full_run)
-        return hedged <= blind_share * spent
+        hedged, spent = _spending(history, account, full_run)
+        return blind_share == 1 or hedged <= blind_share * spent
     runs = history.contenders
     peaks = np.array([run.peak for run in runs])
     near_best = peaks >= peaks.max() - _REAL_IMPROVEMENT * (peaks.max() - np.median(peaks))
     improved_at = runs[int(near_best.argmax())].number
-    since = [run for run in history.runs if run.number > improved_at]
+    since = [run for run in account if run.number > improved_at]
     hedged, spent = _spending(history, since, full_run)
     share = _SHARE_FOR_LATE_LEARNERS if history.late_takeoff else _SHARE
     return hedged + full_run <= share * spent

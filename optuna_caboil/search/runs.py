@@ -72,6 +72,7 @@ class Run:
     curve: Curve | None = None
     constraints: Mapping[str, float] = field(default_factory=dict)
     repeats: int | None = None  # The stopped run that this one takes to full length.
+    cut_short: bool = False  # By our pruner.
 
     @cached_property
     def peak(self) -> float:

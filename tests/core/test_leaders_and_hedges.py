@@ -6,7 +6,7 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_caboil import CABOILPruner
+from optuna_caboil import CABOILPruner, CABOILSampler
 from tests.core.problems import create, in_state, learning, params, role, run, saturating, train
 
 
@@ -103,3 +103,12 @@ def test_a_curve_that_begins_near_zero_has_not_diverged(earlier_trials):
         trial.report(score, step)
         trial.should_prune()
     assert "diverged" not in study.trials[-1].user_attrs.get("stop_reason", "")
+
+
+def test_joining_a_long_study_brings_no_backlog_of_hedges():
+    study = create(optuna.samplers.RandomSampler(0))
+    study.enqueue_trial({"x": 0.3, "y": 0.7})
+    study.optimize(learning, n_trials=150)
+    study.sampler, study.pruner = CABOILSampler(seed=0), CABOILPruner()
+    study.optimize(learning, n_trials=12)
+    assert [role(trial) for trial in study.trials[150:]].count("hedge") <= 2
