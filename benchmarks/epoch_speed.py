@@ -6,7 +6,6 @@ The repeats are interleaved, so that all three see the same machine load.
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 
@@ -17,6 +16,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from benchmarks._summary import summary
 from benchmarks._training import bare_trainer, hardware
 from lightning_modules.fashion_mnist import FashionMNISTDataModule
 from lightning_modules.mlp import MLP
@@ -82,10 +82,6 @@ def main(argv: list[str] | None = None) -> None:
     for slow, fast in ((PER_SAMPLE, OURS), (OURS, BARE)):
         ratios = [a / b for a, b in zip(seconds[slow], seconds[fast], strict=True)]
         print(f"{slow} / {fast}: {summary(ratios)}")
-
-
-def summary(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from optuna.pruners import BasePruner, NopPruner
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler
 from optuna.trial import TrialState
 
+from benchmarks._summary import summary
 from optuna_caboil import CABOILPruner, CABOILSampler
 
 _SPACE: dict[str, optuna.distributions.BaseDistribution] = {
@@ -123,8 +124,7 @@ def on_one_thread() -> float:
 
 def ratios(measure: Callable[[], float], reference: Callable[[], float]) -> str:
     """Median and range over interleaved repeats, as a machine's speed drifts."""
-    low, median, high = sorted(measure() / reference() for _ in range(3))
-    return f"{median:.2f} ({low:.2f} to {high:.2f})"
+    return summary([measure() / reference() for _ in range(3)])
 
 
 def main() -> None:

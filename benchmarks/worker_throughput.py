@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 
+from benchmarks._summary import summary
 from optuna_caboil.analysis._databases import load_studies
 
 
@@ -40,12 +41,16 @@ def epochs_per_minute(workers: int, trials_each: int, epochs: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--trials", type=int, default=12, help="for each worker")
-    parser.add_argument("--epochs", type=int, default=5, help="of each trial")
+    parser.add_argument("--trials", type=int, default=8, help="for each worker")
+    parser.add_argument("--epochs", type=int, default=3, help="of each trial")
+    parser.add_argument("--repeats", type=int, default=3, help="interleaved, as speed drifts")
     options = parser.parse_args()
-    one, two = (epochs_per_minute(workers, options.trials, options.epochs) for workers in (1, 2))
-    print(f"1 worker:  {one:.1f} epochs a minute")
-    print(f"2 workers: {two:.1f} epochs a minute, {two / one:.2f} times as many")
+    ratios = []
+    for _ in range(options.repeats):
+        one, two = (epochs_per_minute(count, options.trials, options.epochs) for count in (1, 2))
+        ratios.append(two / one)
+        print(f"Epochs a minute: {one:.1f} with 1 worker, {two:.1f} with 2", flush=True)
+    print(f"Two workers over one: {summary(ratios)}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A worker gets its job on its standard input, and that pipe stays open as a lifel
 because the parent has stopped the search or has been killed, the worker stops as on SIGTERM.
 """
 
+import itertools
 import os
 import pickle
 import signal
@@ -24,6 +25,7 @@ from optuna_caboil.tune.training import Training
 from optuna_caboil.tune.worker import work
 
 _POLL_SECONDS = 0.5
+_POLLS_PER_UPDATE = 4  # Reading the study takes processor time from the workers.
 _EXIT_SECONDS = 30.0
 _PIPE_BYTES = 8192  # What a pipe surely holds while nobody reads it.
 _GAVE_UP = 3  # The exit status of a worker that has written why the search cannot go on.
@@ -47,13 +49,15 @@ def run_pool(training: Training, environments: list[dict[str, str]], study: optu
         try:
             for index, environment in enumerate(environments):
                 running[index] = _start(training, index, environment)
+            polls = itertools.count()
             while running:
                 time.sleep(_POLL_SECONDS)
                 for index in [index for index in running if running[index].poll() is not None]:
                     if crash := _crash_of(running.pop(index)):
                         crashes.note(study, f"Worker {index} {crash}.")
                         running[index] = _start(training, index, environments[index])
-                progress.update()
+                if next(polls) % _POLLS_PER_UPDATE == 0 or not running:
+                    progress.update()
         finally:
             _end(list(running.values()))
 
