@@ -1,5 +1,6 @@
 """Real processes: workers, ranks and the launchers of sweeps."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -48,7 +49,8 @@ def test_four_workers_on_a_new_file_outlive_a_killed_one(project):
     assert len({trial.params["module.lr"] for trial in trials[:4]}) == 4
     assert len({trial.system_attrs[WORKER] for trial in trials[:4]}) == 4
     assert "was killed by signal 9" in result.err
-    assert result.err.count("trials 0/10, cost 0.0 s") == 1  # One progress bar.
+    # One progress bar: it is redrawn in place, and ends its line only when it closes.
+    assert len(re.findall(r"trials \d+/10[^\r\n]*\n", result.err)) == 1
     (checkpoint,) = Path("results").rglob("*.ckpt")
     assert checkpoint.name == f"trial-{project.study().best_trial.number}.ckpt"
     assert project.survivors() == []
