@@ -26,6 +26,9 @@ UNKNOWN = "unknown"
 # Trial system attribute: what the sampler meant the trial to be, for the pruner and other workers.
 PLAN = "caboil:plan"
 
+# Trial system attribute, under Optuna's own name: the earlier attempts that a trial runs again.
+RETRY_HISTORY = "retry_history"
+
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.
 CONFUSION = "caboil:confusion"  # {"epoch": n, "matrix": [[...]]}; rows are the true classes.

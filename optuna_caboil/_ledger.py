@@ -20,7 +20,7 @@ def seconds_running(trial: FrozenTrial) -> float:
 
 def reset_inherited(study: Study, trial: FrozenTrial) -> None:
     """Give a heartbeat retry a fresh cost: the trial that it repeats keeps what was spent."""
-    if "retry_history" in trial.system_attrs:
+    if _attrs.RETRY_HISTORY in trial.system_attrs:
         if _attrs.COST in trial.user_attrs:
             _storage.set_user_attr(study, trial, _attrs.COST, 0.0)
             # The live trial reads from this copy, and an objective may add to what it finds.

@@ -123,7 +123,7 @@ class Reader:
         entry = self._ended.get(trial.number)
         if entry is not None and entry.ended_at == trial.datetime_complete:
             return entry
-        retries = trial.system_attrs.get("retry_history", ())
+        retries = trial.system_attrs.get(_attrs.RETRY_HISTORY, ())
         entry = _Entry(
             trial.number,
             trial.datetime_complete,

@@ -14,8 +14,7 @@ ERROR = "error"  # Trial user attribute: why it failed, if its worker lived to t
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
 WORKER = "caboil:tune:worker"  # Stored after the trial's first heartbeat.
 _HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
-_HISTORY = "retry_history"  # Optuna's own names, which its tools understand.
-_ORIGINAL = "failed_trial"
+_ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
@@ -72,11 +71,17 @@ def _is_lost(trial: FrozenTrial) -> bool:
 def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
-    history = [*old.get(_HISTORY, []), trial.number]
+    history = [*old.get(_attrs.RETRY_HISTORY, []), trial.number]
     attrs = {key: old[key] for key in (_attrs.PLAN, FINISHING_RUN) if key in old}
-    attrs |= {_HISTORY: history, _ORIGINAL: history[0], _HAS_DIED: old.get(_HAS_DIED) or died}
+    attrs |= {
+        _attrs.RETRY_HISTORY: history,
+        _ORIGINAL: history[0],
+        _HAS_DIED: old.get(_HAS_DIED) or died,
+    }
     enqueue(study, old.get("fixed_params", {}) | trial.params, attrs)
 
 
 def _retried(trials: Sequence[FrozenTrial]) -> set[int]:
-    return {number for trial in trials for number in trial.system_attrs.get(_HISTORY, [])}
+    return {
+        number for trial in trials for number in trial.system_attrs.get(_attrs.RETRY_HISTORY, [])
+    }
