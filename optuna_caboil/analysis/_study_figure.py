@@ -16,7 +16,7 @@ from optuna_caboil.analysis._canvas import (
     describe,
     label,
 )
-from optuna_caboil.analysis._records import STOPPED, StudyRecord, TrialRecord
+from optuna_caboil.analysis._records import FINISHED, STOPPED, StudyRecord, TrialRecord
 from optuna_caboil.analysis._study_summary import (
     NEAR_BEST,
     cheapest_near_best,
@@ -100,7 +100,11 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
 def _focus(axes: Axes, study: StudyRecord) -> None:
     scores = np.array([trial.score for trial in study.scored])
     cheap = cheapest_near_best(study)
-    _canvas.focus_on_good_scores(axes, scores, study.sign, np.array([cheap.score] if cheap else []))
+    _cut_off_outliers(axes, scores, study.sign, np.array([cheap.score] if cheap else []))
+
+
+def _cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarray) -> None:
+    _canvas.focus_on_good_scores(axes, scores, sign, keep)
     low, high = axes.get_ylim()
     if hidden := int(np.sum((scores < low) | (scores > high))):
         axes.set_title(f"{hidden} off scale", loc="right", fontsize=7, color=GREY)
@@ -126,14 +130,19 @@ def _draw_curves(axes: Axes, study: StudyRecord) -> None:
         x, y = np.array([line[-1] for line in lines]).T
         marker, name = ("x", "Stopped here") if state == STOPPED else (".", state.capitalize())
         handles += axes.plot(x, y, marker, color=colour, markersize=4, label=name)
+    axes.autoscale_view()
+    reported = np.concatenate(list(curves.values()))[:, 1]
+    is_log = _canvas.log_scale_if_wide(axes, "y", reported)
     best = study.best_of([trial for trial in study.scored if len(curves[trial.number])])
     if best is not None and study.curve_is_score:
         steps, values = curves[best.number].T
         peak = np.argmax(study.sign * values)
         axes.plot(steps, values, color="black", linewidth=1.2)
         handles += _mark_best(axes, steps[peak], float(values[peak]), best)
-    axes.autoscale_view()
-    _canvas.log_scale_if_wide(axes, "y", np.concatenate(list(curves.values()))[:, 1])
+        if not is_log:
+            ends = np.array([curves[trial.number][-1, 1] for trial in drawn])
+            keep = np.append(values, reported[np.argmax(study.sign * reported)])
+            _cut_off_outliers(axes, ends, study.sign, keep)
     axes.locator_params(axis="x", integer=True)
     y_label = label(study.metric) if study.curve_is_score else "Reported value"
     describe(axes, "Learning curves", "Reported step", y_label)
@@ -148,7 +157,11 @@ def _draw_predictions(axes: Axes, study: StudyRecord) -> None:
         ).T
         colour = STATE_COLOURS[state]
         axes.vlines(real, predicted - spread, predicted + spread, colour, linewidth=0.5, alpha=0.4)
-        handles += _dots(axes, state, list(real), list(predicted))
+        (dots,) = _dots(axes, state, list(real), list(predicted))
+        if state != FINISHED:
+            # The prediction is for the whole run, of which this is only the part that was paid.
+            dots.set(marker=">", markersize=4, label=f"{state.capitalize()}: part of a run")
+        handles.append(dots)
     costs = np.array([(t.cost, t.predicted_cost) for t in study.predicted])
     ends = (0.8 * costs.min(), 1.2 * costs.max())
     handles += axes.plot(ends, ends, ":", color=GREY, label="Exact prediction")
@@ -158,7 +171,7 @@ def _draw_predictions(axes: Axes, study: StudyRecord) -> None:
     unit = label(study.cost_unit, 12)
     y_label = f"Predicted cost \N{PLUS-MINUS SIGN} deviation ({unit})"
     describe(axes, "Predicted against real cost", f"Real cost ({unit})", y_label)
-    _canvas.legend_below(axes, handles, columns=3)
+    _canvas.legend_below(axes, handles)
 
 
 def _draw_spending(axes: Axes, study: StudyRecord) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._records import StudyRecord, record_study
+from optuna_caboil.analysis._records import FINISHED, StudyRecord, record_study
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -65,13 +65,15 @@ def _cost_model(study: StudyRecord) -> "Figure | None":
     for state in dict.fromkeys(trial.state for trial in trials):
         shown = [trial for trial in trials if trial.state == state]
         spreads = [trial.predicted_cost_std for trial in shown]
+        is_whole = state == FINISHED
         figure.add_scatter(
             x=[trial.cost for trial in shown],
             y=[trial.predicted_cost for trial in shown],
             error_y={"array": [0 if math.isnan(s) else s for s in spreads], "thickness": 1},
             text=[f"Trial {trial.number}" for trial in shown],
             mode="markers",
-            name=state.capitalize(),
+            marker_symbol="circle" if is_whole else "triangle-right",
+            name=state.capitalize() + ("" if is_whole else ": part of a run"),
         )
     ends = [min(trial.cost for trial in trials), max(trial.cost for trial in trials)]
     figure.add_scatter(x=ends, y=ends, mode="lines", line_dash="dot", name="Exact")

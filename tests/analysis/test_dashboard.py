@@ -10,7 +10,7 @@ from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
 from optuna_caboil import CABOILSampler, _storage
 from optuna_caboil.analysis.dashboard import publish_figures
-from tests.analysis.studies import study, trial
+from tests.analysis.studies import stopped, study, trial
 
 
 class Server(ThreadingMixIn, WSGIServer):
@@ -36,6 +36,14 @@ def test_figures_are_replaced_and_empty_ones_left_out():
     assert (best["data"][1]["x"], best["data"][1]["y"]) == ([2, 5], [0.5, 0.5])
     assert best["layout"]["yaxis"]["title"]["text"] == "&lt;b&gt;acc&lt;/b&gt;"
     assert (cost["data"][0]["x"], cost["data"][0]["y"]) == ([3], [4])
+
+
+def test_the_cost_figure_tells_whole_runs_from_parts():
+    searched = study("s", [trial(3, 2, predicted_cost=2.5), stopped([1], 1, predicted_cost=8.0)])
+    publish_figures(searched)
+    whole, part, _ = stored_figures(searched)["caboil-cost"]["data"]
+    assert (whole["name"], whole["marker"]["symbol"]) == ("Finished", "circle")
+    assert (part["name"], part["marker"]["symbol"]) == ("Stopped: part of a run", "triangle-right")
 
 
 def objective(trial):

@@ -72,6 +72,29 @@ def test_the_study_figure_has_the_panels_that_the_study_has_data_for():
     assert panels["Predicted against real cost"].lines[0].get_xydata().tolist() == [[2, 2.5]]
 
 
+def panel(of, title):
+    return next(axes for axes in plot_study(of).axes if axes.get_title() == title)
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_a_collapsed_run_does_not_flatten_the_other_curves(direction, sign):
+    curves = [[0.8, 0.89], [0.84, 0.88], [0.85, 0.87], [0.85, 0.88], [0.1, 0.1]]
+    trials = [trial(sign * c[-1], 1, curve=[sign * y for y in c]) for c in curves]
+    axes = panel(study("s", trials, direction=direction), "Learning curves")
+    worst, best = sorted(sign * y for y in axes.get_ylim())
+    assert 0.7 < worst < 0.8
+    assert best > 0.89
+    assert axes.get_title("right") == "1 off scale"
+
+
+def test_a_run_cut_short_is_not_drawn_as_a_missed_prediction():
+    searched = study("s", [trial(3, 2, predicted_cost=2.5), stopped([1], 1, predicted_cost=8.0)])
+    whole, part, _ = panel(searched, "Predicted against real cost").lines
+    assert (whole.get_marker(), whole.get_label()) == (".", "Finished")
+    assert (part.get_marker(), part.get_label()) == (">", "Stopped: part of a run")
+    assert part.get_xydata().tolist() == [[1, 8]]
+
+
 @pytest.fixture
 def logged():
     accuracies = [0.5, 0.7, 0.7, 0.6, 0.9, 0.9, 0.8]
