@@ -10,6 +10,7 @@ from optuna_caboil.tune.outcome import conclude
 from optuna_caboil.tune.pool import run_pool
 from optuna_caboil.tune.settings import Settings, torchrun_rank
 from optuna_caboil.tune.studies import open_study
+from optuna_caboil.tune.tracking import Tracker
 from optuna_caboil.tune.training import Training, quiet_libraries
 from optuna_caboil.tune.worker import work
 
@@ -29,6 +30,7 @@ def search(settings: Settings) -> None:
             # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
             if torchrun_rank() is None and Gate(settings, database, study).is_over():
                 print("This study has reached its n_trials or budget. Raise that to go on.")
+                Tracker.of(study, settings).finish()
             elif settings.workers == 1:
                 work(training, 0)
             else:

@@ -20,6 +20,7 @@ from optuna.trial import FrozenTrial
 from optuna_caboil import _storage
 from optuna_caboil.analysis._records import RUNNING, StudyRecord, record_study
 from optuna_caboil.analysis._text import hide_passwords
+from optuna_caboil.tune.settings import Settings
 
 _logger = logging.getLogger(__name__)
 
@@ -80,6 +81,20 @@ class Tracker:
         self._sent_trials: set[int] = set()
         self._sent_epochs: Counter[int] = Counter()
 
+    @classmethod
+    def of(cls, study: Study, settings: Settings, worker: int = 0) -> Self:
+        return cls(
+            study,
+            mode=settings.wandb.mode,
+            entity=settings.wandb.entity,
+            project=settings.wandb.project,
+            group=settings.method.label,
+            config=settings.as_config(),
+            directory=settings.results_dir,
+            targets=settings.task.targets,
+            worker=worker,
+        )
+
     def __enter__(self) -> Self:
         if self._enabled and self._worker == 0:
             with self._surviving_failure():
@@ -87,13 +102,17 @@ class Tracker:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.finish(exit_code=0 if error_type is None else 1)
+
+    def finish(self, exit_code: int = 0) -> None:
+        """Send the trials that the run lacks and close it. With none, no run is opened."""
         if not self._enabled:
             return
         # Workers leave one at a time. So either the writer has yet to take its last look at the
         # study, or it has gone and this worker can take over.
         with self._surviving_failure(), self._lock("leaving").acquire(2 * _WAIT_SECONDS):
             self._catch_up(only_for_news=True)
-            self._close(exit_code=0 if error_type is None else 1)
+            self._close(exit_code)
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
         """Send the trials that have ended since the last call, other workers' too."""

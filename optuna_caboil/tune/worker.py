@@ -107,19 +107,7 @@ class _Shift:
         database = enter(closing(Database(settings.storage, settings.heartbeat)))
         study = self._study = load_study(settings, database)
         self._pruner = study.pruner = settings.method.pruner(self._training.max_steps)
-        self._tracker = enter(
-            Tracker(
-                study,
-                mode=settings.wandb.mode,
-                entity=settings.wandb.entity,
-                project=settings.wandb.project,
-                group=settings.method.label,
-                config=settings.as_config(),
-                directory=settings.results_dir,
-                targets=settings.task.targets,
-                worker=self._index,
-            )
-        )
+        self._tracker = enter(Tracker.of(study, settings, self._index))
         self._progress = enter(closing(Progress(settings, study, shown=settings.workers == 1)))
         self._gate = enter(closing(Gate(settings, database, study)))
         if not self._gate.admit():

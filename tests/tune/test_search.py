@@ -215,10 +215,27 @@ def test_names_stay_text_in_paths(project):
     assert (checkpoint.parent.parent / "studies.db").stat().st_size > 0
 
 
-def test_wandb_gets_the_run_but_no_secret(project, monkeypatch, request):
-    request.addfinalizer(wandb.teardown)
+@pytest.fixture
+def private_wandb(project, monkeypatch):
     for folder in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{folder}_DIR", str(project.folder / "results" / "home"))
+    yield
+    wandb.teardown()
+
+
+@pytest.mark.usefixtures("private_wandb")
+def test_a_finished_study_sends_what_wandb_missed_and_only_once(project):
+    assert "wandb run:" not in project.tune("wandb.mode=offline", "wandb.project=no/slashes").out
+    mended = ("wandb.mode=offline", "wandb.project=lines")
+    assert "wandb run:" in project.tune(*mended).out
+    assert "wandb run:" not in project.tune(*mended).out
+    (run,) = Path("results").glob("wandb/offline-run-*/*.wandb")
+    assert b"trial/cumulative_cost" in run.read_bytes()
+    assert project.states() == ["COMPLETE"] * 2
+
+
+@pytest.mark.usefixtures("private_wandb")
+def test_wandb_gets_the_run_but_no_secret(project, monkeypatch):
     monkeypatch.setenv("TOY_TOKEN", "hunter2-token")
     result = project.tune(
         "wandb.mode=offline", "wandb.project=lines", "task.module.note=${oc.env:TOY_TOKEN}"
