@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.types import STEP_OUTPUT
+from optuna.exceptions import StorageInternalError
 from optuna.trial import BaseTrial
 from torch import Tensor
 
@@ -184,5 +185,10 @@ class EpochLog(TrialCallback):
             set_system_attr(self._trial, _attrs.CONFUSION, confusion)
 
     def _write_rows(self) -> None:
-        set_system_attr(self._trial, _attrs.EPOCHS, list(self._rows))
+        try:
+            set_system_attr(self._trial, _attrs.EPOCHS, list(self._rows))
+        except StorageInternalError:
+            # MySQL holds 64 kB in an attribute, and the rows are not worth the trial.
+            message = "The storage refused EpochLog's rows, perhaps as too long."
+            warnings.warn(f"{message} The trial goes on, with those stored so far.", stacklevel=1)
         self._written_rows, self._written_at = len(self._rows), time.monotonic()

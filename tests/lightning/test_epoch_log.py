@@ -1,7 +1,9 @@
 import math
+import sqlite3
 
 import optuna
 import pytest
+import sqlalchemy
 import torch
 
 from lightning_modules.classifier import predict
@@ -116,3 +118,20 @@ def test_bad_predictions_are_explained():
     words = {"predict": lambda *_: (torch.tensor([50_000]), torch.tensor([0])), "monitor": "score"}
     with pytest.warns(UserWarning, match="more than 128 classes"):
         assert CONFUSION not in stored(Scripted(), words)
+
+
+def test_rows_too_long_for_the_storage_do_not_fail_the_trial(tmp_path):
+    storage = optuna.storages.RDBStorage(f"sqlite:///{tmp_path}/studies.db")
+    study = optuna.create_study(storage=storage)
+
+    @sqlalchemy.event.listens_for(storage.engine, "checkout")
+    def limit_values(connection, *_):
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
+
+    def objective(trial):
+        make_trainer(EpochLog(trial), max_epochs=20).fit(Scripted())
+        return 1.0
+
+    with pytest.warns(UserWarning, match="refused EpochLog's rows"):
+        study.optimize(objective, n_trials=1)
+    assert 0 < len(study.best_trial.system_attrs[EPOCHS]) < 20
