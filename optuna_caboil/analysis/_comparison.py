@@ -71,7 +71,7 @@ class Comparison:
         sign, scored = self.sample.sign, [run for run in self.runs if run.scored]
         firsts = np.array([sign * run.first_score for run in scored])
         gaps = max(sign * run.final_best for run in scored) - firsts
-        limit = _OUTLIER_FACTOR * np.median(gaps) or math.inf
+        limit = _OUTLIER_FACTOR * np.quantile(gaps, 0.5, method="lower") or math.inf
         return sign * float(firsts[gaps <= limit].min())
 
     @cached_property
@@ -185,6 +185,17 @@ class Comparison:
             notes.append(
                 "The methods spent different totals. One that spent more had more chances at "
                 "the targets and the final best; only the area is taken at equal cost."
+            )
+        charged = [
+            method
+            for method, runs in self.methods.items()
+            if any(run.costs_are_durations and math.isnan(run.think_seconds) for run in runs)
+        ]
+        if charged and any(run.think_seconds > 0 for run in self.runs):
+            notes.append(
+                f"The costs of {', '.join(charged)} are whole durations, think time included, "
+                "which the other methods are not charged. To compare training alone, set each "
+                "trial's cost attribute."
             )
         return notes
 

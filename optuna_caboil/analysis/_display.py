@@ -141,10 +141,12 @@ def trial_tables(summary: TrialSummary, most_epochs: int | None = None) -> list[
     if most_epochs is not None and len(epochs) > most_epochs:
         title += f" ({most_epochs} of {len(epochs):,}, evenly spaced)"
         epochs = epochs.iloc[np.linspace(0, len(epochs) - 1, most_epochs).round().astype(int)]
+    is_coarse = len(summary.trial.curve) > len(summary.trial.epochs) > 0
+    heading = "Metrics at each epoch's last validation" if is_coarse else "Metrics"
     tables = [
         Table("Outcome", ["Quantity", "Value"], _outcome(summary)),
         Table("Configuration", ["Parameter", "Value"], parameters),
-        Table("Metrics", ["Metric", "Better", "Best", f"At {summary.counter}", "Final"], metrics),
+        Table(heading, ["Metric", "Better", "Best", f"At {summary.counter}", "Final"], metrics),
         Table(
             title,
             [COLUMN_TITLES.get(column, column) for column in epochs],
@@ -175,16 +177,17 @@ def _outcome(summary: TrialSummary) -> list[list[str]]:
     ]
     rows += [[name, show(value)] for name, value in numbers if not math.isnan(value)]
     if summary.has_scores:
-        rows.append(["Converged", _moment(summary.converged, summary.counter)])
+        rows.append(["Converged", _moment(summary.converged)])
         plateau = f"Plateaued (patience {summary.patience})"
-        rows.append([plateau, _moment(summary.plateaued, summary.counter)])
+        rows.append([plateau, _moment(summary.plateaued)])
     return rows
 
 
-def _moment(moment: dict[str, Any] | None, counter: str) -> str:
+def _moment(moment: dict[str, Any] | None) -> str:
     if moment is None:
         return "never"
     seconds = "" if moment["seconds"] is None else f", after {show(moment['seconds'])} s"
+    counter = "epoch" if "epoch" in moment else "step"
     return f"at {counter} {moment[counter]}{seconds}"
 
 

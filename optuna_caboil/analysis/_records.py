@@ -5,7 +5,7 @@ The wandb tracker and the dashboard's figures use this too, so it needs nothing 
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -29,6 +29,8 @@ SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
 
 # Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
 _FLOAT32_ROUNDING = 1e-7
+
+_CurveScoring = Callable[[list[float]], float]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class StudyRecord:
     targets: tuple[float, ...]
     trials: list[TrialRecord]
     curve_is_score: bool = True
+    costs_are_durations: bool = False
 
     @property
     def sign(self) -> float:
@@ -149,8 +152,9 @@ def record_study(study: Study) -> StudyRecord:
     stored.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
     maximize = study.direction == StudyDirection.MAXIMIZE
     curve_is_score = _curve_is_score(stored)
+    score_curve = _curve_scoring(stored, max if maximize else min) if curve_is_score else None
     trials = [
-        _record_trial(trial, _score(trial, maximize, curve_is_score), as_number(cost))
+        _record_trial(trial, _score(trial, score_curve), as_number(cost))
         for trial, cost in zip(stored, _costs.trial_costs(stored), strict=True)
     ]
 
@@ -174,6 +178,7 @@ def record_study(study: Study) -> StudyRecord:
         targets=tuple(target for target in targets if not math.isnan(target)),
         trials=trials,
         curve_is_score=curve_is_score,
+        costs_are_durations=not supplied and unit != "trials",
     )
 
 
@@ -199,14 +204,34 @@ def _curve_is_score(trials: Sequence[FrozenTrial]) -> bool:
     return 2 * sum(votes) > len(votes) or not votes
 
 
-def _score(trial: FrozenTrial, maximize: bool, curve_is_score: bool) -> float:
+def _curve_scoring(trials: Sequence[FrozenTrial], best: _CurveScoring) -> _CurveScoring:
+    """Score a stopped run as the objective scores a whole one, or pruning would gain by noise."""
+
+    def last(curve: list[float]) -> float:
+        return curve[-1]
+
+    def matches(scoring: _CurveScoring) -> int:
+        return sum(math.isclose(value, scoring(curve), rel_tol=1e-6) for value, curve in finished)
+
+    finished = [
+        (as_number(trial.value), curve)
+        for trial in trials
+        if trial.state == TrialState.COMPLETE and (curve := _finite_reports(trial))
+    ]
+    return max(best, last, key=matches)
+
+
+def _finite_reports(trial: FrozenTrial) -> list[float]:
+    return [y for _, y in sorted(trial.intermediate_values.items()) if math.isfinite(y)]
+
+
+def _score(trial: FrozenTrial, score_curve: _CurveScoring | None) -> float:
     if any(not value <= 0 for value in trial.constraints.values()):
         return math.nan
     if trial.state == TrialState.COMPLETE:
         return as_number(trial.value)
-    if trial.state == TrialState.PRUNED and curve_is_score:
-        finite = filter(math.isfinite, trial.intermediate_values.values())
-        return (max if maximize else min)(finite, default=math.nan)
+    if trial.state == TrialState.PRUNED and score_curve and (curve := _finite_reports(trial)):
+        return score_curve(curve)
     return math.nan
 
 

@@ -75,7 +75,7 @@ class TrialSummary:
         return metrics
 
     def _direction(self, metric: str) -> str | None:
-        if metric == self.study.metric:
+        if metric in (self.study.metric, self._column_of_scores):
             return self.study.direction
         words = set(re.findall(r"[a-z]+[12]?", metric.lower()))
         words |= set(re.findall(r"[a-z]+", metric.lower()))
@@ -83,9 +83,27 @@ class TrialSummary:
             (d for d, known in _DIRECTION_WORDS.items() if words & set(known.split())), None
         )
 
+    @cached_property
+    def _reported_scores(self) -> pd.Series:
+        curve = self.trial.curve if self.study.curve_is_score else {}
+        return pd.Series({step: as_number(y) for step, y in curve.items()}, dtype=float).dropna()
+
+    @cached_property
+    def _column_of_scores(self) -> str | None:
+        """The column that holds every score. Rows miss the validations within an epoch."""
+        reported, metric = self._reported_scores, self.study.metric
+        if metric in self.epochs:
+            return metric if self.epochs[metric].count() >= len(reported) else None
+        # The study does not name its metric as the module does, so the values must tell.
+        for name in self.epochs.columns.drop(self.counter, errors="ignore"):
+            values = self.epochs[name].dropna()
+            if len(values) == len(reported) and np.allclose(values, reported, rtol=1e-6, atol=0):
+                return str(name)
+        return None
+
     @property
     def has_scores(self) -> bool:
-        return self.study.metric in self.epochs
+        return not self._gains.empty
 
     @cached_property
     def converged(self) -> dict[str, Any] | None:
@@ -106,9 +124,14 @@ class TrialSummary:
 
     @property
     def _gains(self) -> pd.Series:
-        return self.study.sign * self.epochs[self.study.metric].dropna()
+        """The scores, higher being better: by row if a column holds them, else by step."""
+        column = self._column_of_scores
+        scores = self._reported_scores if column is None else self.epochs[column].dropna()
+        return self.study.sign * scores
 
     def _moment(self, row: int) -> dict[str, Any]:
+        if self._column_of_scores is None:
+            return {"step": int(row), "seconds": None}
         timed = "epoch_seconds" in self.epochs
         seconds = float(self.epochs["epoch_seconds"].loc[:row].sum()) if timed else None
         return {self.counter: int(self.epochs[self.counter][row]), "seconds": seconds}

@@ -1,9 +1,13 @@
 import math
 
 import numpy as np
+import optuna
 import pytest
 
+from optuna_caboil import CABOILSampler
 from optuna_caboil.analysis import compare_methods, plot_best_against_cost, plot_measures
+from optuna_caboil.analysis._comparison import compare
+from optuna_caboil.analysis._records import record_study
 from tests.analysis.studies import failed, runs, study
 
 
@@ -42,6 +46,28 @@ def test_a_diverged_first_trial_spoils_only_its_own_runs_area():
     area = row(compare_methods(studies), "area", "a")
     assert (area.low, area.median) == ((5 + 3 + 2) / 4, (5 + 5 + 2) / 4)
     assert area.high == pytest.approx(2e9 / 4)
+
+
+def test_a_diverged_first_trial_spares_the_other_of_two_runs():
+    sound, diverged = ([[(first, 1), (1, 1), (1, 2)]] for first in (3, 1e9))
+    studies = runs("a", sound, direction="minimize") + runs("b", diverged, direction="minimize")
+    assert row(compare_methods(studies), "area", "a").median == (3 + 3 + 2) / 4
+
+
+@pytest.mark.parametrize("sets_cost", [False, True])
+def test_it_is_noted_when_only_some_methods_pay_for_thinking(sets_cost):
+    def objective(trial):
+        if sets_cost:
+            trial.set_user_attr("cost", 1.0)
+        return trial.suggest_float("x", 0, 1)
+
+    records = []
+    for name, sampler in [("ours", CABOILSampler()), ("tpe", optuna.samplers.TPESampler())]:
+        searched = optuna.create_study(study_name=name, sampler=sampler)
+        searched.optimize(objective, n_trials=2)
+        records.append(record_study(searched))
+    (comparison,) = compare(records)
+    assert any("costs of tpe are whole durations" in n for n in comparison.notes) != sets_cost
 
 
 def test_long_names_that_differ_in_the_middle_stay_apart():

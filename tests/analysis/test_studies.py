@@ -28,6 +28,12 @@ def test_a_stopped_trial_counts_with_its_best_report_if_that_is_the_metric():
     assert list(trial_table(other).best_so_far) == [0.6, 0.6]
 
 
+@pytest.mark.parametrize(("returned", "stopped_score"), [(0.92, 0.9), (0.85, 0.6)])
+def test_a_stopped_trial_is_scored_as_the_finished_ones_are(returned, stopped_score):
+    trials = [trial(returned, 3, curve=[0.7, 0.92, 0.85]), stopped([0.9, 0.6], 2)]
+    assert list(trial_table(study("s", trials)).score) == [returned, stopped_score]
+
+
 def test_infinite_and_infeasible_results_are_no_best():
     trials = [trial(math.inf, 1), trial(1, 1), trial(5, 1)]
     trials[2].set_constraint("memory", 1.0)
@@ -119,6 +125,29 @@ def test_the_trial_report(logged):
     assert "## Confusion matrix at epoch 5" in text
     assert "| 0 | 8 | 2 |" in text
     assert "| Plateaued (patience 3) | never |" in trial_markdown(logged)
+
+
+def with_rows(curve, scores, **attrs):
+    rows = [
+        {"epoch": n, "val_loss": 1 / n, "quality": score, "epoch_seconds": 2}
+        for n, score in enumerate(scores, start=1)
+    ]
+    return study("s", [trial(max(curve), 1, curve=curve, system={_attrs.EPOCHS: rows})], **attrs)
+
+
+def test_the_metric_of_a_study_that_names_none_is_found_by_its_values():
+    text = trial_markdown(with_rows([0.7, 0.9, 0.8], [0.7, 0.9, 0.8]), patience=1)
+    assert "| Converged | at epoch 2, after 4 s |" in text
+    assert "| Plateaued (patience 1) | at epoch 3, after 6 s |" in text
+    assert "| quality | higher | 0.9 | 2 | 0.8 |" in text
+
+
+@pytest.mark.parametrize("attrs", [{}, {"metric": "quality"}])
+def test_validations_within_epochs_count_for_convergence(attrs):
+    text = trial_markdown(with_rows([0.9, 0.7, 0.8, 0.85], [0.7, 0.85], **attrs), patience=2)
+    assert "| Converged | at step 1 |" in text
+    assert "| Plateaued (patience 2) | at step 3 |" in text
+    assert "## Metrics at each epoch's last validation" in text
 
 
 def test_columns_that_a_study_lacks_are_left_out(logged):
