@@ -141,8 +141,9 @@ def trial_tables(summary: TrialSummary, most_epochs: int | None = None) -> list[
     if most_epochs is not None and len(epochs) > most_epochs:
         title += f" ({most_epochs} of {len(epochs):,}, evenly spaced)"
         epochs = epochs.iloc[np.linspace(0, len(epochs) - 1, most_epochs).round().astype(int)]
-    is_coarse = len(summary.trial.curve) > len(summary.trial.epochs) > 0
-    heading = "Metrics at each epoch's last validation" if is_coarse else "Metrics"
+    heading = "Metrics"
+    if summary.rows_miss_validations:
+        heading += " at each epoch's last validation"
     tables = [
         Table("Outcome", ["Quantity", "Value"], _outcome(summary)),
         Table("Configuration", ["Parameter", "Value"], parameters),

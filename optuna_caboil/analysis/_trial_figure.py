@@ -42,7 +42,10 @@ def _draw_metric(axes: Axes, summary: TrialSummary, metric: dict[str, Any]) -> N
         axes.plot(metric["best_at"], metric["best"], color=BEST_COLOUR, **BEST_MARK)
         title = f"Best {show(metric['best'])} at {counter} {metric['best_at']}"
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    describe(axes, title, COLUMN_TITLES[counter], label(COLUMN_TITLES.get(name, name)))
+    across = COLUMN_TITLES[counter]
+    if summary.rows_miss_validations and name != "train_loss":
+        across += " (its last validation only)"
+    describe(axes, title, across, label(COLUMN_TITLES.get(name, name)))
 
 
 def _draw_confusion(axes: Axes, confusion: dict[str, Any]) -> None:

@@ -50,6 +50,10 @@ class TrialSummary:
         return "epoch" if self.trial.epochs else "step"
 
     @property
+    def rows_miss_validations(self) -> bool:
+        return len(self.trial.curve) > len(self.trial.epochs) > 0
+
+    @property
     def score_column(self) -> str:
         from_rows = bool(self.trial.epochs)
         return self.study.metric if from_rows or self.study.curve_is_score else "reported value"

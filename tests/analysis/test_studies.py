@@ -144,7 +144,9 @@ def test_the_metric_of_a_study_that_names_none_is_found_by_its_values():
 
 @pytest.mark.parametrize("attrs", [{}, {"metric": "quality"}])
 def test_validations_within_epochs_count_for_convergence(attrs):
-    text = trial_markdown(with_rows([0.9, 0.7, 0.8, 0.85], [0.7, 0.85], **attrs), patience=2)
+    searched = with_rows([0.9, 0.7, 0.8, 0.85], [0.7, 0.85], **attrs)
+    assert plot_trial(searched).axes[1].get_xlabel() == "Epoch (its last validation only)"
+    text = trial_markdown(searched, patience=2)
     assert "| Converged | at step 1 |" in text
     assert "| Plateaued (patience 2) | at step 3 |" in text
     assert "## Metrics at each epoch's last validation" in text
