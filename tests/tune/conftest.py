@@ -8,9 +8,11 @@ from pathlib import Path
 
 import optuna
 import pytest
+import wandb
 
 from optuna_caboil.tune.cli import main
 
+PROJECT_FOLDER = "my prójèct"
 TASK = """\
 module:
   _target_: toy_model.Line
@@ -106,7 +108,7 @@ def _is_alive(pid):
 
 @pytest.fixture
 def project(tmp_path, monkeypatch, capfd):
-    folder = tmp_path / "my prójèct"
+    folder = tmp_path / PROJECT_FOLDER
     folder.mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -117,3 +119,14 @@ def project(tmp_path, monkeypatch, capfd):
     # The application passes passwords, and Lightning its seed, through the environment.
     os.environ.clear()
     os.environ.update(environment)
+
+
+@pytest.fixture
+def private_wandb(tmp_path, monkeypatch):
+    # Inside the results, so that searches for a secret read wandb's own files too.
+    home = tmp_path / PROJECT_FOLDER / "results" / "home"
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for folder in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{folder}_DIR", str(home))
+    yield
+    wandb.teardown()

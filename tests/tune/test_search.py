@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import wandb
 
 from optuna_caboil import _attrs, _costs, _storage
 
@@ -215,15 +214,7 @@ def test_names_stay_text_in_paths(project):
     assert (checkpoint.parent.parent / "studies.db").stat().st_size > 0
 
 
-@pytest.fixture
-def private_wandb(project, monkeypatch):
-    for folder in ("CACHE", "CONFIG", "DATA"):
-        monkeypatch.setenv(f"WANDB_{folder}_DIR", str(project.folder / "results" / "home"))
-    yield
-    wandb.teardown()
-
-
-@pytest.mark.usefixtures("private_wandb")
+@pytest.mark.usefixtures("project", "private_wandb")
 def test_a_finished_study_sends_what_wandb_missed_and_only_once(project):
     assert "wandb run:" not in project.tune("wandb.mode=offline", "wandb.project=no/slashes").out
     mended = ("wandb.mode=offline", "wandb.project=lines")
@@ -234,7 +225,7 @@ def test_a_finished_study_sends_what_wandb_missed_and_only_once(project):
     assert project.states() == ["COMPLETE"] * 2
 
 
-@pytest.mark.usefixtures("private_wandb")
+@pytest.mark.usefixtures("project", "private_wandb")
 def test_wandb_gets_the_run_but_no_secret(project, monkeypatch):
     monkeypatch.setenv("TOY_TOKEN", "hunter2-token")
     result = project.tune(

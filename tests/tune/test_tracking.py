@@ -4,7 +4,6 @@ import sys
 
 import optuna
 import pytest
-import wandb
 
 from optuna_caboil import _attrs, _storage
 from optuna_caboil.tune.tracking import Tracker
@@ -12,14 +11,7 @@ from optuna_caboil.tune.tracking import Tracker
 SCORES = [0.5, 0.9, 0.7, 0.95]
 STORAGE_URL = "postgresql://me:hunter2@127.0.0.1/studies"
 
-
-@pytest.fixture(autouse=True)
-def private_wandb(monkeypatch, tmp_path):
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    for folder in ("CACHE", "CONFIG", "DATA"):
-        monkeypatch.setenv(f"WANDB_{folder}_DIR", str(tmp_path / "home"))
-    yield
-    wandb.teardown()
+pytestmark = pytest.mark.usefixtures("private_wandb")
 
 
 def tracker_for(study, directory, **changes):
