@@ -12,7 +12,8 @@ from optuna.trial import TrialState
 
 from benchmarks.protocol import MAX_TRIALS, regret_at
 from benchmarks.standings import cost_to_reach
-from benchmarks.suites import SUITES, Task, load_task, require_yahpo, seed_for
+from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
+from benchmarks.suites.task import Task
 from optuna_caboil import CABOILPruner, CABOILSampler
 
 _BUDGET = SUITES["lcbench"].budget
@@ -23,17 +24,18 @@ def worker(study: optuna.Study, task: Task, scores_seen: list[float]) -> Iterato
     """Run trial after trial, yielding how long each step takes before it is reported."""
     while len(study.get_trials(deepcopy=False)) < MAX_TRIALS:
         trial = study.ask()
-        scores, costs = task.train(trial)
-        for step, duration in enumerate(np.diff(costs, prepend=0), 1):
-            yield duration / task.unit
-            scores_seen.append(scores[step - 1])
-            trial.set_user_attr("cost", float(costs[step - 1]))
-            trial.report(scores[step - 1], step)
-            if step < task.steps and trial.should_prune():
+        best, paid = -np.inf, 0.0
+        for step, (score, cost, is_last) in enumerate(task.train(trial), 1):
+            yield (cost - paid) / task.unit
+            scores_seen.append(score)
+            best, paid = max(best, score), cost
+            trial.set_user_attr("cost", cost)
+            trial.report(score, step)
+            if not is_last and trial.should_prune():
                 study.tell(trial, state=TrialState.PRUNED)
                 break
         else:
-            study.tell(trial, scores.max())
+            study.tell(trial, best)
 
 
 def simulate(task: Task, n_workers: int, seed: int, horizon: float, pruned: bool) -> np.ndarray:
@@ -63,7 +65,8 @@ def main() -> None:
     parser.add_argument("--pruner", action="store_true", help="use CABOILPruner too")
     parser.add_argument("--out", type=Path, default=Path("results/parallel"), help="to resume from")
     args = parser.parse_args()
-    require_yahpo(parser, args.yahpo, "lcbench")
+    folders = Folders(yahpo=args.yahpo)
+    require_data(parser, folders, "lcbench")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     args.out.mkdir(parents=True, exist_ok=True)
 
@@ -72,7 +75,7 @@ def main() -> None:
         if not path.exists():
             # Each worker gets time enough to show a speed-up of a third of the ideal.
             horizon = _BUDGET * min(1, 3 / n_workers)
-            task = load_task("lcbench", name, args.yahpo)
+            task = load_task("lcbench", name, folders)
             found = simulate(task, n_workers, seed_for("lcbench", name, seed), horizon, args.pruner)
             path.with_suffix(".part").write_text(json.dumps(found.tolist()))
             path.with_suffix(".part").replace(path)

@@ -1,25 +1,83 @@
 """One search on one task, and the measures taken of it. Every tuner gets the same objective."""
 
+import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import optuna
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
-from benchmarks.suites import Task
+from benchmarks.suites.task import Task
 
 MAX_TRIALS = 400
 _GRID = 0.1
 
 
+class Meter:
+    """Charges a search for its steps, and keeps each score with the moment at which it came."""
+
+    def __init__(self, task: Task, budget: float) -> None:
+        self.task, self.budget = task, budget
+        self.spent, self.trials = 0.0, 0
+        self.events: list[tuple[float, float]] = []
+
+    @property
+    def is_spent(self) -> bool:
+        return self.spent >= self.budget
+
+    def start_trial(self) -> None:
+        self.trials += 1
+        self.spent += self.task.start_up / self.task.unit
+
+    def take_step(self, score: float, cost: float) -> None:
+        self.spent += cost / self.task.unit
+        self.events.append((self.spent, score))
+
+    def regret(self) -> np.ndarray:
+        return regret_at(self.task, cost_grid(self.budget), self.events)
+
+
+class Tuner(Protocol):
+    def search(self, meter: Meter) -> object:
+        """Spend the meter's budget on its task, in at most `MAX_TRIALS` trials."""
+
+
 @dataclass(frozen=True)
-class Tuner:
+class OptunaTuner:
     sampler: BaseSampler
     pruner: BasePruner
     asks_epochs: bool = False
     # Some samplers learn only from complete trials, so for them a stopped trial returns its score.
     returns_when_stopped: bool = False
+
+    def search(self, meter: Meter) -> optuna.Study:
+        study = optuna.create_study(direction="maximize", sampler=self.sampler, pruner=self.pruner)
+        study.optimize(lambda trial: self._objective(trial, meter), n_trials=MAX_TRIALS)
+        return study
+
+    def _objective(self, trial: optuna.Trial, meter: Meter) -> float:
+        task, best, paid = meter.task, -math.inf, 0.0
+        training = task.train(trial)
+        length = trial.suggest_int("epochs", 1, task.steps) if self.asks_epochs else task.steps
+        meter.start_trial()
+        for step, (score, cost, is_last) in enumerate(training, 1):
+            meter.take_step(score, cost - paid)
+            best, paid = max(best, score), cost  # In this order, max passes over a NaN.
+            trial.set_user_attr("cost", task.start_up + cost)
+            if meter.is_spent:
+                trial.study.stop()
+                break
+            if task.steps > 1:
+                trial.report(score, step)
+            if is_last or step == length:
+                break
+            if trial.should_prune():
+                if self.returns_when_stopped:
+                    break
+                raise optuna.TrialPruned
+        return best if best > -math.inf else task.no_score
 
 
 def cost_grid(budget: float) -> np.ndarray:
@@ -29,32 +87,5 @@ def cost_grid(budget: float) -> np.ndarray:
 def regret_at(task: Task, moments: np.ndarray, events: list[tuple[float, float]]) -> np.ndarray:
     """Regret at each moment, given the scores that were seen and when, in order."""
     times, scores = np.array([(0.0, -np.inf), *events]).T
-    best = np.maximum.accumulate(scores)[np.searchsorted(times, moments + 1e-9, "right") - 1]
+    best = np.fmax.accumulate(scores)[np.searchsorted(times, moments + 1e-9, "right") - 1]
     return ((task.best - best) / (task.best - task.median)).clip(0, 1)
-
-
-def search(task: Task, tuner: Tuner, budget: float) -> tuple[np.ndarray, optuna.Study]:
-    """Return the regret over `cost_grid`, and the study."""
-    events: list[tuple[float, float]] = []
-
-    def objective(trial: optuna.Trial) -> float:
-        scores, costs = task.train(trial)
-        length = trial.suggest_int("epochs", 1, task.steps) if tuner.asks_epochs else task.steps
-        spent_before = events[-1][0] if events else 0.0
-        for step in range(1, length + 1):
-            events.append((spent_before + costs[step - 1] / task.unit, scores[step - 1]))
-            trial.set_user_attr("cost", float(costs[step - 1]))
-            if events[-1][0] >= budget:
-                trial.study.stop()
-                break
-            if task.steps > 1:
-                trial.report(scores[step - 1], step)
-                if step < length and trial.should_prune():
-                    if tuner.returns_when_stopped:
-                        break
-                    raise optuna.TrialPruned
-        return scores[:step].max()
-
-    study = optuna.create_study(direction="maximize", sampler=tuner.sampler, pruner=tuner.pruner)
-    study.optimize(objective, n_trials=MAX_TRIALS)
-    return regret_at(task, cost_grid(budget), events), study

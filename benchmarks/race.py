@@ -13,22 +13,23 @@ import optuna
 import torch
 
 from benchmarks import standings
-from benchmarks.protocol import search
-from benchmarks.suites import NEEDS_YAHPO, SUITES, load_task, require_yahpo, seed_for
+from benchmarks.protocol import Meter
+from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
 from benchmarks.tuners import ABLATIONS, RACES, TUNERS
 
 Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
 _KEY = ("suite", "tuner", "task", "seed")
 
 
-def run_one(job: Job, yahpo: Path | None) -> dict[str, Any]:
+def run_one(job: Job, folders: Folders) -> dict[str, Any]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_num_threads(1)
     suite, tuner, name, seed = job
-    task = load_task(suite, name, yahpo)
+    task = load_task(suite, name, folders)
+    meter = Meter(task, SUITES[suite].budget)
     with TUNERS[tuner].built(seed_for(suite, name, seed), task.steps) as built:
-        regret, study = search(task, built, SUITES[suite].budget)
-    result = {"trials": len(study.get_trials(deepcopy=False)), "regret": regret.round(4).tolist()}
+        built.search(meter)
+    result = {"trials": meter.trials, "regret": meter.regret().round(4).tolist()}
     return dict(zip(_KEY, job, strict=True)) | result
 
 
@@ -40,16 +41,18 @@ def read(path: Path) -> list[dict[str, Any]]:
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--curves", type=Path, help="the folder of the recorded runs")
     parser.add_argument("--yahpo", type=Path, help="a clone of slds-lmu/yahpo_data")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, metavar="NAME", help="%(choices)s")
     parser.add_argument("--ablations", action="store_true", help="race the ablations too")
-    parser.add_argument("--seeds", type=int, help="for each task (default: 5, or 20 on replays)")
+    parser.add_argument("--seeds", type=int, help="for each task (default: the suite's own)")
     parser.add_argument("--jobs", type=int, default=1, help="searches to run at once")
     parser.add_argument("--out", type=Path, default=Path("results/races"))
     args = parser.parse_args()
-    for suite in NEEDS_YAHPO.keys() & args.suites:
-        require_yahpo(parser, args.yahpo, suite)
+    args.folders = Folders(args.curves, args.yahpo)
+    for suite in args.suites:
+        require_data(parser, args.folders, suite)
     return args
 
 
@@ -68,7 +71,7 @@ def main() -> None:
         if (suite, tuner, task, seed) not in done
     ]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        for count, row in enumerate(pool.map(partial(run_one, yahpo=args.yahpo), jobs), 1):
+        for count, row in enumerate(pool.map(partial(run_one, folders=args.folders), jobs), 1):
             with path.open("a") as file:
                 file.write("\n" + json.dumps(row))
             print(f"{count}/{len(jobs)}", *(row[key] for key in _KEY), flush=True)

@@ -18,6 +18,7 @@ _PEER_COLOURS = {
     "tpe-halving": "#cc79a7",
     "gp": "#d55e00",
     "gp-halving": "#000000",
+    "asha": "#7f3c8d",
 }
 _OUR_COLOURS = {"pruned": "#0072b2", "fidelity": "#009e73", "alone": "#56b4e9"}
 

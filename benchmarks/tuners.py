@@ -10,7 +10,8 @@ from optuna import pruners, samplers
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
-from benchmarks.protocol import Tuner
+from benchmarks.asha import ResumingHalving
+from benchmarks.protocol import OptunaTuner, Tuner
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
 from optuna_caboil.search.strategies import FullRuns
 from optuna_caboil.search.summaries import BestSoFar, SigmoidCompression
@@ -40,7 +41,15 @@ class Entry:
                 self.sampler(seed=seed, **self.options),
                 "fidelity" in self.options,
             )
-            yield Tuner(sampler, self.pruner(steps), asks_epochs, self.returns_when_stopped)
+            yield OptunaTuner(sampler, self.pruner(steps), asks_epochs, self.returns_when_stopped)
+
+
+class Resuming:
+    label = "Random search, ASHA that resumes"
+
+    @contextmanager
+    def built(self, seed: int, steps: int) -> Iterator[Tuner]:
+        yield ResumingHalving(seed)
 
 
 def _ours(steps: int) -> BasePruner:
@@ -65,7 +74,7 @@ class _Uncompressed(SigmoidCompression):
 
 
 _EPOCHS = {"fidelity": "epochs"}
-TUNERS = {
+TUNERS: dict[str, Entry | Resuming] = {
     "pruned": Entry("CA-BOIL and its pruner", CABOILSampler, _ours),
     "pruned-no-max-steps": Entry(
         "The same without max_steps", CABOILSampler, lambda _: CABOILPruner()
@@ -81,6 +90,7 @@ TUNERS = {
     "gp-halving": Entry(
         "GPSampler, successive halving", samplers.GPSampler, _halving, returns_when_stopped=True
     ),
+    "asha": Resuming(),
     "boil": Entry("BOIL alone", BOILSampler),
     "boil-fidelity": Entry("BOIL choosing the epochs", BOILSampler, options=_EPOCHS),
     **{
@@ -115,15 +125,19 @@ TUNERS = {
     ),
 }
 
-_PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving"]
+_PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving", "asha"]
 _COST_ABLATIONS = ["boil", "kappa-0", "kappa-0.5", "kappa-2", "no-centre", "no-surprise"]
 RACES = {
+    "live": ["pruned", "alone", *_PEERS],
+    "recorded": ["pruned", "alone", *_PEERS],
     "lcbench": ["pruned", "pruned-no-max-steps", "fidelity", "alone", "median", *_PEERS],
     "xgboost": ["alone", "random", "tpe", "gp"],
     "late": ["pruned", "alone", *_PEERS],
     "fmnist": ["pruned", "fidelity", "alone", *_PEERS],
 }
 ABLATIONS = {
+    "live": [],
+    "recorded": [],
     "lcbench": [
         *_COST_ABLATIONS,
         "boil-fidelity",

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from benchmarks import parallel, race, standings
-from benchmarks.protocol import regret_at, search
-from benchmarks.suites import load_task
+from benchmarks.protocol import Meter, regret_at
+from benchmarks.suites import Folders, load_task
 from benchmarks.tuners import TUNERS
 
-TASK = load_task("fmnist", "fmnist", None)
+TASK = load_task("fmnist", "fmnist", Folders())
 
 
 def test_regret_follows_the_best_score_so_far():
@@ -27,11 +27,11 @@ def test_a_speed_up_is_the_first_moment_at_the_peers_regret():
 
 @pytest.mark.parametrize("name", [name for name in TUNERS if not name.startswith("gp")])
 def test_every_tuner_spends_its_budget_and_no_more(name):
+    meter = Meter(TASK, budget=3)
     with TUNERS[name].built(0, TASK.steps) as tuner:
-        regret, study = search(TASK, tuner, budget=3)
-    spent = sum(trial.user_attrs["cost"] for trial in study.trials) / TASK.unit
-    assert 3 <= spent < 3.5
-    assert len(regret) == 30
+        tuner.search(meter)
+    assert 3 <= meter.spent < 3.5
+    assert len(meter.regret()) == 30
 
 
 def test_simulated_workers_run_side_by_side():
@@ -40,7 +40,7 @@ def test_simulated_workers_run_side_by_side():
 
 
 def test_a_race_resumes_after_a_cut_line_and_draws_its_figure(tmp_path, monkeypatch, capsys):
-    kept = race.run_one(("late", "random", "modular", 0), None) | {"trials": 1000}
+    kept = race.run_one(("late", "random", "modular", 0), Folders()) | {"trials": 1000}
     (tmp_path / "searches.jsonl").write_text(json.dumps(kept) + '\n{"suite": "la')
     arguments = f"race --suites late --tuners random --seeds 2 --out {tmp_path}"
     monkeypatch.setattr(sys, "argv", arguments.split())
