@@ -21,8 +21,8 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _costs
 from optuna_caboil.analysis._databases import load_studies
+from optuna_caboil.study import costs, keys
 from optuna_caboil.tune.retries import counted_trials
 
 _VICTIMS = ("one worker", "one worker", "both workers", "the parent", "all processes")
@@ -85,7 +85,7 @@ class Search:
 def counted_twice(trial: FrozenTrial) -> bool:
     """Whether a trial is charged for more seconds than it existed, as by an inherited cost."""
     lifetime = 0.0 if trial.duration is None else trial.duration.total_seconds()
-    return trial.user_attrs.get(_attrs.COST, 0.0) > lifetime
+    return trial.user_attrs.get(keys.COST, 0.0) > lifetime
 
 
 def run_rounds(search: Search, rounds: int, rng: random.Random) -> bool:
@@ -113,7 +113,7 @@ def run_rounds(search: Search, rounds: int, rng: random.Random) -> bool:
         "trials left running": sum(trial.state == TrialState.RUNNING for trial in trials),
         "trials short of or beyond n_trials": abs(len(counted_trials(trials)) - n_trials),
     }
-    print(f"{len(trials)} trials, {len(retries)} retries, cost {_costs.total_cost(trials):.1f} s")
+    print(f"{len(trials)} trials, {len(retries)} retries, cost {costs.total_cost(trials):.1f} s")
     for name, count in faults.items():
         print(f"{name}: {count}")
     return not any(faults.values())

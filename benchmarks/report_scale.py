@@ -16,8 +16,8 @@ import sqlalchemy
 from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs
 from optuna_caboil.analysis import write_report
+from optuna_caboil.study import keys
 
 _METHODS = ("first", "second")
 _EPOCHS = 10
@@ -38,13 +38,13 @@ def generate_trial(random: np.random.Generator) -> FrozenTrial:
     ]
     matrix = random.integers(0, 30, (10, 10)) + 850 * np.eye(10, dtype=int)
     attrs = {
-        _attrs.COST: cost,
-        _attrs.PREDICTED_COST: cost * random.lognormal(0, 0.2),
-        _attrs.PREDICTED_COST_STD: 0.2 * cost,
-        _attrs.THINK_SECONDS: random.uniform(0.05, 0.2),
+        keys.COST: cost,
+        keys.PREDICTED_COST: cost * random.lognormal(0, 0.2),
+        keys.PREDICTED_COST_STD: 0.2 * cost,
+        keys.THINK_SECONDS: random.uniform(0.05, 0.2),
     }
     finished = length == _EPOCHS
-    reason = {_attrs.STOP_REASON: "Going on would buy less improvement per cost than a new run."}
+    reason = {keys.STOP_REASON: "Going on would buy less improvement per cost than a new run."}
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if finished else TrialState.PRUNED,
         value=max(curve.values()),
@@ -53,8 +53,8 @@ def generate_trial(random: np.random.Generator) -> FrozenTrial:
         intermediate_values=curve,
         user_attrs=attrs if finished else attrs | reason,
         system_attrs={
-            _attrs.EPOCHS: epochs,
-            _attrs.CONFUSION: {"epoch": length, "matrix": matrix.tolist()},
+            keys.EPOCHS: epochs,
+            keys.CONFUSION: {"epoch": length, "matrix": matrix.tolist()},
         },
     )
 

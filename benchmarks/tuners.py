@@ -13,8 +13,8 @@ from optuna.samplers import BaseSampler
 from benchmarks.asha import ResumingHalving
 from benchmarks.protocol import OptunaTuner, Tuner
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
-from optuna_caboil.search.strategies import FullRuns
-from optuna_caboil.search.summaries import BestSoFar, SigmoidCompression
+from optuna_caboil.models.summaries import BestSoFar, SigmoidCompression
+from optuna_caboil.policy.strategies import FullRuns
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Entry:
     """How to build a tuner from a seed and the steps of a full run.
 
     Args:
-        patches: Names in ``optuna_caboil.search`` to replace, as ablations are no public options.
+        patches: Names in ``optuna_caboil`` to replace, as ablations are no public options.
     """
 
     label: str
@@ -36,7 +36,7 @@ class Entry:
     def built(self, seed: int, steps: int) -> Iterator[Tuner]:
         with ExitStack() as stack:
             for name, value in self.patches.items():
-                stack.enter_context(mock.patch(f"optuna_caboil.search.{name}", value))
+                stack.enter_context(mock.patch(f"optuna_caboil.{name}", value))
             sampler, asks_epochs = (
                 self.sampler(seed=seed, **self.options),
                 "fidelity" in self.options,
@@ -101,27 +101,31 @@ TUNERS: dict[str, Entry | Resuming] = {
     },
     "no-centre": Entry("Alone, three Sobol points", CABOILSampler, options={"n_startup_trials": 3}),
     "no-surprise": Entry(
-        "Alone, plain EI throughout", CABOILSampler, patches={"acquisition.SETTLED_AFTER": 10**9}
+        "Alone, plain EI throughout",
+        CABOILSampler,
+        patches={"models.acquisition.SETTLED_AFTER": 10**9},
     ),
     "no-compression": Entry(
         "Epochs, best so far for the sigmoid",
         CABOILSampler,
         options=_EPOCHS,
-        patches={"strategies.SigmoidCompression": _Uncompressed},
+        patches={"policy.strategies.SigmoidCompression": _Uncompressed},
     ),
     "no-augmentation": Entry(
         "Epochs, no augmentation",
         CABOILSampler,
         options=_EPOCHS,
-        patches={"summaries.MAX_ADDED": 0},
+        patches={"models.summaries.MAX_ADDED": 0},
     ),
     "no-screening": _pruned_without(
-        "Pruner, no screening", {"strategies.StoppedRuns.start_role": FullRuns.start_role}
+        "Pruner, no screening", {"policy.strategies.StoppedRuns.start_role": FullRuns.start_role}
     ),
-    "no-stopping": _pruned_without("Pruner, screening only", {"stopping.THRESHOLDS": (0, 0)}),
-    "no-margin": _pruned_without("Pruner, no margin", {"acquisition.MARGIN": 0}),
+    "no-stopping": _pruned_without(
+        "Pruner, screening only", {"policy.stopping.THRESHOLDS": (0, 0)}
+    ),
+    "no-margin": _pruned_without("Pruner, no margin", {"models.acquisition.MARGIN": 0}),
     "no-hedging": _pruned_without(
-        "Pruner, no hedging", {"strategies.hedge_is_due": lambda _: False}
+        "Pruner, no hedging", {"policy.strategies.hedge_is_due": lambda _: False}
     ),
 }
 

@@ -5,7 +5,7 @@ import warnings
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _costs, _storage
+from optuna_caboil.study import costs, keys, storage
 
 
 class CostBudget:
@@ -20,7 +20,7 @@ class CostBudget:
     """
 
     def __init__(self, total: float) -> None:
-        amount = _costs.as_cost(total)
+        amount = costs.as_cost(total)
         if not amount:
             raise ValueError(f"total must be a positive, finite number, but is {total!r}.")
         self._total = amount
@@ -41,7 +41,7 @@ class CostBudget:
 
         Optuna calls callbacks only after a trial: ask this first to start none on a spent study.
         """
-        _storage.claim_format(study)
-        if _storage.study_attrs(study).get(_attrs.STUDY_BUDGET) != self._total:
-            _storage.set_study_attr(study, _attrs.STUDY_BUDGET, self._total)
-        return _costs.total_cost(_storage.all_trials(study)) >= self._total
+        storage.claim_format(study)
+        if storage.study_attrs(study).get(keys.STUDY_BUDGET) != self._total:
+            storage.set_study_attr(study, keys.STUDY_BUDGET, self._total)
+        return costs.total_cost(storage.all_trials(study)) >= self._total

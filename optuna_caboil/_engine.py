@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from optuna.study import Study, StudyDirection
+from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _host, _storage
-from optuna_caboil._reader import Reader
-from optuna_caboil.search.belief import Belief, Learner
-from optuna_caboil.search.cost import CostModel
-from optuna_caboil.search.history import History
-from optuna_caboil.search.strategies import ChosenLengths, FullRuns, StoppedRuns
+from optuna_caboil.models import host
+from optuna_caboil.models.cost import CostModel
+from optuna_caboil.policy.belief import Belief, Learner
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.strategies import ChosenLengths, FullRuns, StoppedRuns
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.reader import Reader
+from optuna_caboil.study.trials import sign_of
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,12 @@ def require_single_objective(study: Study) -> None:
 
 class Engine:
     def __init__(self, study: Study, settings: Settings) -> None:
-        self.key = (_storage.study_key(study), settings)
+        self.key = (storage.study_key(study), settings)
         self._settings = settings
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
-        sign = 1 if study.direction == StudyDirection.MAXIMIZE else -1
-        self.reader = Reader(sign, settings.fidelity, self.warn_once)
+        self.reader = Reader(sign_of(study), settings.fidelity, self.warn_once)
         kind = (
             StoppedRuns if settings.stops_runs else ChosenLengths if settings.fidelity else FullRuns
         )
@@ -62,7 +63,7 @@ class Engine:
     def thinking(self, trial: FrozenTrial) -> Iterator[None]:
         """Work on the models, one thread at a time, on the trial's think time."""
         began = time.perf_counter()
-        with self._lock, _host.isolated():
+        with self._lock, host.isolated():
             try:
                 yield
             finally:
@@ -70,13 +71,13 @@ class Engine:
 
     def history(self, study: Study, trial: FrozenTrial) -> History:
         """Every trial but the given one. It is the same object for as long as nothing changes."""
-        trials = _storage.all_trials(study)
+        trials = storage.all_trials(study)
         while self._settled < len(trials) and trials[self._settled].state.is_finished():
             self._settled += 1
         state = (trial.number, len(trials), _progress(trials[self._settled :], trial.number))
         if self._history is None or self._history[0] != state:
             others = [other for other in trials if other.number != trial.number]
-            budget = _storage.study_attrs(study).get(_attrs.STUDY_BUDGET)
+            budget = storage.study_attrs(study).get(keys.STUDY_BUDGET)
             self._history = state, self.reader.read(others, self._settings.max_steps, budget)
         return self._history[1]
 
@@ -123,8 +124,8 @@ class EngineSlot:
 
     def get(self, study: Study, settings: Settings) -> Engine:
         with self._lock:
-            if self._engine is None or self._engine.key != (_storage.study_key(study), settings):
+            if self._engine is None or self._engine.key != (storage.study_key(study), settings):
                 require_single_objective(study)
-                _storage.claim_format(study)
+                storage.claim_format(study)
                 self._engine = Engine(study, settings)
             return self._engine

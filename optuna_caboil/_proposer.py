@@ -7,15 +7,15 @@ import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil import _attrs, _ledger, _storage
-from optuna_caboil._distributions import fixed_axis, to_config
 from optuna_caboil._engine import Engine
-from optuna_caboil._reader import role_of
-from optuna_caboil.search.history import History
-from optuna_caboil.search.runs import Role
-from optuna_caboil.search.space import Axis
-from optuna_caboil.search.start import sobol_coordinate
-from optuna_caboil.search.strategies import Plan, Request
+from optuna_caboil.models.space import Axis
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Role
+from optuna_caboil.policy.start import sobol_coordinate
+from optuna_caboil.policy.strategies import Plan, Request
+from optuna_caboil.study import keys, ledger, storage
+from optuna_caboil.study.distributions import fixed_axis
+from optuna_caboil.study.trials import role_of, to_config
 
 _REPLANS = 3
 
@@ -52,7 +52,7 @@ class Proposer:
             if not self._overtaken():
                 break
         for name, number in predictions.items():
-            _storage.set_user_attr(self._study, self._trial, name, number)
+            storage.set_user_attr(self._study, self._trial, name, number)
         return plan.candidate.config
 
     def single_value(self, name: str, axis: Axis) -> float:
@@ -79,20 +79,20 @@ class Proposer:
             plan = engine.strategy.plan(request)
             if plan.role in (Role.START, Role.SCREEN) or len(history.scored) < 2:
                 return plan, {}
-            return plan, _ledger.predictions(request.belief(), plan)
+            return plan, ledger.predictions(request.belief(), plan)
         except Exception as error:  # Whatever it is, it must not end a study of days.
             engine.warn_once(
                 "no model",
                 f"No model could be used for trial {self._trial.number} ({error!r}), so it gets a "
                 "space-filling point. Later trials try again, and those that fare the same have no "
-                f"{_attrs.ACQUISITION_VALUE!r}. Please report this.",
+                f"{keys.ACQUISITION_VALUE!r}. Please report this.",
             )
             request = replace(request, limits={**limits})
             return Plan(Role.START, request.candidates().at(self._start_point())), {}
 
     def _fixed(self) -> dict[str, Axis]:
         """What is settled already: asked for, enqueued or held by ``PartialFixedSampler``."""
-        _, held = _storage.unwrap_sampler(self._study)
+        _, held = storage.unwrap_sampler(self._study)
         enqueued = self._trial.system_attrs.get("fixed_params", {})
         distributions = {**self._engine.reader.distributions(), **self._trial.distributions}
         config = to_config({**held, **enqueued, **self._trial.params}, distributions)
@@ -117,7 +117,7 @@ class Proposer:
 
     def _announce(self, role: Role, config: dict[str, float], repeats: int | None = None) -> None:
         plan = {"role": role.value, "config": config, "repeats": repeats}
-        _storage.set_system_attr(self._study, self._trial, _attrs.PLAN, plan)
+        storage.set_system_attr(self._study, self._trial, keys.PLAN, plan)
 
     def _overtaken(self) -> bool:
         """Whether another worker announced a plan, from the same data, while this one was made."""

@@ -7,16 +7,16 @@ from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil import _attrs, _costs, _ledger, _storage
 from optuna_caboil._arguments import optional_count
 from optuna_caboil._engine import Engine, EngineSlot, Settings
-from optuna_caboil._reader import role_of, to_run
-from optuna_caboil.search import stopping
-from optuna_caboil.search.cost import RiskAdjustedCost
-from optuna_caboil.search.hedging import hedge_is_due
-from optuna_caboil.search.history import History
-from optuna_caboil.search.kernel import EARLY_POSITION
-from optuna_caboil.search.runs import Role
+from optuna_caboil.models.cost import RiskAdjustedCost
+from optuna_caboil.models.kernel import EARLY_POSITION
+from optuna_caboil.policy import stopping
+from optuna_caboil.policy.hedging import hedge_is_due
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Role
+from optuna_caboil.study import costs, keys, ledger, storage
+from optuna_caboil.study.trials import role_of, to_run
 
 _BLOW_UP = 1e3
 _WATCHES_KEPT = 1024
@@ -70,11 +70,11 @@ class CABOILPruner(BasePruner):
                 reason = self._judge(engine, study, trial, watch, steps_done)
         if reason is not None:
             watch.stopped = True
-            _storage.set_user_attr(study, trial, _attrs.STOP_REASON, f"{reason} (step {step})")
+            storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")
         return watch.stopped
 
     def _engine(self, study: Study) -> Engine:
-        sampler, _ = _storage.unwrap_sampler(study)
+        sampler, _ = storage.unwrap_sampler(study)
         if isinstance(sampler, SharesEngine) and study.pruner is self:
             return sampler._engine(study)
         settings = Settings(RiskAdjustedCost(1.0), stops_runs=True, max_steps=self._max_steps)
@@ -120,7 +120,7 @@ def _role(study: Study, trial: FrozenTrial, history: History) -> Role:
     if role is None:
         # Somebody else chose this run, so the hedge against late learners falls to the pruner.
         role = Role.HEDGE if hedge_is_due(history, blind_share=1.0) else Role.SEARCH
-        _storage.set_system_attr(study, trial, _attrs.PLAN, {"role": role.value, "config": {}})
+        storage.set_system_attr(study, trial, keys.PLAN, {"role": role.value, "config": {}})
     return role
 
 
@@ -145,10 +145,10 @@ def _poor_rate(engine: Engine, study: Study, trial: FrozenTrial, history: Histor
         return None
     if stopping.holds_best(history, run) or history.reached(run) < history.late_takeoff:
         return None
-    spent = _costs.supplied_cost(trial)
-    if spent is None and not any(map(_costs.supplies_cost, _storage.all_trials(study))):
-        spent = max(_ledger.seconds_running(trial) - engine.think_seconds[trial.number], 0.0)
-    ours = isinstance(_storage.unwrap_sampler(study)[0], SharesEngine)
+    spent = costs.supplied_cost(trial)
+    if spent is None and not any(map(costs.supplies_cost, storage.all_trials(study))):
+        spent = max(ledger.seconds_running(trial) - engine.think_seconds[trial.number], 0.0)
+    ours = isinstance(storage.unwrap_sampler(study)[0], SharesEngine)
     share = stopping.relative_rate(engine.belief(history), run, spent, ours)
     if share >= stopping.threshold(history):
         return None

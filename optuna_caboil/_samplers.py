@@ -11,13 +11,13 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _ledger, _storage
 from optuna_caboil._arguments import optional_count
-from optuna_caboil._distributions import to_axis, to_param
 from optuna_caboil._engine import Engine, EngineSlot, Settings
 from optuna_caboil._proposer import Proposer
 from optuna_caboil._pruner import CABOILPruner, SharesEngine
-from optuna_caboil.search.cost import CostModel, LinearCost, RiskAdjustedCost
+from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
+from optuna_caboil.study import keys, ledger, storage
+from optuna_caboil.study.distributions import to_axis, to_param
 
 
 class _CostAwareSampler(BaseSampler, SharesEngine):
@@ -44,14 +44,14 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         try:
-            _storage.check_format(study)
+            storage.check_format(study)
         except ValueError:
-            _storage.abandon(study, trial)
+            storage.abandon(study, trial)
             raise
-        _ledger.reset_inherited(study, trial)
+        ledger.reset_inherited(study, trial)
         if trial.params or "fixed_params" in trial.system_attrs:
             # It may never reach the sampler, and this marks it as begun by us.
-            _storage.set_user_attr(study, trial, _attrs.THINK_SECONDS, 0.0)
+            storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -68,9 +68,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         with engine.thinking(trial):
             config = self._proposer(engine, study, trial).whole_config({})
         # Stored now as well, since another process may be the one to end the trial.
-        _storage.set_user_attr(
-            study, trial, _attrs.THINK_SECONDS, engine.think_seconds[trial.number]
-        )
+        storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
         return {
             name: to_param(config[name], distribution)
             for name, distribution in search_space.items()
@@ -96,8 +94,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         if len(study.directions) > 1:
             return
         engine = self._engine(study)
-        stored = trial.user_attrs.get(_attrs.THINK_SECONDS, 0.0)
-        _ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
+        stored = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
+        ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
         engine.reader.check_cost(trial)
 
     def _engine(self, study: Study) -> Engine:

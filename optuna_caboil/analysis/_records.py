@@ -1,22 +1,24 @@
-"""A stored study as plain records: which score and cost each trial counts with.
+"""A stored study as plain records, for statistics and figures.
 
 The wandb tracker and the dashboard's figures use this too, so it needs nothing from an extra.
 """
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from optuna.study import Study, StudyDirection
+from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _costs, _storage
+from optuna_caboil.policy.agreement import Likeness
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.costs import supplies_cost
+from optuna_caboil.study.trials import Reading, best_of, read_trials, sign_of
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 STATES = {
@@ -29,8 +31,6 @@ SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
 
 # Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
 _FLOAT32_ROUNDING = 1e-7
-
-_CurveScoring = Callable[[list[float]], float]
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class StudyRecord:
         return [trial for trial in ended if trial.predicted_cost > 0 and trial.cost > 0]
 
     def best_of(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
-        return max(trials, key=lambda trial: self.sign * trial.score, default=None)
+        return best_of(trials, self.sign)
 
     def best_at(self, costs: np.ndarray) -> np.ndarray:
         """The best score of the trials that had ended when each of these costs was spent."""
@@ -145,21 +145,15 @@ def as_number(value: Any) -> float:
 
 def record_study(study: Study) -> StudyRecord:
     """Read a single-objective study, whichever sampler made it."""
-    _storage.check_format(study)
+    storage.check_format(study)
     if len(study.directions) != 1:
         raise ValueError(f"Study {study.study_name!r} has several objectives; reports need one.")
-    stored = [t for t in _storage.all_trials(study) if t.state != TrialState.WAITING]
-    stored.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
-    maximize = study.direction == StudyDirection.MAXIMIZE
-    curve_is_score = _curve_is_score(stored)
-    score_curve = _curve_scoring(stored, max if maximize else min) if curve_is_score else None
-    trials = [
-        _record_trial(trial, _score(trial, score_curve), as_number(cost))
-        for trial, cost in zip(stored, _costs.trial_costs(stored), strict=True)
-    ]
+    reading = read_trials(storage.all_trials(study), sign_of(study))
+    stored = [read.trial for read in reading.trials]
+    trials = [_record_trial(read) for read in reading.trials]
 
     attrs = study.user_attrs
-    supplied = any(map(_costs.supplies_cost, stored))
+    supplied = any(map(supplies_cost, stored))
     unit = str(attrs.get("cost_unit") or ("units" if supplied else "s"))
     if all(math.isnan(trial.cost) for trial in trials):
         trials, unit = [replace(trial, cost=1.0) for trial in trials], "trials"
@@ -173,11 +167,11 @@ def record_study(study: Study) -> StudyRecord:
         method=str(attrs.get("method") or name_without_seed(study.study_name)),
         seed=None if seed is None else str(seed),
         metric=str(attrs.get("metric") or (study.metric_names or ["score"])[0]),
-        direction="maximize" if maximize else "minimize",
+        direction=study.direction.name.lower(),
         cost_unit=unit,
         targets=tuple(target for target in targets if not math.isnan(target)),
         trials=trials,
-        curve_is_score=curve_is_score,
+        curve_is_score=reading.agreement.likeness is Likeness.SAME,
         costs_are_durations=not supplied and unit != "trials",
     )
 
@@ -194,64 +188,24 @@ def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
     return f"search over {', '.join(always)}" if always else "search"
 
 
-def _curve_is_score(trials: Sequence[FrozenTrial]) -> bool:
-    """Whether the objective returns what it reports, judging by the trials that did both."""
-    votes = [
-        any(math.isclose(t.value, y, rel_tol=1e-6) for y in t.intermediate_values.values())
-        for t in trials
-        if t.state == TrialState.COMPLETE and t.intermediate_values and t.value is not None
-    ]
-    return 2 * sum(votes) > len(votes) or not votes
-
-
-def _curve_scoring(trials: Sequence[FrozenTrial], best: _CurveScoring) -> _CurveScoring:
-    """Score a stopped run as the objective scores a whole one, or pruning would gain by noise."""
-
-    def last(curve: list[float]) -> float:
-        return curve[-1]
-
-    def matches(scoring: _CurveScoring) -> int:
-        return sum(math.isclose(value, scoring(curve), rel_tol=1e-6) for value, curve in finished)
-
-    finished = [
-        (as_number(trial.value), curve)
-        for trial in trials
-        if trial.state == TrialState.COMPLETE and (curve := _finite_reports(trial))
-    ]
-    return max(best, last, key=matches)
-
-
-def _finite_reports(trial: FrozenTrial) -> list[float]:
-    return [y for _, y in sorted(trial.intermediate_values.items()) if math.isfinite(y)]
-
-
-def _score(trial: FrozenTrial, score_curve: _CurveScoring | None) -> float:
-    if any(not value <= 0 for value in trial.constraints.values()):
-        return math.nan
-    if trial.state == TrialState.COMPLETE:
-        return as_number(trial.value)
-    if trial.state == TrialState.PRUNED and score_curve and (curve := _finite_reports(trial)):
-        return score_curve(curve)
-    return math.nan
-
-
-def _record_trial(trial: FrozenTrial, score: float, cost: float) -> TrialRecord:
+def _record_trial(read: Reading) -> TrialRecord:
+    trial = read.trial
     attrs = trial.user_attrs
-    think_seconds = as_number(attrs.get(_attrs.THINK_SECONDS))
+    think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
     elapsed = trial.duration.total_seconds() if trial.duration else math.nan
     return TrialRecord(
         number=trial.number,
         state=STATES[trial.state],
-        score=score,
-        cost=cost,
+        score=read.score,
+        cost=as_number(read.cost),
         params=trial.params,
-        predicted_cost=as_number(attrs.get(_attrs.PREDICTED_COST)),
-        predicted_cost_std=as_number(attrs.get(_attrs.PREDICTED_COST_STD)),
-        acquisition_value=as_number(attrs.get(_attrs.ACQUISITION_VALUE)),
+        predicted_cost=as_number(attrs.get(keys.PREDICTED_COST)),
+        predicted_cost_std=as_number(attrs.get(keys.PREDICTED_COST_STD)),
+        acquisition_value=as_number(attrs.get(keys.ACQUISITION_VALUE)),
         think_seconds=think_seconds,
         run_seconds=elapsed - think_seconds if think_seconds < elapsed else elapsed,
-        stop_reason=str(attrs.get(_attrs.STOP_REASON) or ""),
+        stop_reason=str(attrs.get(keys.STOP_REASON) or ""),
         curve=dict(sorted(trial.intermediate_values.items())),
-        epochs=trial.system_attrs.get(_attrs.EPOCHS) or [],
-        confusion=trial.system_attrs.get(_attrs.CONFUSION),
+        epochs=trial.system_attrs.get(keys.EPOCHS) or [],
+        confusion=trial.system_attrs.get(keys.CONFUSION),
     )

@@ -10,11 +10,11 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import TrainerStatus
 from optuna.trial import BaseTrial
 
-from optuna_caboil import _attrs
-from optuna_caboil._costs import as_cost
 from optuna_caboil.lightning._rank_trial import is_retry
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning._trial_callback import TrialCallback
+from optuna_caboil.study import keys
+from optuna_caboil.study.costs import as_cost
 
 # Set on a trial object: the monotonic time up to which its fits have been charged.
 _CHARGED_UNTIL = "_caboil_charged_until"
@@ -79,7 +79,7 @@ class CABOILCallback(TrialCallback):
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
         # A retry inherits the cost of the trial that died.
         inherited = charged_until is None and is_retry(self._trial)
-        self._cost = 0.0 if inherited else as_cost(self._trial.user_attrs.get(_attrs.COST)) or 0.0
+        self._cost = 0.0 if inherited else as_cost(self._trial.user_attrs.get(keys.COST)) or 0.0
         # No hook precedes the DataModule's set-up, so the clock is turned back to our creation,
         # unless the sampler's thinking or another fit lies in between.
         sampled_since = len(self._trial.params) != self._params_at_creation
@@ -126,7 +126,7 @@ class CABOILCallback(TrialCallback):
 
     def _store_cost(self) -> None:
         self._cost += self._stopwatch.lap() * self._devices
-        self._trial.set_user_attr(_attrs.COST, self._cost)
+        self._trial.set_user_attr(keys.COST, self._cost)
         setattr(self._trial, _CHARGED_UNTIL, time.monotonic())
 
     def _end_fit(self) -> None:

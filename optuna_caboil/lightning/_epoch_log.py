@@ -13,11 +13,11 @@ from optuna.exceptions import StorageInternalError
 from optuna.trial import BaseTrial
 from torch import Tensor
 
-from optuna_caboil import _attrs
 from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
 from optuna_caboil.lightning._rank_trial import set_system_attr
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning._trial_callback import TrialCallback, mean_over_ranks
+from optuna_caboil.study import keys
 
 _NORMS_PER_EPOCH = 10
 _NORM_STRIDE_OF_UNSIZED_EPOCHS = 50
@@ -182,11 +182,11 @@ class EpochLog(TrialCallback):
             warnings.warn(f"{message} Leave out predict= to save its time.", stacklevel=1)
         elif len(matrix):
             confusion = {"epoch": epoch, "matrix": matrix.tolist()}
-            set_system_attr(self._trial, _attrs.CONFUSION, confusion)
+            set_system_attr(self._trial, keys.CONFUSION, confusion)
 
     def _write_rows(self) -> None:
         try:
-            set_system_attr(self._trial, _attrs.EPOCHS, list(self._rows))
+            set_system_attr(self._trial, keys.EPOCHS, list(self._rows))
         except StorageInternalError:
             # MySQL holds 64 kB in an attribute, and the rows are not worth the trial.
             message = "The storage refused EpochLog's rows, perhaps as too long."

@@ -9,8 +9,8 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FrozenTrial, Trial
 
-from optuna_caboil import _storage
 from optuna_caboil.lightning._group import Group
+from optuna_caboil.study import storage
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,10 @@ def is_retry(trial: BaseTrial) -> bool:
     """Whether the trial repeats one whose worker died."""
     if (real := _stored(trial)) is None:
         return False
-    return "failed_trial" in _storage.stored_trial(real.study, cast(FrozenTrial, real)).system_attrs
+    return "failed_trial" in storage.stored_trial(real.study, cast(FrozenTrial, real)).system_attrs
 
 
 def set_system_attr(trial: BaseTrial, key: str, value: Any) -> None:
     """Store the attribute, if this process holds the trial's study."""
     if (real := _stored(trial)) is not None:
-        _storage.set_system_attr(real.study, cast(FrozenTrial, real), key, value)
+        storage.set_system_attr(real.study, cast(FrozenTrial, real), key, value)

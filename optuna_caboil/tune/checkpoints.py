@@ -5,27 +5,20 @@ from pathlib import Path
 
 import optuna
 from lightning.pytorch import Trainer
-from optuna.trial import BaseTrial, FrozenTrial, TrialState
+from optuna.trial import BaseTrial
 
-from optuna_caboil import _storage
 from optuna_caboil.lightning import CABOILCallback
 from optuna_caboil.lightning._trial_callback import TrialCallback
+from optuna_caboil.study import storage
+from optuna_caboil.study.trials import best_trial
 
 
 def checkpoint_path(folder: Path, number: int) -> Path:
     return folder / f"trial-{number}.ckpt"
 
 
-def best_trial(study: optuna.Study, trials: list[FrozenTrial] | None = None) -> FrozenTrial | None:
-    """The finished trial with the best value. Of equals the first to finish, as only it saved."""
-    sign = -1 if study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
-    trials = _storage.all_trials(study) if trials is None else trials
-    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
-    return min(complete, key=lambda t: (sign * t.values[0], t.datetime_complete), default=None)
-
-
 def remove_beaten(study: optuna.Study, folder: Path) -> None:
-    trials = _storage.all_trials(study)
+    trials = storage.all_trials(study)
     best = best_trial(study, trials)
     beaten = {trial.number for trial in trials if trial.state.is_finished() and trial is not best}
     for path in folder.glob("trial-*.ckpt"):

@@ -8,8 +8,8 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 from tqdm import tqdm
 
-from optuna_caboil import _storage
 from optuna_caboil.analysis._text import hide_passwords
+from optuna_caboil.study import storage
 from optuna_caboil.tune.database import storage_failure
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.settings import Settings
@@ -45,7 +45,7 @@ class FailureWatch:
         tqdm.write(f"Trial {trial.number} failed: {cause}", file=sys.stderr)
 
         self._in_a_row += 1
-        scored = any(other.value is not None for other in _storage.all_trials(study))
+        scored = any(other.value is not None for other in storage.all_trials(study))
         if self._in_a_row >= (_LIMIT if scored else _LIMIT_WITHOUT_A_SCORE):
             note_giving_up(study)
             raise TuneError(
@@ -62,7 +62,7 @@ class CrashWatch:
         self._scored = self._in_a_row = 0
 
     def note(self, study: optuna.Study, cause: str) -> None:
-        scored = sum(trial.value is not None for trial in _storage.all_trials(study))
+        scored = sum(trial.value is not None for trial in storage.all_trials(study))
         self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
         self._scored = scored
         if self._in_a_row >= self._limit:

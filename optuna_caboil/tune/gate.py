@@ -1,6 +1,5 @@
 """Decide, one worker at a time, whether the study may have another trial."""
 
-import math
 import time
 import warnings
 from collections.abc import Sequence
@@ -10,10 +9,11 @@ import optuna
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _costs, _storage
+from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study.trials import best_trial
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.database import Database
-from optuna_caboil.tune.retries import FINISHING_RUN, WORKER, counted_trials, enqueue, retry_lost
+from optuna_caboil.tune.retries import FINISHING_RUN, counted_trials, enqueue, retry_lost
 from optuna_caboil.tune.settings import Settings
 
 _POLL_SECONDS = 0.25
@@ -51,14 +51,14 @@ class Gate:
 
     def is_over(self) -> bool:
         """Whether nothing is left to do, so that no process need be started."""
-        trials = _storage.all_trials(self._study)
+        trials = storage.all_trials(self._study)
         states = {trial.state for trial in trials}
         settled = TrialState.COMPLETE in states and TrialState.RUNNING not in states
         return settled and not self._has_room(trials, after_one_more=False)
 
     def enter(self, number: int, worker: str) -> FrozenTrial:
         """Let the next worker in, now that the admitted trial exists."""
-        trial = _storage.all_trials(self._study)[number]
+        trial = storage.all_trials(self._study)[number]
         self._start_heartbeat(trial, worker)
         self.close()
         return trial
@@ -70,16 +70,16 @@ class Gate:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ExperimentalWarning)
             optuna.storages.fail_stale_trials(self._study)
-        trials = _storage.all_trials(self._study)
+        trials = storage.all_trials(self._study)
         for trial in trials:
             # Its worker died before the first heartbeat, and without one it would never go stale.
-            if trial.state == TrialState.RUNNING and WORKER not in trial.system_attrs:
+            if trial.state == TrialState.RUNNING and keys.WORKER not in trial.system_attrs:
                 self._start_heartbeat(trial, "unknown")
-        return _storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
+        return storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
 
     def _start_heartbeat(self, trial: FrozenTrial, worker: str) -> None:
         self._database.storage.record_heartbeat(trial._trial_id)
-        _storage.set_system_attr(self._study, trial, WORKER, worker)
+        storage.set_system_attr(self._study, trial, keys.WORKER, worker)
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
         has_room = self._has_room(trials, after_one_more=False)
@@ -91,7 +91,8 @@ class Gate:
             return True
         is_last = not self._has_room(trials, after_one_more=True)
         if is_last and TrialState.RUNNING not in states and (has_room or not running):
-            enqueue(self._study, self._leader(trials), {FINISHING_RUN: True})
+            leader = best_trial(self._study, trials, TrialState.PRUNED)
+            enqueue(self._study, leader.params if leader else {}, {FINISHING_RUN: True})
             return True
         return has_room
 
@@ -101,17 +102,5 @@ class Gate:
             return False
         if budget is None:
             return True
-        dearest = max((cost or 0.0 for cost in _costs.trial_costs(trials)), default=0.0)
-        return _costs.total_cost(trials) + after_one_more * dearest < budget
-
-    def _leader(self, trials: Sequence[FrozenTrial]) -> dict[str, object]:
-        """The parameters of the stopped run with the best score, if there is one."""
-        sign = 1 if self._settings.task.direction == "maximize" else -1
-        scores = [
-            (sign * value, trial.number)
-            for trial in trials
-            if trial.state == TrialState.PRUNED
-            for value in trial.intermediate_values.values()
-            if math.isfinite(value)
-        ]
-        return trials[max(scores)[1]].params if scores else {}
+        dearest = max((cost or 0.0 for cost in costs.trial_costs(trials)), default=0.0)
+        return costs.total_cost(trials) + after_one_more * dearest < budget

@@ -12,8 +12,9 @@ import optuna
 from omegaconf import OmegaConf
 from optuna.trial import FrozenTrial
 
-from optuna_caboil import _costs, _storage
-from optuna_caboil.tune.checkpoints import best_trial, checkpoint_path, remove_beaten
+from optuna_caboil.study import costs, storage
+from optuna_caboil.study.trials import best_trial
+from optuna_caboil.tune.checkpoints import checkpoint_path, remove_beaten
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.failures import describe
 from optuna_caboil.tune.studies import study_folder
@@ -42,7 +43,7 @@ def conclude(study: optuna.Study, training: Training) -> str:
     }
     _write(folder / "best.json", json.dumps(record, indent=2) + "\n")
 
-    trials = _storage.all_trials(study)
+    trials = storage.all_trials(study)
     states = Counter(trial.state.name.lower() for trial in trials if trial.state.is_finished())
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     missing = "not in this results_dir: another machine has it, or it was removed"
@@ -54,7 +55,7 @@ def conclude(study: optuna.Study, training: Training) -> str:
     }
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
-        "Trials": f"{counts}; cost {_costs.total_cost(trials):.1f} s",
+        "Trials": f"{counts}; cost {costs.total_cost(trials):.1f} s",
         "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
         "Train again": shlex.join(["caboil-tune", f"task={_near(config)}", *devices]),
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),

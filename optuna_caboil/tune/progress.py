@@ -4,7 +4,7 @@ import optuna
 from optuna.trial import TrialState
 from tqdm import tqdm
 
-from optuna_caboil import _costs, _storage
+from optuna_caboil.study import costs, storage
 from optuna_caboil.tune.retries import counted_trials
 from optuna_caboil.tune.settings import Settings
 
@@ -42,9 +42,9 @@ class Progress:
 
     def _measure(self) -> tuple[float, str]:
         n_trials, budget, task = self._settings.n_trials, self._settings.budget, self._settings.task
-        trials = _storage.all_trials(self._study)
+        trials = storage.all_trials(self._study)
         count = sum(trial.state.is_finished() for trial in counted_trials(trials))
-        cost = _costs.total_cost(trials)
+        cost = costs.total_cost(trials)
         done = max(count / n_trials if n_trials else 0, cost / budget if budget else 0)
         status = f"trials {count}" + (f"/{n_trials}" if n_trials else "")
         status += f", cost {cost:.1f}" + (f"/{budget:g} s" if budget else " s")

@@ -6,13 +6,11 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _storage
-
-ERROR = "error"  # Trial user attribute: why it failed, if its worker lived to tell.
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import earlier_attempts, was_lost
 
 # Trial system attributes.
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
-WORKER = "caboil:tune:worker"  # Stored after the trial's first heartbeat.
 _HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
 _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
@@ -20,7 +18,7 @@ _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
     retried = _retried(trials)
-    lost = [trial for trial in trials if _is_lost(trial) and trial.number not in retried]
+    lost = [trial for trial in trials if _is_owed_a_retry(trial) and trial.number not in retried]
     for trial in lost:
         _requeue(study, trial, died=True)
     return bool(lost)
@@ -28,8 +26,8 @@ def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
 
 def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
     """Queue again the trial that a worker was stopped in, without waiting for its heartbeat."""
-    trials = _storage.all_trials(study)
-    own = [trial for trial in trials if trial.system_attrs.get(WORKER) == worker]
+    trials = storage.all_trials(study)
+    own = [trial for trial in trials if trial.system_attrs.get(keys.WORKER) == worker]
     if not own or own[-1].value is not None or own[-1].number in _retried(trials):
         return
     if own[-1].state == TrialState.RUNNING:
@@ -55,26 +53,24 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
     def counts(trial: FrozenTrial) -> bool:
         if trial.state == TrialState.FAIL:
-            return any_score and trial.number not in retried and not _is_lost(trial)
+            return any_score and trial.number not in retried and not _is_owed_a_retry(trial)
         return trial.state != TrialState.WAITING
 
     return list(filter(counts, trials))
 
 
-def _is_lost(trial: FrozenTrial) -> bool:
+def _is_owed_a_retry(trial: FrozenTrial) -> bool:
     # A trial that dies twice may be what kills its worker.
-    attrs = trial.system_attrs
-    is_silent = trial.state == TrialState.FAIL and ERROR not in trial.user_attrs
-    return is_silent and WORKER in attrs and not attrs.get(_HAS_DIED)
+    return was_lost(trial) and not trial.system_attrs.get(_HAS_DIED)
 
 
 def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
-    history = [*old.get(_attrs.RETRY_HISTORY, []), trial.number]
-    attrs = {key: old[key] for key in (_attrs.PLAN, FINISHING_RUN) if key in old}
+    history = [*earlier_attempts(trial), trial.number]
+    attrs = {key: old[key] for key in (keys.PLAN, FINISHING_RUN) if key in old}
     attrs |= {
-        _attrs.RETRY_HISTORY: history,
+        keys.RETRY_HISTORY: history,
         _ORIGINAL: history[0],
         _HAS_DIED: old.get(_HAS_DIED) or died,
     }
@@ -82,6 +78,4 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
 
 
 def _retried(trials: Sequence[FrozenTrial]) -> set[int]:
-    return {
-        number for trial in trials for number in trial.system_attrs.get(_attrs.RETRY_HISTORY, [])
-    }
+    return {number for trial in trials for number in earlier_attempts(trial)}

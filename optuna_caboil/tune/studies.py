@@ -9,7 +9,7 @@ import optuna
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState
 
-from optuna_caboil import _attrs, _storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.database import Database
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.settings import Settings
@@ -45,15 +45,15 @@ def open_study(settings: Settings, database: Database) -> optuna.Study:
             load_if_exists=True,
         )
         try:
-            _storage.claim_format(study)
+            storage.claim_format(study)
         except ValueError as error:
             raise TuneError(str(error)) from None
         if "metric" not in study.user_attrs:
             _describe(study, settings, names)
         _refuse_other_goal(study, settings)
         study.set_user_attr("targets", settings.task.targets)
-        if _storage.study_attrs(study).get(_attrs.STUDY_BUDGET) != settings.budget:
-            _storage.set_study_attr(study, _attrs.STUDY_BUDGET, settings.budget)
+        if storage.study_attrs(study).get(keys.STUDY_BUDGET) != settings.budget:
+            storage.set_study_attr(study, keys.STUDY_BUDGET, settings.budget)
     return study
 
 
@@ -62,7 +62,7 @@ def load_study(settings: Settings, database: Database) -> optuna.Study:
 
 
 def note_giving_up(study: optuna.Study) -> None:
-    _storage.set_study_attr(study, _GAVE_UP, True)
+    storage.set_study_attr(study, _GAVE_UP, True)
 
 
 def _is_false_start(settings: Settings, database: Database) -> bool:
@@ -71,9 +71,9 @@ def _is_false_start(settings: Settings, database: Database) -> bool:
     Its failures would count against ``n_trials``, and teach the sampler to avoid sound regions.
     """
     study = load_study(settings, database)
-    states = {trial.state for trial in _storage.all_trials(study)}
+    states = {trial.state for trial in storage.all_trials(study)}
     is_empty = states <= {TrialState.FAIL, TrialState.WAITING}
-    return is_empty and _GAVE_UP in _storage.study_attrs(study)
+    return is_empty and _GAVE_UP in storage.study_attrs(study)
 
 
 def _describe(study: optuna.Study, settings: Settings, other_studies: list[str]) -> None:

@@ -17,9 +17,9 @@ from filelock import FileLock, Timeout
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil import _storage
 from optuna_caboil.analysis._records import RUNNING, StudyRecord, record_study
 from optuna_caboil.analysis._text import hide_passwords
+from optuna_caboil.study import storage
 from optuna_caboil.tune.settings import Settings
 
 _logger = logging.getLogger(__name__)
@@ -165,10 +165,10 @@ class Tracker:
         except Timeout:
             return False
         self._writer = lock
-        token = _storage.study_attrs(self._study).get(_STUDY_TOKEN)
+        token = storage.study_attrs(self._study).get(_STUDY_TOKEN)
         if token is None:
             token = uuid.uuid4().hex
-            _storage.set_study_attr(self._study, _STUDY_TOKEN, token)
+            storage.set_study_attr(self._study, _STUDY_TOKEN, token)
         # The run's id, then a line for each trial that it holds.
         self._ledger = self._directory / "wandb" / f"caboil-{_digest(token, self._destination)}.txt"
         if not self._ledger.exists() or not self._ledger.read_text():

@@ -11,16 +11,17 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from optuna_caboil import _storage
 from optuna_caboil.lightning import optimize_ddp
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import best_trial
 from optuna_caboil.tune import interrupts
-from optuna_caboil.tune.checkpoints import best_trial, remove_beaten
+from optuna_caboil.tune.checkpoints import remove_beaten
 from optuna_caboil.tune.database import Database, storage_failure
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.failures import CrashWatch, FailureWatch, describe
 from optuna_caboil.tune.gate import Gate
 from optuna_caboil.tune.progress import Progress
-from optuna_caboil.tune.retries import ERROR, FINISHING_RUN, requeue_last_of
+from optuna_caboil.tune.retries import FINISHING_RUN, requeue_last_of
 from optuna_caboil.tune.settings import torchrun_rank
 from optuna_caboil.tune.studies import load_study, study_folder
 from optuna_caboil.tune.task_check import make_importable
@@ -114,7 +115,7 @@ class _Shift:
             self._resources.close()
             raise _StudyOverError
         # Counted under the gate's lock, so no other worker or resumption has the same number.
-        started = sum(trial.state != TrialState.WAITING for trial in _storage.all_trials(study))
+        started = sum(trial.state != TrialState.WAITING for trial in storage.all_trials(study))
         study.sampler = settings.method.sampler(settings.seed, started)
         return study
 
@@ -140,7 +141,7 @@ class _Shift:
         except Exception as error:
             self._error = error
             if not interrupts.is_interrupted():
-                trial.set_user_attr(ERROR, describe(error))
+                trial.set_user_attr(keys.ERROR, describe(error))
             raise
         except BaseException as interruption:
             raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.

@@ -8,8 +8,9 @@ import optuna_dashboard
 import pytest
 from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 
-from optuna_caboil import CABOILSampler, _storage
+from optuna_caboil import CABOILSampler
 from optuna_caboil.analysis.dashboard import publish_figures
+from optuna_caboil.study.storage import study_attrs
 from tests.analysis.studies import stopped, study, trial
 
 
@@ -18,7 +19,7 @@ class Server(ThreadingMixIn, WSGIServer):
 
 
 def stored_figures(study):
-    figures = get_plotly_graph_objects(_storage.study_attrs(study))
+    figures = get_plotly_graph_objects(study_attrs(study))
     return {name: json.loads(text) for name, text in figures.items()}
 
 

@@ -8,10 +8,10 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
-from optuna_caboil import _attrs, _storage
 from optuna_caboil.analysis import load_studies, trial_table
 from optuna_caboil.analysis._sources import read_source
 from optuna_caboil.analysis.cli import main
+from optuna_caboil.study import keys, storage
 from tests.analysis.studies import study
 
 
@@ -88,7 +88,7 @@ def test_a_password_reaches_no_message(url, capsys):
 
 def test_studies_that_cannot_be_reported_are_skipped_with_a_note():
     newer = study("newer", [(1, 1)])
-    _storage.set_study_attr(newer, _attrs.STUDY_FORMAT, _attrs.FORMAT_VERSION + 1)
+    storage.set_study_attr(newer, keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
     several = optuna.create_study(study_name="several", directions=["maximize"] * 2)
     skipped = [study("empty", []), several, newer]
     reading = read_source([*skipped, study("good", [(1, 1), (2, None)])])

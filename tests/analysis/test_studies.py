@@ -4,7 +4,6 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_caboil import _attrs
 from optuna_caboil.analysis import (
     epoch_table,
     plot_study,
@@ -14,6 +13,7 @@ from optuna_caboil.analysis import (
 )
 from optuna_caboil.analysis._records import record_study
 from optuna_caboil.analysis._study_summary import summarise_study
+from optuna_caboil.study import keys
 from tests.analysis.studies import failed, stopped, study, trial
 
 
@@ -110,7 +110,7 @@ def logged():
         | {"peak_gpu_memory_mb": None}
         for n, (a, v) in enumerate(zip(accuracies, losses, strict=True), start=1)
     ]
-    system = {_attrs.EPOCHS: rows, _attrs.CONFUSION: {"epoch": 5, "matrix": [[8, 2], [0, 10]]}}
+    system = {keys.EPOCHS: rows, keys.CONFUSION: {"epoch": 5, "matrix": [[8, 2], [0, 10]]}}
     return study("s", [(0.1, 1), trial(0.9, 14, system=system)], metric="val_acc")
 
 
@@ -132,7 +132,7 @@ def with_rows(curve, scores, **attrs):
         {"epoch": n, "val_loss": 1 / n, "quality": score, "epoch_seconds": 2}
         for n, score in enumerate(scores, start=1)
     ]
-    return study("s", [trial(max(curve), 1, curve=curve, system={_attrs.EPOCHS: rows})], **attrs)
+    return study("s", [trial(max(curve), 1, curve=curve, system={keys.EPOCHS: rows})], **attrs)
 
 
 def test_the_metric_of_a_study_that_names_none_is_found_by_its_values():

@@ -8,7 +8,8 @@ import pytest
 import torch
 from optuna.distributions import FloatDistribution
 
-from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget, _costs
+from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget
+from optuna_caboil.study import costs
 from tests.core.problems import create, hill, learning, params, run
 
 
@@ -55,7 +56,7 @@ def test_once_costs_are_supplied_a_missing_one_is_unknown():
     study = run(objective, 5)
     sources = [trial.user_attrs["cost_source"] for trial in study.trials]
     assert sources == ["clock", "objective", "unknown", "objective", "unknown"]
-    assert _costs.trial_costs(study.trials) == [None, 500, None, 500, None]
+    assert costs.trial_costs(study.trials) == [None, 500, None, 500, None]
     assert study.trials[4].user_attrs["predicted_cost"] == pytest.approx(500)
 
 
@@ -115,12 +116,12 @@ def test_a_retry_starts_with_a_fresh_cost():
     dead.suggest_float("x", 0, 1)
     study._storage.set_trial_state_values(dead._trial_id, optuna.trial.TrialState.FAIL)
     optuna.storages.RetryHeartbeatStaleTrialCallback()(study, study.trials[-1])
-    assert _costs.total_cost(study.trials) == 42
+    assert costs.total_cost(study.trials) == 42
     retry = study.ask()
     assert retry.user_attrs["cost"] == 0
-    assert _costs.total_cost(study.trials) == 42
+    assert costs.total_cost(study.trials) == 42
     study.tell(retry, hill(retry))
-    assert _costs.total_cost(study.trials) == 43
+    assert costs.total_cost(study.trials) == 43
 
 
 def test_the_budget_counts_every_state_and_earlier_runs(sqlite):
@@ -141,7 +142,7 @@ def test_the_budget_counts_every_state_and_earlier_runs(sqlite):
 def test_the_budget_is_overshot_by_at_most_one_trial_a_worker():
     study = create()
     study.optimize(learning, n_trials=50, n_jobs=3, callbacks=[CostBudget(150)])
-    assert 150 <= _costs.total_cost(study.trials) <= 150 + 3 * 20
+    assert 150 <= costs.total_cost(study.trials) <= 150 + 3 * 20
 
 
 def test_the_budget_works_beside_another_sampler_on_durations():
@@ -162,7 +163,7 @@ def test_the_sampler_avoids_a_run_that_would_overshoot_by_far():
         for x in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6):
             study.enqueue_trial({"x": x})
         study.optimize(objective, n_trials=7)
-        CostBudget(_costs.total_cost(study.trials) + budget_left).is_spent(study)
+        CostBudget(costs.total_cost(study.trials) + budget_left).is_spent(study)
         study.optimize(objective, n_trials=1)
         return params(study, "x")[-1]
 

@@ -4,8 +4,9 @@ import numpy as np
 import optuna
 import pytest
 
-from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, _costs, _ledger
-from optuna_caboil.search import belief
+from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
+from optuna_caboil.policy import belief
+from optuna_caboil.study import costs, ledger
 from tests.core.problems import create, in_state, learning, params, role, run, saturating, train
 
 
@@ -23,7 +24,7 @@ def test_screens_then_runs_the_leader_then_stops_poor_runs(sampler, max_steps):
     assert all(t.last_step == 1 and "screening" in t.user_attrs["stop_reason"] for t in screened)
     assert first.params == pytest.approx(max(screened, key=peak).params)
     assert study.best_value > 0.98
-    assert _costs.total_cost(study.trials) < 0.5 * 30 * 20
+    assert costs.total_cost(study.trials) < 0.5 * 30 * 20
     for trial in in_state(study.trials, "PRUNED"):
         if role(trial) != "screen":
             assert trial.user_attrs["stop_reason"].startswith("unpromising")
@@ -86,7 +87,7 @@ def test_works_beside_another_sampler():
 
 def test_without_a_cost_attribute_it_reads_the_clock(monkeypatch):
     def stops_when_the_clock_says(seconds):
-        monkeypatch.setattr(_ledger, "seconds_running", lambda trial: seconds)
+        monkeypatch.setattr(ledger, "seconds_running", lambda trial: seconds)
         study = create(optuna.samplers.RandomSampler(0), CABOILPruner())
         for trial in explored().trials:
             trial.user_attrs = {"cost": trial.user_attrs["cost"], "cost_source": "clock"}

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from optuna_caboil import CABOILPruner, CABOILSampler, _costs
+from optuna_caboil import CABOILPruner, CABOILSampler
+from optuna_caboil.study import costs
 from tests.core.problems import create, train
 
 STEPS = 30
@@ -34,7 +35,7 @@ def cost_to_reach_target(seed, *, sees_cost=True, sees_curves=True):
     study = create(CABOILSampler(seed=seed), CABOILPruner(max_steps=STEPS))
     study.optimize(objective, n_trials=80)
     assert study.best_value > 0.97
-    assert not sees_cost or math.isclose(_costs.total_cost(study.trials), sum(spent))
+    assert not sees_cost or math.isclose(costs.total_cost(study.trials), sum(spent))
     return sum(spent)
 
 

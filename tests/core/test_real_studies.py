@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from optuna_caboil import CABOILPruner, CABOILSampler
-from optuna_caboil.search import gp
+from optuna_caboil.models import gp
 from tests.core.problems import create, hill, in_state, learning, params, run, saturating, train
 
 

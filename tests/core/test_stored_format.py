@@ -6,7 +6,8 @@ from pathlib import Path
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, _costs
+from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
+from optuna_caboil.study import costs
 from tests.core.problems import learning, role
 
 
@@ -20,7 +21,7 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
     )
     stored = study.trials
     assert [role(trial) for trial in stored[:4]] == ["screen", "screen", "leader", "search"]
-    assert _costs.trial_costs(stored) == [trial.last_step for trial in stored]
+    assert costs.trial_costs(stored) == [trial.last_step for trial in stored]
     assert CostBudget(15).is_spent(study)
     study.optimize(lambda trial: learning(trial, 5), n_trials=1)
     assert study.trials[:-1] == stored

@@ -15,8 +15,9 @@ import torch
 from optuna.distributions import FloatDistribution
 from optuna.trial import TrialState
 
-from optuna_caboil import CABOILPruner, CABOILSampler, _host
+from optuna_caboil import CABOILPruner, CABOILSampler
 from optuna_caboil._proposer import Proposer
+from optuna_caboil.models import host
 from tests.core.problems import create, hill, in_state, learning, params, run
 
 
@@ -181,7 +182,7 @@ def test_our_thread_limit_reaches_no_other_thread():
     before, seen = torch.get_num_threads(), []
     torch.set_num_threads(2)
     try:
-        with _host.isolated():
+        with host.isolated():
             assert torch.get_num_threads() == 1
             assert "mkl_get_max_threads() : 2" not in torch.__config__.parallel_info()
             other = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))

@@ -11,8 +11,8 @@ import torch
 
 from lightning_modules.classifier import predict
 from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
-from optuna_caboil._attrs import CONFUSION, EPOCHS
 from optuna_caboil.lightning import CABOILCallback, EpochLog, optimize_ddp
+from optuna_caboil.study.keys import CONFUSION, EPOCHS
 from tests.lightning import ddp_searches
 from tests.lightning.ddp_searches import ddp_trainer, failing_search, note, notes, open_study
 from tests.lightning.toys import PruneAt, Scripted, make_trainer

@@ -8,8 +8,8 @@ import torch
 
 from lightning_modules.classifier import predict
 from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
-from optuna_caboil._attrs import CONFUSION, EPOCHS
 from optuna_caboil.lightning import CABOILCallback, EpochLog
+from optuna_caboil.study.keys import CONFUSION, EPOCHS
 from tests.lightning.toys import PruneAt, Scripted, make_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from optuna_caboil import _attrs
+from optuna_caboil.study import keys
 from optuna_caboil.tune import conf_files
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.settings import read_settings
@@ -156,7 +156,7 @@ def test_the_fashion_mnist_example(project, monkeypatch):
     assert (study.user_attrs["task"], study.user_attrs["method"]) == ("fmnist", "caboil")
     assert study.best_value > 0.3
     assert study.user_attrs["test"]["metrics"]["test_acc"] > 0.3
-    assert len(study.best_trial.system_attrs[_attrs.CONFUSION]["matrix"]) == 10
+    assert len(study.best_trial.system_attrs[keys.CONFUSION]["matrix"]) == 10
 
 
 def test_missing_data_is_told_before_any_trial(project):

@@ -8,9 +8,10 @@ from contextlib import closing
 import pytest
 from optuna.trial import TrialState
 
-from optuna_caboil import _costs
+from optuna_caboil.study import costs
+from optuna_caboil.study.keys import WORKER
 from optuna_caboil.tune.database import Database, storage_url
-from optuna_caboil.tune.retries import WORKER, counted_trials, retry_lost
+from optuna_caboil.tune.retries import counted_trials, retry_lost
 
 
 @pytest.mark.parametrize(("name", "method"), [("SIGINT", "caboil"), ("SIGTERM", "random")])
@@ -45,7 +46,7 @@ def test_a_trial_without_a_heartbeat_is_failed_and_retried_with_a_fresh_cost(pro
     trials = project.study().trials
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
     assert trials[2].params == dead.params
-    assert 1000 < _costs.total_cost(trials) < 2000
+    assert 1000 < costs.total_cost(trials) < 2000
 
 
 def test_a_worker_whose_trial_was_given_up_for_dead_goes_on(project):

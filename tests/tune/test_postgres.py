@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import pytest
 
+from optuna_caboil.study.keys import WORKER
 from optuna_caboil.tune.passwords import split_password
-from optuna_caboil.tune.retries import WORKER
 
 SECRET = "s3cr3tw0rd"
 PASSWORD = f"p@:/{SECRET}"

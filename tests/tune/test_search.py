@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from optuna_caboil import _attrs, _costs, _storage
+from optuna_caboil.study import costs, keys, storage
 
 
 def test_the_user_leaves_with_checkpoint_test_metrics_and_commands(project):
@@ -61,7 +61,7 @@ def test_the_study_describes_itself_and_holds_curves_costs_and_rows(project):
     for trial in study.trials:
         assert list(trial.intermediate_values) == [1, 2, 3]
         assert trial.user_attrs["cost"] > 0
-        assert [row["epoch"] for row in trial.system_attrs[_attrs.EPOCHS]] == [1, 2, 3]
+        assert [row["epoch"] for row in trial.system_attrs[keys.EPOCHS]] == [1, 2, 3]
 
 
 @pytest.mark.parametrize("method", ["boil", "caboil"])
@@ -120,14 +120,14 @@ def test_a_budget_ends_the_search_and_a_spent_study_starts_no_trial(project):
     defaults = ("task=line.yaml", "method=random")
     result = project.tune("budget=0.4", defaults=defaults)
     trials = project.study().trials
-    assert _costs.total_cost(trials[:-1]) < 0.4 <= _costs.total_cost(trials)
-    assert _storage.study_attrs(project.study())[_attrs.STUDY_BUDGET] == 0.4
+    assert costs.total_cost(trials[:-1]) < 0.4 <= costs.total_cost(trials)
+    assert storage.study_attrs(project.study())[keys.STUDY_BUDGET] == 0.4
     assert "/0.4 s" in result.err
 
     project.tune("budget=0.4", defaults=defaults)
     assert project.study().trials == trials
 
-    project.tune(f"budget={_costs.total_cost(trials) + 1e-4:f}", defaults=defaults)
+    project.tune(f"budget={costs.total_cost(trials) + 1e-4:f}", defaults=defaults)
     assert len(project.study().trials) == len(trials) + 1
 
 
@@ -173,7 +173,7 @@ def test_resuming_with_another_goal_is_refused(project, change):
 
 def test_a_study_in_a_newer_format_is_refused(project):
     project.tune()
-    _storage.set_study_attr(project.study(), _attrs.STUDY_FORMAT, _attrs.FORMAT_VERSION + 1)
+    storage.set_study_attr(project.study(), keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
     assert "Upgrade optuna-caboil" in project.refuse("n_trials=3")
     assert len(project.study().trials) == 2
 

@@ -5,7 +5,7 @@ import sys
 import optuna
 import pytest
 
-from optuna_caboil import _attrs, _storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.tracking import Tracker
 
 SCORES = [0.5, 0.9, 0.7, 0.95]
@@ -28,7 +28,7 @@ def search(study, tracker, n_trials):
         rows = [{"epoch": epoch, "train_loss": 1 / epoch, "grad_norm": None} for epoch in (1, 2)]
         for row in rows:
             tracker.log_epoch(trial.number, row)
-        _storage.set_system_attr(study, trial, _attrs.EPOCHS, rows)
+        storage.set_system_attr(study, trial, keys.EPOCHS, rows)
         return SCORES[trial.number]
 
     study.optimize(objective, n_trials=n_trials, callbacks=[tracker])

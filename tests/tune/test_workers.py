@@ -10,7 +10,7 @@ from pathlib import Path
 import hydra
 import pytest
 
-from optuna_caboil.tune.retries import WORKER
+from optuna_caboil.study.keys import WORKER
 
 _OPEN_WHEN_TOLD = """
 import sys, optuna

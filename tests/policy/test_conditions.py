@@ -1,7 +1,7 @@
 import numpy as np
 
-from optuna_caboil.search.conditions import Conditions
-from optuna_caboil.search.space import Axis, Space
+from optuna_caboil.models.space import Axis, Space
+from optuna_caboil.policy.conditions import Conditions
 
 SPACE = Space(
     {

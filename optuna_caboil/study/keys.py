@@ -1,4 +1,4 @@
-"""The stored format: every name under which the core keeps something in a study.
+"""The stored format: every name that the core writes or reads in a study.
 
 Released names and meanings never change without a new ``FORMAT_VERSION`` and a migration.
 """
@@ -17,6 +17,7 @@ PREDICTED_COST_STD = "predicted_cost_std"  # Standard deviation, in the same uni
 ACQUISITION_VALUE = "acquisition_value"
 THINK_SECONDS = "think_seconds"
 STOP_REASON = "stop_reason"
+ERROR = "error"  # From the application: why it failed, if its worker lived to tell.
 
 # Values of COST_SOURCE.
 FROM_OBJECTIVE = "objective"
@@ -28,6 +29,9 @@ PLAN = "caboil:plan"
 
 # Trial system attribute, under Optuna's own name: the earlier attempts that a trial runs again.
 RETRY_HISTORY = "retry_history"
+
+# Trial system attribute, which the application stores after a trial's first heartbeat.
+WORKER = "caboil:tune:worker"
 
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.acquisition import Gain
-from optuna_caboil.search.gp import Fitter, Normal
-from optuna_caboil.search.history import History, representative
-from optuna_caboil.search.kernel import LogNormal, Points, Priors
-from optuna_caboil.search.runs import Outcome, Run, Trace
-from optuna_caboil.search.summaries import Observed, Summary, landmarks
-from optuna_caboil.search.warp import Warp
+from optuna_caboil.models.acquisition import Gain
+from optuna_caboil.models.gp import Fitter, Normal
+from optuna_caboil.models.kernel import LogNormal, Points, Priors
+from optuna_caboil.models.summaries import Observed, Summary, landmarks
+from optuna_caboil.models.warp import Warp
+from optuna_caboil.policy.history import History, representative
+from optuna_caboil.policy.runs import Outcome, Run, Trace
 
 MAX_RUNS = 110
 _MAX_POINTS = 160

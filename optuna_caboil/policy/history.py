@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from optuna_caboil.search.conditions import Conditions
-from optuna_caboil.search.runs import Agreement, Curve, Outcome, Run, Trace, agreement
-from optuna_caboil.search.space import Space, point_keys
+from optuna_caboil.models.space import Space, point_keys
+from optuna_caboil.policy.agreement import Likeness, agreement
+from optuna_caboil.policy.conditions import Conditions
+from optuna_caboil.policy.runs import Outcome, Run, Trace
 
 _RECENT = 50
 _TAKEOFF_SHARE = 0.05  # Of the way from a typical first report to the best score.
@@ -45,14 +46,12 @@ class History:
         self._max_steps = max_steps
         self.budget_left = math.inf if budget is None else budget - math.fsum(costs.values())
         self.finished = [run for run in runs if run.outcome is Outcome.FINISHED]
-        self.failed = [run for run in runs if run.outcome is Outcome.FAILED]
-        self.agreement = agreement(self.finished[-_RECENT:])
-        self.trusts_curves = self.agreement in (Agreement.BEST, Agreement.LAST)
+        self.failed = [run for run in runs if run.has_failed]
+        self.agreement = agreement(self.finished)
+        self.trusts_curves = self.agreement.likeness >= Likeness.CLOSE
         self.scored = self.finished
         if self.trusts_curves:
-            self.scored = [
-                run for run in runs if run.outcome is not Outcome.FAILED and run.peak > -math.inf
-            ]
+            self.scored = [run for run in runs if not run.has_failed and run.peak > -math.inf]
 
     @cached_property
     def full_steps(self) -> float | None:
@@ -193,7 +192,7 @@ class History:
         if run.curve is None or not self.trusts_curves:
             return Trace(np.array([planned]), np.array([run.peak]), np.array([run.peak]))
         positions = np.minimum(run.curve.steps / self._steps_scale, planned)
-        standing = self.standing(run.curve)
+        standing = self.agreement.standing(run.curve)
         if run.value is not None:
             # However many steps it took, a finished run has gone the whole of its way.
             if self.space.fidelity:
@@ -201,9 +200,6 @@ class History:
             positions = np.append(positions[:-1], planned)
             standing = np.append(standing[:-1], run.value)
         return Trace(positions, run.curve.scores, standing)
-
-    def standing(self, curve: Curve) -> np.ndarray:
-        return curve.scores if self.agreement is Agreement.LAST else curve.best
 
     @cached_property
     def _steps_scale(self) -> float:

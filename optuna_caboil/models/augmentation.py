@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.gp import GaussianProcess
-from optuna_caboil.search.kernel import Kernel, Points
+from optuna_caboil.models.gp import GaussianProcess
+from optuna_caboil.models.kernel import Kernel, Points
 
 MAX_ADDED = 10
 MAX_LOG_CONDITION = 15.0

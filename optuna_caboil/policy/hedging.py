@@ -5,8 +5,8 @@ from itertools import dropwhile
 
 import numpy as np
 
-from optuna_caboil.search.history import History
-from optuna_caboil.search.runs import Curve, Role, Run
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Curve, Role, Run
 
 # Hedges may take this share of what has been spent since the last real improvement.
 _SHARE = 0.15

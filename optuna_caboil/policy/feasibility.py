@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.gp import Fitter, GaussianProcess, quantise
-from optuna_caboil.search.history import History, representative
-from optuna_caboil.search.kernel import LogNormal, Points, Priors
-from optuna_caboil.search.runs import SCORE_LIMIT, Outcome, Run
+from optuna_caboil.models.gp import Fitter, GaussianProcess, quantise
+from optuna_caboil.models.kernel import LogNormal, Points, Priors
+from optuna_caboil.policy.history import History, representative
+from optuna_caboil.policy.runs import SCORE_LIMIT, Outcome, Run
 
 _MAX_RUNS = 120
 # With an optimum at the edge of a bad region, expected improvement alone pulls most trials across
@@ -41,9 +41,7 @@ class Feasibility:
     def __init__(self, history: History, fitter: Callable[[str], Fitter]) -> None:
         self._history = history
         self._models: list[tuple[GaussianProcess, float]] = []
-        went_bad = [
-            run.outcome is Outcome.FAILED or run.violates for run in history.runs[-_LATEST:]
-        ]
+        went_bad = [run.has_failed or run.violates for run in history.runs[-_LATEST:]]
         # Before the first feasible run there is no safe place to keep to.
         self._wary = bool(history.contenders) and sum(went_bad) > _TOLERATED_SHARE * _LATEST
         for name in history.constraint_names:

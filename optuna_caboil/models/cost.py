@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.gp import Fitter, Normal, quantise
-from optuna_caboil.search.kernel import LogNormal, Points, Priors
+from optuna_caboil.models.gp import Fitter, Normal, quantise
+from optuna_caboil.models.kernel import LogNormal, Points, Priors
 
 PRIORS = Priors(
     lengthscale=LogNormal(0.5, 0.7),

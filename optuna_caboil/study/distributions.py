@@ -1,7 +1,6 @@
 """Translates between Optuna's distributions and the search's axes."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from optuna_caboil.search.space import Axis
+from optuna_caboil.models.space import Axis
 
 
 def to_axis(distribution: BaseDistribution) -> Axis:
@@ -37,21 +36,6 @@ def spanning_axis(distributions: Sequence[BaseDistribution]) -> Axis:
 
 def fixed_axis(value: float) -> Axis:
     return Axis(value, value)
-
-
-def to_config(
-    params: Mapping[str, Any], distributions: Mapping[str, BaseDistribution]
-) -> dict[str, float]:
-    """Parameters as numbers, less any that their distribution cannot express."""
-    config = {}
-    for name, value in params.items():
-        try:
-            number = float(distributions[name].to_internal_repr(value))
-        except (KeyError, ValueError):
-            continue
-        if math.isfinite(number):
-            config[name] = number
-    return config
 
 
 def to_param(value: float, distribution: BaseDistribution) -> Any:

@@ -9,12 +9,13 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern
 
-from optuna_caboil.search import augmentation, cost, summaries, utility
-from optuna_caboil.search.acquisition import log_expected_improvement
-from optuna_caboil.search.gp import Fitter, GaussianProcess, Normal, negative_log_likelihood
-from optuna_caboil.search.kernel import Kernel, Points
-from optuna_caboil.search.runs import Trace
-from optuna_caboil.search.space import Axis, Space
+from optuna_caboil.models import augmentation, cost, summaries
+from optuna_caboil.models.acquisition import log_expected_improvement
+from optuna_caboil.models.gp import Fitter, GaussianProcess, Normal, negative_log_likelihood
+from optuna_caboil.models.kernel import Kernel, Points
+from optuna_caboil.models.space import Axis, Space
+from optuna_caboil.policy import utility
+from optuna_caboil.policy.runs import Trace
 
 LINE = Space({"x": Axis(0, 1)})
 PLANE = Space({"x": Axis(0, 1), "y": Axis(0, 1)})

@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from optuna_caboil.search import cost, feasibility, utility
-from optuna_caboil.search.acquisition import Gain
-from optuna_caboil.search.cost import CostForecast, CostModel, Paid
-from optuna_caboil.search.gp import Fitter, Normal
-from optuna_caboil.search.history import History, representative
-from optuna_caboil.search.kernel import Points, Priors
-from optuna_caboil.search.runs import Outcome
-from optuna_caboil.search.space import Space
-from optuna_caboil.search.summaries import Summary
+from optuna_caboil.models import cost
+from optuna_caboil.models.acquisition import Gain
+from optuna_caboil.models.cost import CostForecast, CostModel, Paid
+from optuna_caboil.models.gp import Fitter, Normal
+from optuna_caboil.models.kernel import Points, Priors
+from optuna_caboil.models.space import Space
+from optuna_caboil.models.summaries import Summary
+from optuna_caboil.policy import feasibility, utility
+from optuna_caboil.policy.history import History, representative
+from optuna_caboil.policy.runs import Outcome
 
 _MAX_COSTS = 60
 # A run is avoided if it would cost more than this many times what is left of the budget.

@@ -10,7 +10,7 @@ from optuna.samplers import BaseSampler, PartialFixedSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs
+from optuna_caboil.study import keys
 
 
 def all_trials(study: Study) -> list[FrozenTrial]:
@@ -41,11 +41,11 @@ def set_study_attr(study: Study, key: str, value: Any) -> None:
 
 def check_format(study: Study) -> int | None:
     """Return the study's format version, if it has one, and refuse a newer one."""
-    version = study_attrs(study).get(_attrs.STUDY_FORMAT)
-    if version is not None and version > _attrs.FORMAT_VERSION:
+    version = study_attrs(study).get(keys.STUDY_FORMAT)
+    if version is not None and version > keys.FORMAT_VERSION:
         raise ValueError(
             f"Study {study.study_name!r} is stored in optuna-caboil's format {version}, but this "
-            f"release reads formats up to {_attrs.FORMAT_VERSION}. Upgrade optuna-caboil to use it."
+            f"release reads formats up to {keys.FORMAT_VERSION}. Upgrade optuna-caboil to use it."
         )
     return version
 
@@ -53,7 +53,7 @@ def check_format(study: Study) -> int | None:
 def claim_format(study: Study) -> None:
     """Refuse a study in a newer format, and mark one that has no format version yet."""
     if check_format(study) is None:
-        set_study_attr(study, _attrs.STUDY_FORMAT, _attrs.FORMAT_VERSION)
+        set_study_attr(study, keys.STUDY_FORMAT, keys.FORMAT_VERSION)
 
 
 def abandon(study: Study, trial: FrozenTrial) -> None:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.search.acquisition import Gain, ambitious_gain, open_minded_gain
-from optuna_caboil.search.belief import Assessment, Belief
-from optuna_caboil.search.candidates import Candidate, Candidates
-from optuna_caboil.search.hedging import hedge_is_due
-from optuna_caboil.search.history import History
-from optuna_caboil.search.runs import Outcome, Role
-from optuna_caboil.search.space import Axis, Space
-from optuna_caboil.search.summaries import BestSoFar, SigmoidCompression, Summary
+from optuna_caboil.models.acquisition import Gain, ambitious_gain, open_minded_gain
+from optuna_caboil.models.space import Axis, Space
+from optuna_caboil.models.summaries import BestSoFar, SigmoidCompression, Summary
+from optuna_caboil.policy.belief import Assessment, Belief
+from optuna_caboil.policy.candidates import Candidate, Candidates
+from optuna_caboil.policy.hedging import hedge_is_due
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Outcome, Role
 
 _START = 2
 _START_LENGTHS = 0.3  # By default, start points keep to this share of the fidelity's range.

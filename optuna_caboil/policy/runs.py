@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -17,6 +17,7 @@ SCORE_LIMIT = 1e150
 class Outcome(enum.Enum):
     FINISHED = enum.auto()
     STOPPED = enum.auto()
+    DIVERGED = enum.auto()  # Stopped on a report that is not finite.
     FAILED = enum.auto()
     RUNNING = enum.auto()
 
@@ -81,9 +82,13 @@ class Run:
             return self.value
         return -math.inf if self.curve is None else float(self.curve.best[-1])
 
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in (Outcome.DIVERGED, Outcome.FAILED)
+
     @cached_property
     def violates(self) -> bool:
-        return any(value > 0 for value in self.constraints.values())
+        return any(not value <= 0 for value in self.constraints.values())
 
 
 class Trace(NamedTuple):
@@ -92,27 +97,3 @@ class Trace(NamedTuple):
     positions: np.ndarray
     scores: np.ndarray
     standing: np.ndarray
-
-
-class Agreement(enum.Enum):
-    """How the reported curves relate to the returned values."""
-
-    BEST = enum.auto()
-    LAST = enum.auto()
-    UNCLEAR = enum.auto()
-    OTHER_METRIC = enum.auto()
-
-
-def agreement(finished: Sequence[Run]) -> Agreement:
-    """Compare what finished runs returned with what they reported."""
-    rows = [(run.peak, run.curve.best[-1], run.curve.scores[-1]) for run in finished if run.curve]
-    if not rows:
-        return Agreement.BEST
-    values, best, last = np.array(rows).T
-    from_best, from_last = np.abs(values - best), np.abs(values - last)
-    gap = np.minimum(from_best, from_last)
-    # The first term allows for single precision, the second for a sister metric or an average.
-    tolerance = 1e-6 * np.abs(values) + np.median(np.abs(values - np.median(values))) / 2
-    if np.mean(gap <= tolerance) < 0.5:
-        return Agreement.OTHER_METRIC if len(rows) >= 3 else Agreement.UNCLEAR
-    return Agreement.LAST if np.mean(from_last < from_best) > 0.25 else Agreement.BEST

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs
+from optuna_caboil.study import keys
 
 
 def as_cost(value: Any) -> float | None:
@@ -23,17 +23,17 @@ def as_cost(value: Any) -> float | None:
 def supplies_cost(trial: FrozenTrial) -> bool:
     """Whether the objective set this trial's ``cost``, to a valid value or not."""
     # A waiting retry holds the attributes of the trial that it repeats.
-    if trial.state == TrialState.WAITING or _attrs.COST not in trial.user_attrs:
+    if trial.state == TrialState.WAITING or keys.COST not in trial.user_attrs:
         return False
-    source = trial.user_attrs.get(_attrs.COST_SOURCE)
-    if source == _attrs.UNKNOWN:
+    source = trial.user_attrs.get(keys.COST_SOURCE)
+    if source == keys.UNKNOWN:
         # Attributes cannot be deleted, so a retry's inherited cost is overwritten with zero.
-        return as_cost(trial.user_attrs[_attrs.COST]) != 0
-    return source != _attrs.FROM_CLOCK
+        return as_cost(trial.user_attrs[keys.COST]) != 0
+    return source != keys.FROM_CLOCK
 
 
 def supplied_cost(trial: FrozenTrial) -> float | None:
-    return as_cost(trial.user_attrs[_attrs.COST]) if supplies_cost(trial) else None
+    return as_cost(trial.user_attrs[keys.COST]) if supplies_cost(trial) else None
 
 
 def clocked_cost(trial: FrozenTrial) -> float | None:
@@ -41,11 +41,11 @@ def clocked_cost(trial: FrozenTrial) -> float | None:
     attrs = trial.user_attrs
     if not trial.state.is_finished():
         return None
-    if attrs.get(_attrs.COST_SOURCE) == _attrs.FROM_CLOCK:
-        return as_cost(attrs.get(_attrs.COST))
+    if attrs.get(keys.COST_SOURCE) == keys.FROM_CLOCK:
+        return as_cost(attrs.get(keys.COST))
     # A trial that our sampler began but never ended lost its worker: its duration includes the
     # time until somebody noticed.
-    if _attrs.THINK_SECONDS in attrs or trial.duration is None:
+    if keys.THINK_SECONDS in attrs or trial.duration is None:
         return None
     seconds = trial.duration.total_seconds()
     return seconds if seconds > 0 else None

@@ -1,6 +1,5 @@
 """Reads stored trials into the search's history."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -9,76 +8,23 @@ from typing import NamedTuple
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil import _attrs, _costs
-from optuna_caboil._distributions import spanning_axis, to_config
-from optuna_caboil.search.history import History
-from optuna_caboil.search.runs import SCORE_LIMIT, Agreement, Curve, Outcome, Role, Run
-from optuna_caboil.search.space import Space
+from optuna_caboil.models.space import Space
+from optuna_caboil.policy.agreement import Likeness
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Run
+from optuna_caboil.study import costs, keys
+from optuna_caboil.study.distributions import spanning_axis
+from optuna_caboil.study.trials import earlier_attempts, to_run, was_lost
 
 # A parameter's range is the span of those that it was last asked with.
 _RANGES_KEPT = 6
-
-
-def role_of(trial: FrozenTrial) -> Role | None:
-    plan = trial.system_attrs.get(_attrs.PLAN)
-    return None if plan is None else Role(plan["role"])
-
-
-def to_run(trial: FrozenTrial, sign: float) -> Run:
-    config = to_config(trial.params, trial.distributions)
-    plan = trial.system_attrs.get(_attrs.PLAN, {})
-    if trial.state == TrialState.RUNNING:
-        # It may not have asked for all of its parameters yet.
-        config = {**plan.get("config", {}), **config}
-    outcome = _outcome(trial)
-    value = None
-    if outcome is Outcome.FINISHED:
-        assert trial.value is not None
-        value = max(-SCORE_LIMIT, min(sign * trial.value, SCORE_LIMIT))
-    # A running trial's reports may grow in another thread while they are read.
-    curve = Curve.of(trial.intermediate_values.copy(), sign)
-    role = role_of(trial) or Role.SEARCH
-    return Run(
-        trial.number,
-        config,
-        outcome,
-        role,
-        value,
-        curve,
-        trial.constraints,
-        plan.get("repeats"),
-        cut_short=_attrs.STOP_REASON in trial.user_attrs,
-    )
-
-
-def _outcome(trial: FrozenTrial) -> Outcome:
-    if trial.state == TrialState.RUNNING:
-        return Outcome.RUNNING
-    if trial.state == TrialState.COMPLETE:
-        sound = trial.value is not None and math.isfinite(trial.value)
-        return Outcome.FINISHED if sound else Outcome.FAILED
-    if trial.state == TrialState.PRUNED:
-        last = trial.last_step
-        diverged = last is not None and not math.isfinite(trial.intermediate_values[last])
-        return Outcome.FAILED if diverged else Outcome.STOPPED
-    return Outcome.FAILED
-
-
-def _lost_its_worker(trial: FrozenTrial) -> bool:
-    """Begun by our sampler and failed by a heartbeat, which says nothing of its parameters."""
-    attrs = trial.user_attrs
-    return (
-        trial.state == TrialState.FAIL
-        and _attrs.THINK_SECONDS in attrs
-        and _attrs.COST_SOURCE not in attrs
-    )
 
 
 class _Entry(NamedTuple):
     number: int
     ended_at: datetime | None
     run: Run | None
-    charge: _costs.Charge
+    charge: costs.Charge
     retries: Sequence[int]
 
 
@@ -108,13 +54,13 @@ class Reader:
         # An interrupted trial that is run again speaks through its retry.
         retried = {number for entry in entries for number in entry.retries}
         runs = [entry.run for entry in entries if entry.run and entry.number not in retried]
-        amounts = _costs.counted([entry.charge for entry in entries])
-        costs = {
+        amounts = costs.counted([entry.charge for entry in entries])
+        paid = {
             entry.number: cost
             for entry, cost in zip(entries, amounts, strict=True)
             if cost is not None
         }
-        history = History(self._space(), runs, costs, max_steps, budget, self._latest)
+        history = History(self._space(), runs, paid, max_steps, budget, self._latest)
         self._latest = history
         self._check(history)
         return history
@@ -123,12 +69,12 @@ class Reader:
         entry = self._ended.get(trial.number)
         if entry is not None and entry.ended_at == trial.datetime_complete:
             return entry
-        retries = trial.system_attrs.get(_attrs.RETRY_HISTORY, ())
+        retries = earlier_attempts(trial)
         entry = _Entry(
             trial.number,
             trial.datetime_complete,
             self._run(trial),
-            _costs.Charge.of(trial),
+            costs.Charge.of(trial),
             retries,
         )
         if trial.state.is_finished():
@@ -144,7 +90,7 @@ class Reader:
             if ended or name not in self._asked:
                 self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
         run = to_run(trial, self.sign)
-        return run if run.config and not _lost_its_worker(trial) else None
+        return run if run.config and not was_lost(trial) else None
 
     def _space(self) -> Space:
         axes = {name: spanning_axis(asked) for name, asked in self._asked.items()}
@@ -152,10 +98,10 @@ class Reader:
         return Space(axes, self._fidelity if numeric else None)
 
     def check_cost(self, trial: FrozenTrial) -> None:
-        if _costs.supplies_cost(trial) and _costs.supplied_cost(trial) is None:
+        if costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
             self._warn(
                 f"cost {trial.number}",
-                f"Trial {trial.number} has cost={trial.user_attrs[_attrs.COST]!r}, so its cost is "
+                f"Trial {trial.number} has cost={trial.user_attrs[keys.COST]!r}, so its cost is "
                 "left out of the model. Set the user attribute 'cost' to a finite number of at "
                 "least 0.",
             )
@@ -169,7 +115,7 @@ class Reader:
                 f"lengths. Call trial.suggest_int({self._fidelity!r}, low, high) or suggest_float, "
                 "or leave fidelity out.",
             )
-        if history.agreement is Agreement.OTHER_METRIC:
+        if history.agreement.likeness is Likeness.OTHER_METRIC:
             self._warn(
                 "curves",
                 "The values given to trial.report() do not agree with those that the objective "

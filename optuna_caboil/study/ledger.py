@@ -6,9 +6,9 @@ from datetime import datetime
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil import _attrs, _costs, _storage
-from optuna_caboil.search.belief import Belief
-from optuna_caboil.search.strategies import Plan
+from optuna_caboil.policy.belief import Belief
+from optuna_caboil.policy.strategies import Plan
+from optuna_caboil.study import costs, keys, storage
 
 _LARGEST_LOG = 700.0
 
@@ -20,38 +20,38 @@ def seconds_running(trial: FrozenTrial) -> float:
 
 def reset_inherited(study: Study, trial: FrozenTrial) -> None:
     """Give a heartbeat retry a fresh cost: the trial that it repeats keeps what was spent."""
-    if _attrs.RETRY_HISTORY in trial.system_attrs:
-        if _attrs.COST in trial.user_attrs:
-            _storage.set_user_attr(study, trial, _attrs.COST, 0.0)
+    if keys.RETRY_HISTORY in trial.system_attrs:
+        if keys.COST in trial.user_attrs:
+            storage.set_user_attr(study, trial, keys.COST, 0.0)
             # The live trial reads from this copy, and an objective may add to what it finds.
-            trial.user_attrs[_attrs.COST] = 0.0
-        _storage.set_user_attr(study, trial, _attrs.COST_SOURCE, _attrs.UNKNOWN)
+            trial.user_attrs[keys.COST] = 0.0
+        storage.set_user_attr(study, trial, keys.COST_SOURCE, keys.UNKNOWN)
 
 
 def predictions(belief: Belief, plan: Plan) -> dict[str, float]:
     assessment = plan.assessment or belief.assess(plan.candidate.units)
-    numbers = {_attrs.ACQUISITION_VALUE: assessment.acquisition.item()}
+    numbers = {keys.ACQUISITION_VALUE: assessment.acquisition.item()}
     if belief.knows_cost:
         mean, std = (value.item() for value in assessment.log_cost)
         median = math.exp(min(mean, _LARGEST_LOG))
-        numbers[_attrs.PREDICTED_COST] = median
-        numbers[_attrs.PREDICTED_COST_STD] = median * std
+        numbers[keys.PREDICTED_COST] = median
+        numbers[keys.PREDICTED_COST_STD] = median * std
     return {name: number for name, number in numbers.items() if math.isfinite(number)}
 
 
 def settle_cost(study: Study, trial: FrozenTrial, think_seconds: float) -> None:
     """Store what the ending trial cost, and where that figure is from."""
     seconds = max(seconds_running(trial) - think_seconds, 0.0)
-    if _costs.supplies_cost(trial):
-        source, cost = _attrs.FROM_OBJECTIVE, _costs.supplied_cost(trial)
-        if cost is not None and type(trial.user_attrs[_attrs.COST]) not in (float, int):
-            _storage.set_user_attr(study, trial, _attrs.COST, cost)
-    elif any(map(_costs.supplies_cost, _storage.all_trials(study))):
-        source = _attrs.UNKNOWN
+    if costs.supplies_cost(trial):
+        source, cost = keys.FROM_OBJECTIVE, costs.supplied_cost(trial)
+        if cost is not None and type(trial.user_attrs[keys.COST]) not in (float, int):
+            storage.set_user_attr(study, trial, keys.COST, cost)
+    elif any(map(costs.supplies_cost, storage.all_trials(study))):
+        source = keys.UNKNOWN
     else:
-        source = _attrs.FROM_CLOCK
+        source = keys.FROM_CLOCK
     # The source goes first: without one, other workers would take seconds for a supplied cost.
-    _storage.set_user_attr(study, trial, _attrs.COST_SOURCE, source)
-    if source == _attrs.FROM_CLOCK:
-        _storage.set_user_attr(study, trial, _attrs.COST, seconds)
-    _storage.set_user_attr(study, trial, _attrs.THINK_SECONDS, think_seconds)
+    storage.set_user_attr(study, trial, keys.COST_SOURCE, source)
+    if source == keys.FROM_CLOCK:
+        storage.set_user_attr(study, trial, keys.COST, seconds)
+    storage.set_user_attr(study, trial, keys.THINK_SECONDS, think_seconds)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from optuna_caboil.search.gp import quantise
+from optuna_caboil.models.gp import quantise
 
 _ANCHOR_QUANTILE = 0.3
 _FLOOR = -3.0

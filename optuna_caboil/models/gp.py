@@ -9,8 +9,8 @@ from gpytorch.priors import NormalPrior
 from scipy.optimize import minimize
 from torch import Tensor
 
-from optuna_caboil.search.kernel import Kernel, Points, Priors
-from optuna_caboil.search.space import Space
+from optuna_caboil.models.kernel import Kernel, Points, Priors
+from optuna_caboil.models.space import Space
 
 _FIRST_FIT_ITERATIONS = 25
 _REFIT_ITERATIONS = 8

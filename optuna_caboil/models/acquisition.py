@@ -9,8 +9,8 @@ from botorch.acquisition import LogExpectedImprovement
 from botorch.models.model import Model
 from torch import Tensor
 
-from optuna_caboil.search.gp import Normal
-from optuna_caboil.search.history import History
+from optuna_caboil.models.gp import Normal
+from optuna_caboil.policy.history import History
 
 MARGIN = 0.4  # In standard deviations of the utility.
 _LEAST_STD = 0.02

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.search.augmentation import MAX_ADDED, earlier_steps
-from optuna_caboil.search.kernel import EARLY_POSITION, Kernel, Points
-from optuna_caboil.search.runs import Trace
+from optuna_caboil.models.augmentation import MAX_ADDED, earlier_steps
+from optuna_caboil.models.kernel import EARLY_POSITION, Kernel, Points
+from optuna_caboil.policy.runs import Trace
 
 _MIDPOINT_RANGE = (-2.0, 3.0)
 _GROWTH_RANGE = (0.5, 2.0)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from optuna_caboil.search.belief import Belief
-from optuna_caboil.search.candidates import Candidates
-from optuna_caboil.search.history import History
-from optuna_caboil.search.kernel import EARLY_POSITION
-from optuna_caboil.search.runs import Run
-from optuna_caboil.search.strategies import full_length
+from optuna_caboil.models.kernel import EARLY_POSITION
+from optuna_caboil.policy.belief import Belief
+from optuna_caboil.policy.candidates import Candidates
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.runs import Run
+from optuna_caboil.policy.strategies import full_length
 
 THRESHOLDS = (0.05, 0.5)
 _CHECK_GROWTH = 1.3

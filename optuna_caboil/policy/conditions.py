@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.search.space import Space
+from optuna_caboil.models.space import Space
 
 # A parameter that nothing explains is taken as removed once this many trials went without it.
 _RETIRED_AFTER = 3

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.search.history import History
-from optuna_caboil.search.space import Axis, all_points, point_keys
+from optuna_caboil.models.space import Axis, all_points, point_keys
+from optuna_caboil.policy.history import History
 
 _RANDOM = 128
 _LOCAL = 128

@@ -1,0 +1,1 @@
+"""The stored format, Optuna's private API, and the one reading of a trial."""

@@ -1,0 +1,150 @@
+"""The one reading of a stored trial: its run, cost and score, and which trial is the best.
+
+The samplers, the pruner, the application and the report all go by it. It loads no torch.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from optuna.distributions import BaseDistribution
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.policy.agreement import Agreement, agreement
+from optuna_caboil.policy.runs import SCORE_LIMIT, Curve, Outcome, Role, Run
+from optuna_caboil.study import costs, keys, storage
+
+
+class Reading(NamedTuple):
+    trial: FrozenTrial
+    run: Run
+    cost: float | None
+    score: float  # In the objective's own unit and direction. NaN if it does not count.
+
+
+class StudyReading(NamedTuple):
+    trials: list[Reading]  # In the order in which they ended.
+    agreement: Agreement
+
+
+class _Scored(Protocol):
+    @property
+    def score(self) -> float: ...
+
+
+_S = TypeVar("_S", bound=_Scored)
+
+
+def sign_of(study: Study) -> float:
+    """A score times this is better when it is higher."""
+    return 1.0 if study.direction == StudyDirection.MAXIMIZE else -1.0
+
+
+def read_trials(trials: Sequence[FrozenTrial], sign: float) -> StudyReading:
+    """Read all of a study's trials that have begun."""
+    begun = [trial for trial in trials if trial.state != TrialState.WAITING]
+    begun.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
+    runs = [to_run(trial, sign) for trial in begun]
+    found = agreement(runs)
+    readings = [
+        Reading(trial, run, cost, sign * found.score(run))
+        for trial, run, cost in zip(begun, runs, costs.trial_costs(begun), strict=True)
+    ]
+    return StudyReading(readings, found)
+
+
+def best_of(trials: Iterable[_S], sign: float) -> _S | None:
+    """The one with the best score. Of equals it is the first, as only that one beat the rest."""
+    scored = (trial for trial in trials if not math.isnan(trial.score))
+    return max(scored, key=lambda trial: sign * trial.score, default=None)
+
+
+def best_trial(
+    study: Study,
+    trials: Sequence[FrozenTrial] | None = None,
+    state: TrialState = TrialState.COMPLETE,
+) -> FrozenTrial | None:
+    """The best of the study's finished trials, or of those in another state."""
+    trials = storage.all_trials(study) if trials is None else trials
+    # The finished trials tell how any other is scored.
+    needed = [trial for trial in trials if trial.state in (state, TrialState.COMPLETE)]
+    readings = read_trials(needed, sign_of(study)).trials
+    best = best_of((read for read in readings if read.trial.state == state), sign_of(study))
+    return None if best is None else best.trial
+
+
+def was_lost(trial: FrozenTrial) -> bool:
+    """Whether it failed only because its worker ended, which says nothing of its parameters."""
+    if trial.state != TrialState.FAIL:
+        return False
+    if keys.WORKER in trial.system_attrs:
+        return keys.ERROR not in trial.user_attrs
+    # Our sampler began it, and was not there to end it.
+    return keys.THINK_SECONDS in trial.user_attrs and keys.COST_SOURCE not in trial.user_attrs
+
+
+def earlier_attempts(trial: FrozenTrial) -> Sequence[int]:
+    """The numbers of the interrupted trials that this one runs again."""
+    return trial.system_attrs.get(keys.RETRY_HISTORY, ())
+
+
+def role_of(trial: FrozenTrial) -> Role | None:
+    plan = trial.system_attrs.get(keys.PLAN)
+    return None if plan is None else Role(plan["role"])
+
+
+def to_config(
+    params: Mapping[str, Any], distributions: Mapping[str, BaseDistribution]
+) -> dict[str, float]:
+    """Parameters as numbers, less any that their distribution cannot express."""
+    config = {}
+    for name, value in params.items():
+        try:
+            number = float(distributions[name].to_internal_repr(value))
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(number):
+            config[name] = number
+    return config
+
+
+def to_run(trial: FrozenTrial, sign: float) -> Run:
+    config = to_config(trial.params, trial.distributions)
+    plan = trial.system_attrs.get(keys.PLAN, {})
+    if trial.state == TrialState.RUNNING:
+        # It may not have asked for all of its parameters yet.
+        config = {**plan.get("config", {}), **config}
+    outcome = _outcome(trial)
+    value = None
+    if outcome is Outcome.FINISHED:
+        assert trial.value is not None
+        value = max(-SCORE_LIMIT, min(sign * trial.value, SCORE_LIMIT))
+    # A running trial's reports may grow in another thread while they are read.
+    curve = Curve.of(trial.intermediate_values.copy(), sign)
+    role = role_of(trial) or Role.SEARCH
+    return Run(
+        trial.number,
+        config,
+        outcome,
+        role,
+        value,
+        curve,
+        trial.constraints,
+        plan.get("repeats"),
+        cut_short=keys.STOP_REASON in trial.user_attrs,
+    )
+
+
+def _outcome(trial: FrozenTrial) -> Outcome:
+    if trial.state == TrialState.RUNNING:
+        return Outcome.RUNNING
+    if trial.state == TrialState.COMPLETE:
+        sound = trial.value is not None and math.isfinite(trial.value)
+        return Outcome.FINISHED if sound else Outcome.FAILED
+    if trial.state == TrialState.PRUNED:
+        last = trial.last_step
+        diverged = last is not None and not math.isfinite(trial.intermediate_values[last])
+        return Outcome.DIVERGED if diverged else Outcome.STOPPED
+    return Outcome.FAILED
