@@ -27,8 +27,7 @@ def run_one(job: Job, folders: Folders) -> dict[str, Any]:
     suite, tuner, name, seed = job
     task = load_task(suite, name, folders)
     meter = Meter(task, SUITES[suite].budget)
-    with TUNERS[tuner].built(seed_for(suite, name, seed), task.steps) as built:
-        built.search(meter)
+    TUNERS[tuner].build(seed_for(suite, name, seed), task.steps).search(meter)
     result = {"trials": meter.trials, "regret": meter.regret().round(4).tolist()}
     return dict(zip(_KEY, job, strict=True)) | result
 

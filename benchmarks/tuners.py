@@ -1,10 +1,8 @@
-"""The tuners that race: ours, Optuna's, and ours with one ingredient changed."""
+"""The tuners that race: ours, their peers, and ours with one setting changed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 from optuna import pruners, samplers
 from optuna.pruners import BasePruner
@@ -13,43 +11,29 @@ from optuna.samplers import BaseSampler
 from benchmarks.asha import ResumingHalving
 from benchmarks.protocol import OptunaTuner, Tuner
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
-from optuna_caboil.models.summaries import BestSoFar, SigmoidCompression
-from optuna_caboil.policy.strategies import FullRuns
+from optuna_caboil.policy.settings import Settings
 
 
 @dataclass(frozen=True)
 class Entry:
-    """How to build a tuner from a seed and the steps of a full run.
-
-    Args:
-        patches: Names in ``optuna_caboil`` to replace, as ablations are no public options.
-    """
+    """How to build a tuner from a seed and the steps of a full run."""
 
     label: str
     sampler: Callable[..., BaseSampler]
     pruner: Callable[[int], BasePruner] = lambda steps: pruners.NopPruner()
     options: dict[str, Any] = field(default_factory=dict)
     returns_when_stopped: bool = False
-    patches: dict[str, Any] = field(default_factory=dict)
 
-    @contextmanager
-    def built(self, seed: int, steps: int) -> Iterator[Tuner]:
-        with ExitStack() as stack:
-            for name, value in self.patches.items():
-                stack.enter_context(mock.patch(f"optuna_caboil.{name}", value))
-            sampler, asks_epochs = (
-                self.sampler(seed=seed, **self.options),
-                "fidelity" in self.options,
-            )
-            yield OptunaTuner(sampler, self.pruner(steps), asks_epochs, self.returns_when_stopped)
+    def build(self, seed: int, steps: int) -> Tuner:
+        sampler, asks_epochs = self.sampler(seed=seed, **self.options), "fidelity" in self.options
+        return OptunaTuner(sampler, self.pruner(steps), asks_epochs, self.returns_when_stopped)
 
 
 class Resuming:
     label = "Random search, ASHA that resumes"
 
-    @contextmanager
-    def built(self, seed: int, steps: int) -> Iterator[Tuner]:
-        yield ResumingHalving(seed)
+    def build(self, seed: int, steps: int) -> Tuner:
+        return ResumingHalving(seed)
 
 
 def _ours(steps: int) -> BasePruner:
@@ -64,15 +48,27 @@ def _halving(steps: int) -> BasePruner:
     return pruners.SuccessiveHalvingPruner(min_resource=2, reduction_factor=3)
 
 
-def _pruned_without(label: str, patches: dict[str, Any]) -> Entry:
-    return Entry(label, CABOILSampler, _ours, patches=patches)
+def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entry]:
+    def sampler(seed: int) -> BaseSampler:
+        changes: dict[str, Any] = {name: value}
+        changed = CABOILSampler(seed=seed)
+        changed._settings = Settings(**changes)
+        return changed
+
+    label = f"{name}={value:g}"
+    return {label: Entry(label, sampler, _ours) if pruned else Entry(label, sampler)}
 
 
-class _Uncompressed(SigmoidCompression):
-    def targets(self, observed: Any, picks: Any) -> Any:
-        return BestSoFar().targets(observed, picks)
-
-
+_POLICY_ABLATIONS = {
+    **_ablation("first_rung", 1 / 4),
+    **_ablation("kept_share", 1),
+    **_ablation("optimism", 1e9),
+    **_ablation("hedge_share", 0),
+    **_ablation("explorer_candidates", 1),
+    **_ablation("least_challengers", 1),
+    **_ablation("margin", 0),
+}
+_UNPRUNED_ABLATIONS = _ablation("least_challengers_unpruned", 0, pruned=False)
 _EPOCHS = {"fidelity": "epochs"}
 TUNERS: dict[str, Entry | Resuming] = {
     "pruned": Entry("CA-BOIL and its pruner", CABOILSampler, _ours),
@@ -81,7 +77,6 @@ TUNERS: dict[str, Entry | Resuming] = {
     ),
     "fidelity": Entry("CA-BOIL choosing the epochs", CABOILSampler, options=_EPOCHS),
     "alone": Entry("CA-BOIL alone", CABOILSampler),
-    "median": Entry("CA-BOIL, MedianPruner", CABOILSampler, _median),
     "random": Entry("Random search", samplers.RandomSampler),
     "tpe": Entry("TPE", samplers.TPESampler),
     "tpe-median": Entry("TPE, MedianPruner", samplers.TPESampler, _median),
@@ -93,65 +88,21 @@ TUNERS: dict[str, Entry | Resuming] = {
     "asha": Resuming(),
     "boil": Entry("BOIL alone", BOILSampler),
     "boil-fidelity": Entry("BOIL choosing the epochs", BOILSampler, options=_EPOCHS),
-    **{
-        f"kappa-{kappa:g}": Entry(
-            f"Alone, kappa {kappa:g}", CABOILSampler, options={"kappa": kappa}
-        )
-        for kappa in (0, 0.5, 2)
-    },
-    "no-centre": Entry("Alone, three Sobol points", CABOILSampler, options={"n_startup_trials": 3}),
-    "no-surprise": Entry(
-        "Alone, plain EI throughout",
-        CABOILSampler,
-        patches={"models.acquisition.SETTLED_AFTER": 10**9},
-    ),
-    "no-compression": Entry(
-        "Epochs, best so far for the sigmoid",
-        CABOILSampler,
-        options=_EPOCHS,
-        patches={"policy.strategies.SigmoidCompression": _Uncompressed},
-    ),
-    "no-augmentation": Entry(
-        "Epochs, no augmentation",
-        CABOILSampler,
-        options=_EPOCHS,
-        patches={"models.summaries.MAX_ADDED": 0},
-    ),
-    "no-screening": _pruned_without(
-        "Pruner, no screening", {"policy.strategies.StoppedRuns.start_role": FullRuns.start_role}
-    ),
-    "no-stopping": _pruned_without(
-        "Pruner, screening only", {"policy.stopping.THRESHOLDS": (0, 0)}
-    ),
-    "no-margin": _pruned_without("Pruner, no margin", {"models.acquisition.MARGIN": 0}),
-    "no-hedging": _pruned_without(
-        "Pruner, no hedging", {"policy.strategies.hedge_is_due": lambda _: False}
-    ),
+    "kappa-0": Entry("Alone, kappa 0", CABOILSampler, options={"kappa": 0}),
+    **_POLICY_ABLATIONS,
+    **_UNPRUNED_ABLATIONS,
 }
 
 _PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving", "asha"]
-_COST_ABLATIONS = ["boil", "kappa-0", "kappa-0.5", "kappa-2", "no-centre", "no-surprise"]
+_WITH_CURVES = ["pruned", "alone", *_PEERS]
 RACES = {
-    "live": ["pruned", "alone", *_PEERS],
-    "recorded": ["pruned", "alone", *_PEERS],
-    "lcbench": ["pruned", "pruned-no-max-steps", "fidelity", "alone", "median", *_PEERS],
+    "live": _WITH_CURVES,
+    "recorded": _WITH_CURVES,
+    "late": _WITH_CURVES,
+    "fmnist": ["fidelity", *_WITH_CURVES],
+    "lcbench": ["fidelity", *_WITH_CURVES],
     "xgboost": ["alone", "random", "tpe", "gp"],
-    "late": ["pruned", "alone", *_PEERS],
-    "fmnist": ["pruned", "fidelity", "alone", *_PEERS],
 }
-ABLATIONS = {
-    "live": [],
-    "recorded": [],
-    "lcbench": [
-        *_COST_ABLATIONS,
-        "boil-fidelity",
-        "no-compression",
-        "no-augmentation",
-        "no-screening",
-        "no-stopping",
-        "no-margin",
-    ],
-    "xgboost": _COST_ABLATIONS,
-    "late": ["no-hedging"],
-    "fmnist": ["boil"],
+ABLATIONS = {suite: list(_POLICY_ABLATIONS) for suite in RACES} | {
+    "xgboost": [*_UNPRUNED_ABLATIONS, "boil", "kappa-0"]
 }

@@ -6,6 +6,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study.notices import Notices
 
 
 class CostBudget:
@@ -44,4 +45,7 @@ class CostBudget:
         storage.claim_format(study)
         if storage.study_attrs(study).get(keys.STUDY_BUDGET) != self._total:
             storage.set_study_attr(study, keys.STUDY_BUDGET, self._total)
-        return costs.total_cost(storage.all_trials(study)) >= self._total
+        tally = costs.tally_trials(storage.all_trials(study))
+        if tally.has_estimates:
+            Notices(study).costs_are_estimated()
+        return tally.total >= self._total

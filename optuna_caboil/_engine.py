@@ -2,11 +2,10 @@
 
 import threading
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from optuna.study import Study
@@ -15,20 +14,32 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.models import host
 from optuna_caboil.models.cost import CostModel
 from optuna_caboil.policy.belief import Belief, Learner
+from optuna_caboil.policy.choice import Policy
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.strategies import ChosenLengths, FullRuns, StoppedRuns
+from optuna_caboil.policy.plans import Strategy
+from optuna_caboil.policy.published import ChosenLengths
+from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.reader import Reader
 from optuna_caboil.study.trials import sign_of
 
 
 @dataclass(frozen=True)
-class Settings:
+class Setup:
+    """The arguments of a study's sampler and pruner."""
+
     cost_model: CostModel
     n_startup_trials: int | None = None
     fidelity: str | None = None
     stops_runs: bool = False
     max_steps: int | None = None
+    settings: Settings = field(default_factory=Settings)
+
+    def strategy(self) -> Strategy:
+        if self.fidelity and not self.stops_runs:
+            return ChosenLengths(self.n_startup_trials)
+        return Policy(self.settings, self.n_startup_trials, self.stops_runs)
 
 
 def require_single_objective(study: Study) -> None:
@@ -41,19 +52,18 @@ def require_single_objective(study: Study) -> None:
 
 
 class Engine:
-    def __init__(self, study: Study, settings: Settings) -> None:
-        self.key = (storage.study_key(study), settings)
-        self._settings = settings
-        self._warned: set[str] = set()
+    def __init__(self, study: Study, setup: Setup) -> None:
+        self.key = (storage.study_key(study), setup)
+        self.settings, self.strategy = setup.settings, setup.strategy()
+        self.notices = Notices(study)
         self._lock = threading.RLock()
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
-        self.reader = Reader(sign_of(study), settings.fidelity, self.warn_once)
-        kind = (
-            StoppedRuns if settings.stops_runs else ChosenLengths if settings.fidelity else FullRuns
-        )
-        self.strategy = kind(settings.n_startup_trials)
+        self.reader = Reader(sign_of(study), setup.fidelity, setup.max_steps, self.notices)
+        self._stored_fits: dict[str, Any] = {}
+        for trial in storage.all_trials(study):
+            self._stored_fits |= trial.system_attrs.get(keys.FITS, {})
         self._learner = Learner(
-            self.strategy.summary(), self.strategy.gain(), settings.cost_model, self.fit_failed
+            setup.cost_model, self._fit_failed, dict(self._stored_fits), self.strategy.refit_growth
         )
         self._history: tuple[object, History] | None = None
         self._belief: Belief | None = None
@@ -78,30 +88,34 @@ class Engine:
         if self._history is None or self._history[0] != state:
             others = [other for other in trials if other.number != trial.number]
             budget = storage.study_attrs(study).get(keys.STUDY_BUDGET)
-            self._history = state, self.reader.read(others, self._settings.max_steps, budget)
+            self._history = state, self.reader.read(others, budget)
         return self._history[1]
 
     def belief(self, history: History) -> Belief:
         if self._belief is None or self._belief.history is not history:
             try:
-                self._belief = Belief(history, self._learner)
+                self._belief = Belief(history, self._learner, self.strategy)
             except (RuntimeError, ValueError, ArithmeticError) as error:
                 if self._belief is None or self._belief.history.space.axes != history.space.axes:
                     raise
-                self.fit_failed(error)
+                self._fit_failed(error)
         return self._belief
 
-    def fit_failed(self, error: Exception) -> None:
-        self.warn_once(
+    def store_fits(self, study: Study, trial: FrozenTrial) -> None:
+        """Leave with the trial what the models have learnt that cannot be read from the runs."""
+        state = self._learner.state
+        if new := {key: fit for key, fit in state.items() if self._stored_fits.get(key) != fit}:
+            self._stored_fits |= new
+            storage.set_system_attr(
+                study, trial, keys.FITS, trial.system_attrs.get(keys.FITS, {}) | new
+            )
+
+    def _fit_failed(self, error: Exception) -> None:
+        self.notices.warn_once(
             "fit",
             f"A model could not be fitted ({error!r}). The search goes on with the last good one, "
             "and fits again as trials come in.",
         )
-
-    def warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(f"optuna-caboil: {message}", UserWarning, stacklevel=2)
 
 
 def _progress(trials: list[FrozenTrial], own_number: int) -> list[tuple[Any, ...]]:
@@ -122,10 +136,10 @@ class EngineSlot:
     def __reduce__(self) -> tuple[type["EngineSlot"], tuple[()]]:
         return EngineSlot, ()
 
-    def get(self, study: Study, settings: Settings) -> Engine:
+    def get(self, study: Study, setup: Setup) -> Engine:
         with self._lock:
-            if self._engine is None or self._engine.key != (storage.study_key(study), settings):
+            if self._engine is None or self._engine.key != (storage.study_key(study), setup):
                 require_single_objective(study)
                 storage.claim_format(study)
-                self._engine = Engine(study, settings)
+                self._engine = Engine(study, setup)
             return self._engine

@@ -10,14 +10,15 @@ from optuna.trial import FrozenTrial
 from optuna_caboil._engine import Engine
 from optuna_caboil.models.space import Axis
 from optuna_caboil.policy.history import History
+from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.runs import Role
 from optuna_caboil.policy.start import sobol_coordinate
-from optuna_caboil.policy.strategies import Plan, Request
 from optuna_caboil.study import keys, ledger, storage
 from optuna_caboil.study.distributions import fixed_axis
 from optuna_caboil.study.trials import role_of, to_config
 
 _REPLANS = 3
+_LOT = 2**31  # Keeps its stream apart from those of the candidates.
 
 
 class Proposer:
@@ -40,19 +41,19 @@ class Proposer:
         self._seed, self._fidelity, self._centred = seed, fidelity, centred
         self._history = engine.history(study, trial)
 
-    def whole_config(self, limits: Mapping[str, Axis]) -> dict[str, float]:
+    def whole_config(self) -> dict[str, float]:
         """Values for all known parameters, stored at once so that other workers avoid them."""
         if not self._history.space.names:
-            role = self._engine.strategy.start_role(self._trial.number, self._history)
-            self._announce(role or Role.START, {})
+            self._announce(Role.START, {})
             return {}
         for _ in range(_REPLANS):
-            plan, predictions = self._plan(limits)
-            self._announce(plan.role, plan.candidate.config, plan.repeats)
+            plan, predictions = self._plan({})
+            self._announce(plan.role, plan.candidate.config, plan.repeats, plan.is_challenger)
             if not self._overtaken():
                 break
         for name, number in predictions.items():
             storage.set_user_attr(self._study, self._trial, name, number)
+        self._engine.store_fits(self._study, self._trial)
         return plan.candidate.config
 
     def single_value(self, name: str, axis: Axis) -> float:
@@ -61,7 +62,12 @@ class Proposer:
         if name in names and role_of(self._trial) not in (Role.START, Role.SCREEN, Role.HEDGE):
             if name == self._fidelity and role_of(self._trial) is Role.LEADER:
                 return axis.high
-            return self._plan({name: axis})[0].candidate.config[name]
+            plan, _ = self._plan({name: axis})
+            self._engine.store_fits(self._study, self._trial)
+            return plan.candidate.config[name]
+        if name not in names:
+            order = [*self._trial.system_attrs.get(keys.ORDER, ()), name]
+            storage.set_system_attr(self._study, self._trial, keys.ORDER, order)
         dimension = list(dict.fromkeys([*names, *self._trial.params, name])).index(name)
         return float(axis.from_unit(np.array(self._start_draw(name, axis, dimension))))
 
@@ -74,14 +80,15 @@ class Proposer:
             limits={**limits, **self._fixed()},
             start=self._start_point,
             rng=np.random.default_rng([self._seed, self._trial.number, len(self._trial.params)]),
+            lot=np.random.default_rng([self._trial.number, self._seed, _LOT]).random(),
         )
         try:
             plan = engine.strategy.plan(request)
-            if plan.role in (Role.START, Role.SCREEN) or len(history.scored) < 2:
+            if plan.role is Role.START or len(history.informative) < 2:
                 return plan, {}
-            return plan, ledger.predictions(request.belief(), plan)
+            return plan, ledger.predictions(request.belief(), plan.candidate.units)
         except Exception as error:  # Whatever it is, it must not end a study of days.
-            engine.warn_once(
+            engine.notices.warn_once(
                 "no model",
                 f"No model could be used for trial {self._trial.number} ({error!r}), so it gets a "
                 "space-filling point. Later trials try again, and those that fare the same have no "
@@ -115,8 +122,14 @@ class Proposer:
             return 0.5
         return draw
 
-    def _announce(self, role: Role, config: dict[str, float], repeats: int | None = None) -> None:
-        plan = {"role": role.value, "config": config, "repeats": repeats}
+    def _announce(
+        self,
+        role: Role,
+        config: dict[str, float],
+        repeats: int | None = None,
+        challenger: bool = False,
+    ) -> None:
+        plan = {"role": role.value, "config": config, "repeats": repeats, "challenger": challenger}
         storage.set_system_attr(self._study, self._trial, keys.PLAN, plan)
 
     def _overtaken(self) -> bool:

@@ -1,29 +1,27 @@
-"""The model-based pruner."""
+"""The pruner: it asks `policy.stopping` at each rung."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil._arguments import optional_count
-from optuna_caboil._engine import Engine, EngineSlot, Settings
+from optuna_caboil._engine import Engine, EngineSlot, Setup
 from optuna_caboil.models.cost import RiskAdjustedCost
-from optuna_caboil.models.kernel import EARLY_POSITION
-from optuna_caboil.policy import stopping
-from optuna_caboil.policy.hedging import hedge_is_due
+from optuna_caboil.policy import choice, stopping
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.runs import Role
-from optuna_caboil.study import costs, keys, ledger, storage
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import role_of, to_run
 
-_BLOW_UP = 1e3
 _WATCHES_KEPT = 1024
 
 
 class SharesEngine:
-    """A sampler whose models the pruner can use."""
+    """A sampler whose reading of the study the pruner can use."""
 
     def _engine(self, study: Study) -> Engine:
         raise NotImplementedError
@@ -34,27 +32,36 @@ class _Watch:
     """What is remembered of a running trial, so that most calls return at once."""
 
     role: Role | None = None
+    judged_rung: int = 0
     next_check: float = 0.0
     magnitude: float = 0.0
     stopped: bool = False
 
 
 class CABOILPruner(BasePruner):
-    """Stops a run when going on buys less expected improvement per cost than starting another.
+    """Stops a run that is in the worse half at its step, or that cannot catch the best run.
 
-    With `CABOILSampler` or `BOILSampler` it shares their models, and the study begins by screening
-    a few runs for their first steps. It also works beside any other sampler. The trial's user
-    attribute ``stop_reason`` says why it was stopped.
+    Runs are judged after 1/16, 1/8, 1/4 and 1/2 of a full run. It works best with `CABOILSampler`,
+    and also beside any other sampler. The trial's user attribute ``stop_reason`` says why it was
+    stopped.
 
     Args:
         max_steps: The length of a full run, in the steps given to ``trial.report``. By default it
             is learnt from the runs that finish.
+        min_steps: No run is stopped before it reports this step, unless it diverges.
     """
 
-    def __init__(self, *, max_steps: int | None = None) -> None:
+    def __init__(self, *, max_steps: int | None = None, min_steps: int | None = None) -> None:
         self._max_steps = optional_count("max_steps", max_steps, minimum=1)
+        self._min_steps = optional_count("min_steps", min_steps, minimum=0) or 0
+        if self._min_steps > (self._max_steps or math.inf):
+            raise ValueError(f"min_steps must be at most max_steps={max_steps}, not {min_steps}.")
         self._slot = EngineSlot()
         self._watches: dict[object, _Watch] = {}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # A pruner that an earlier release pickled has no min_steps, and watches of another shape.
+        vars(self).update({"_min_steps": 0, **state, "_watches": {}})
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         if not trial.intermediate_values:
@@ -65,7 +72,7 @@ class CABOILPruner(BasePruner):
         step, value = next(reversed(trial.intermediate_values.items()))
         steps_done = step + (0 in trial.intermediate_values)
         reason = _divergence(engine, study, trial, watch, engine.reader.sign * value)
-        if reason is None and steps_done >= watch.next_check:
+        if reason is None and step >= self._min_steps and steps_done >= watch.next_check:
             with engine.thinking(trial):
                 reason = self._judge(engine, study, trial, watch, steps_done)
         if reason is not None:
@@ -75,10 +82,10 @@ class CABOILPruner(BasePruner):
 
     def _engine(self, study: Study) -> Engine:
         sampler, _ = storage.unwrap_sampler(study)
-        if isinstance(sampler, SharesEngine) and study.pruner is self:
+        if pruner_of(study) is self and isinstance(sampler, SharesEngine):
             return sampler._engine(study)
-        settings = Settings(RiskAdjustedCost(1.0), stops_runs=True, max_steps=self._max_steps)
-        return self._slot.get(study, settings)
+        setup = Setup(RiskAdjustedCost(1.0), stops_runs=True, max_steps=self._max_steps)
+        return self._slot.get(study, setup)
 
     def _watch(self, study: Study, trial: FrozenTrial) -> _Watch:
         key = (study.study_name, trial.number, trial.datetime_start)
@@ -92,34 +99,41 @@ class CABOILPruner(BasePruner):
         self, engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, steps_done: int
     ) -> str | None:
         history = engine.history(study, trial)
-        full_steps = history.full_steps
-        watch.role = watch.role or _role(study, trial, history)
-        if watch.role in (Role.LEADER, Role.HEDGE) or steps_done >= (full_steps or math.inf):
-            watch.next_check = math.inf
+        watch.role = watch.role or _role(engine, study, trial, history)
+        if history.full_steps is None:
+            watch.next_check = 2 * steps_done  # Another worker's run may finish meanwhile.
             return None
-        watch.next_check = stopping.next_check(steps_done, full_steps or 0)
-        if steps_done < EARLY_POSITION * (full_steps or 0) or not history.trusts_curves:
+        rungs = stopping.rungs(history.full_steps, self._min_steps, engine.settings)
+        # Past the last rung it looks again now and then, as the length may turn out longer.
+        watch.next_check = min((r for r in rungs if r > steps_done), default=2 * steps_done)
+        rung = max((r for r in rungs if r <= steps_done), default=0)
+        if rung <= watch.judged_rung:
             return None
-        if watch.role is Role.SCREEN:
-            return "screening: only the first steps are run"
-        if not history.finished or full_steps is None:
-            return None
-        try:
-            return _poor_rate(engine, study, trial, history)
-        except Exception as error:  # Whatever it is, it must not end a study of days.
-            engine.warn_once(
-                "no verdict",
-                f"The pruner could not judge trial {trial.number} ({error!r}), so it runs on. "
-                "Please report this.",
-            )
-            return None
+        watch.judged_rung = rung
+        run = replace(to_run(trial, engine.reader.sign), role=watch.role)
+        return stopping.reason_to_stop(history, run, rung, engine.settings)
 
 
-def _role(study: Study, trial: FrozenTrial, history: History) -> Role:
+def pruner_of(study: Study) -> CABOILPruner | None:
+    """The study's pruner if it is ours, also behind a ``PatientPruner``."""
+    pruner = storage.unwrap_pruner(study)
+    if not isinstance(pruner, CABOILPruner):
+        return None
+    if pruner is not study.pruner:
+        Notices(study).warn_once(
+            "patience",
+            "PatientPruner asks CABOILPruner only about a run that has stopped improving, so poor "
+            "runs that still improve are trained in full. Use CABOILPruner(min_steps=...) alone to "
+            "give every run time.",
+        )
+    return pruner
+
+
+def _role(engine: Engine, study: Study, trial: FrozenTrial, history: History) -> Role:
     role = role_of(trial)
     if role is None:
-        # Somebody else chose this run, so the hedge against late learners falls to the pruner.
-        role = Role.HEDGE if hedge_is_due(history, blind_share=1.0) else Role.SEARCH
+        # Somebody else chose this run, so the hedging falls to the pruner.
+        role = Role.HEDGE if choice.hedge_is_due(history, engine.settings) else Role.SEARCH
         storage.set_system_attr(study, trial, keys.PLAN, {"role": role.value, "config": {}})
     return role
 
@@ -127,29 +141,9 @@ def _role(study: Study, trial: FrozenTrial, history: History) -> Role:
 def _divergence(
     engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, score: float
 ) -> str | None:
-    if not math.isfinite(score):
-        return "diverged: the score is not finite"
-    if watch.magnitude and score < -_BLOW_UP * watch.magnitude:
-        # A curve may begin close to zero by chance, so other runs have to bear it out.
-        with engine.thinking(trial):
-            usual = engine.history(study, trial).usual_magnitude
-        if score < -_BLOW_UP * (usual or _BLOW_UP * watch.magnitude):
-            return "diverged: the score has blown up"
-    watch.magnitude = max(watch.magnitude, abs(score))
-    return None
-
-
-def _poor_rate(engine: Engine, study: Study, trial: FrozenTrial, history: History) -> str | None:
-    run = to_run(trial, engine.reader.sign)
-    if run.curve is None or history.reached(run) >= history.planned(run):
+    own, watch.magnitude = watch.magnitude, max(watch.magnitude, abs(score))
+    # Other runs can only acquit this one, so they are read only if it stands accused.
+    if stopping.divergence(score, own, own) is None:
         return None
-    if stopping.holds_best(history, run) or history.reached(run) < history.late_takeoff:
-        return None
-    spent = costs.supplied_cost(trial)
-    if spent is None and not any(map(costs.supplies_cost, storage.all_trials(study))):
-        spent = max(ledger.seconds_running(trial) - engine.think_seconds[trial.number], 0.0)
-    ours = isinstance(storage.unwrap_sampler(study)[0], SharesEngine)
-    share = stopping.relative_rate(engine.belief(history), run, spent, ours)
-    if share >= stopping.threshold(history):
-        return None
-    return f"unpromising: going on buys {share:.2g} times a new run's improvement per cost"
+    with engine.thinking(trial):
+        return stopping.divergence(score, own, engine.history(study, trial).usual_magnitude)

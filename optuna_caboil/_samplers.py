@@ -12,15 +12,18 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil._arguments import optional_count
-from optuna_caboil._engine import Engine, EngineSlot, Settings
+from optuna_caboil._engine import Engine, EngineSlot, Setup
 from optuna_caboil._proposer import Proposer
-from optuna_caboil._pruner import CABOILPruner, SharesEngine
+from optuna_caboil._pruner import SharesEngine, pruner_of
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
+from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import keys, ledger, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 
 
 class _CostAwareSampler(BaseSampler, SharesEngine):
+    _settings = Settings()  # Not public: the ablations give a sampler others.
+
     def __init__(
         self,
         cost_model: CostModel,
@@ -66,7 +69,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
     ) -> dict[str, Any]:
         engine = self._engine(study)
         with engine.thinking(trial):
-            config = self._proposer(engine, study, trial).whole_config({})
+            config = self._proposer(engine, study, trial).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
         return {
@@ -99,15 +102,16 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         engine.reader.check_cost(trial)
 
     def _engine(self, study: Study) -> Engine:
-        pruner = study.pruner if isinstance(study.pruner, CABOILPruner) else None
-        settings = Settings(
+        pruner = pruner_of(study)
+        setup = Setup(
             self._cost_model,
             self._n_startup_trials,
             self._fidelity,
             stops_runs=pruner is not None,
             max_steps=pruner._max_steps if pruner else None,
+            settings=self._settings,
         )
-        return self._slot.get(study, settings)
+        return self._slot.get(study, setup)
 
     def _proposer(self, engine: Engine, study: Study, trial: FrozenTrial) -> Proposer:
         centred = self._n_startup_trials is None
@@ -123,7 +127,7 @@ class BOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space and one Sobol point.
+            the centre of the space, then Sobol points until two runs have a result.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
     """
@@ -147,7 +151,7 @@ class CABOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space and one Sobol point.
+            the centre of the space, then Sobol points until two runs have a result.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         kappa: How many standard deviations are added to the predicted log cost. Higher values

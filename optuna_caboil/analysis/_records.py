@@ -15,10 +15,10 @@ import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.agreement import Likeness
+from optuna_caboil.policy.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.costs import supplies_cost
-from optuna_caboil.study.trials import Reading, best_of, read_trials, sign_of
+from optuna_caboil.study.trials import Reading, read_trials, sign_of
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 STATES = {

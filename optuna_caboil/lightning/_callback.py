@@ -18,6 +18,8 @@ from optuna_caboil.study.costs import as_cost
 
 # Set on a trial object: the monotonic time up to which its fits have been charged.
 _CHARGED_UNTIL = "_caboil_charged_until"
+# Set on a trial object: the last step that any of its fits has reported.
+_LAST_STEP = "_caboil_last_step"
 
 
 class CABOILCallback(TrialCallback):
@@ -30,6 +32,8 @@ class CABOILCallback(TrialCallback):
     A step is the number of completed epochs or, if the Trainer validates within epochs, of training
     batches. The user attribute ``cost`` is in seconds times devices. It runs from the callback's
     creation, leaves out the pruner's time, and adds to the trial's earlier fits.
+
+    With a fit for each fold, the first fold gives the curve and only it can be stopped.
 
     Args:
         trial: The objective's trial.
@@ -47,13 +51,14 @@ class CABOILCallback(TrialCallback):
             )
         self._monitor = monitor
         self._best_score = math.nan
+        self._last_step = 0
         self._created = time.monotonic()
         self._params_at_creation = len(trial.params)
         self._pruned: optuna.TrialPruned | None = None
 
     @property
     def best_score(self) -> float:
-        """The best score reported, in the study's direction. NaN until there is a number."""
+        """The best score since training last began, in the study's direction, or else NaN."""
         return self._best_score
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -105,11 +110,16 @@ class CABOILCallback(TrialCallback):
 
     def _report(self, trainer: Trainer, step: int, *, is_last: bool) -> None:
         score = self._score(trainer, self._monitor)
+        if step <= self._last_step:
+            self._best_score = math.nan  # Training has begun anew, as for another fold.
         if self._improves(score, self._best_score):
             self._best_score = score
         self._store_cost()
+        self._reported, self._last_step = True, step
+        if step <= getattr(self._trial, _LAST_STEP, 0):
+            return  # Optuna keeps a step's first report, and the pruner has judged that.
         self._trial.report(score, step)
-        self._reported = True
+        setattr(self._trial, _LAST_STEP, step)
         if is_last or _is_stopping(trainer):
             return
 

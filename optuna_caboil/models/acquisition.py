@@ -1,6 +1,5 @@
-"""Expected improvement in log space, from BoTorch, and the two ways in which it is used."""
+"""Expected improvement in log space, from BoTorch."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,16 +9,10 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from optuna_caboil.models.gp import Normal
-from optuna_caboil.policy.history import History
 
-MARGIN = 0.4  # In standard deviations of the utility.
 _LEAST_STD = 0.02
 _SURPRISE_WIDTH = 6.0
 _LOG_SURPRISE_ODDS = -4.0
-SETTLED_AFTER = 5  # Runs for each parameter.
-
-# The log of what a run is expected to gain, given a belief about its utility and the incumbent.
-Gain = Callable[[Normal, float, History], Tensor]
 
 
 class _GivenMarginals(Model):
@@ -41,26 +34,13 @@ def log_expected_improvement(belief: Normal, incumbent: float) -> Tensor:
     return _log_ei_over_zero()(torch.stack([belief.mean - incumbent, belief.std], -1)[:, None])
 
 
-def open_minded_gain(belief: Normal, incumbent: float, history: History) -> Tensor:
+def log_open_minded_improvement(belief: Normal, incumbent: float) -> Tensor:
     """Log-EI, allowing for a small chance that the model is far too sure of itself.
 
     Once a search has settled, plain EI falls off so steeply that no difference in cost matters,
-    and it would stay at a dear optimum beside an equally good cheap one.
+    and it would stay at an expensive optimum beside an equally good cheap one.
     """
-    if len(history.scored) < SETTLED_AFTER * len(history.space.names):
-        return log_expected_improvement(belief, incumbent)
     std = (belief.std.square() + _LEAST_STD**2).sqrt()
     both = Normal(belief.mean.repeat(2), torch.cat([std, _SURPRISE_WIDTH * std]))
     usual, surprised = log_expected_improvement(both, incumbent).chunk(2)
     return torch.logaddexp(usual, surprised + _LOG_SURPRISE_ODDS)
-
-
-def ambitious_gain(belief: Normal, incumbent: float, history: History) -> Tensor:
-    """Log-EI beyond a margin, for runs that the pruner can stop.
-
-    A bold try that fails is stopped early, while a run that leads by a hair is paid in full. So
-    the margin grows with how early a run can be stopped. It halves with each full run's worth of
-    training that brings no new best.
-    """
-    margin = MARGIN * history.early_stop_saving * 0.5**history.stall
-    return log_expected_improvement(belief, incumbent + margin)

@@ -1,11 +1,12 @@
 """Exact Gaussian-process inference, and warm-started fitting of its parameters."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gpytorch.priors import NormalPrior
+from linear_operator.utils.cholesky import psd_safe_cholesky
 from scipy.optimize import minimize
 from torch import Tensor
 
@@ -14,7 +15,6 @@ from optuna_caboil.models.space import Space
 
 _FIRST_FIT_ITERATIONS = 25
 _REFIT_ITERATIONS = 8
-_REFIT_GROWTH = 1.12
 _PRIOR_REACH = 3.5  # Parameters stay within this many prior deviations.
 _TARGET_PRIOR_SIGMA = 1.5
 
@@ -29,26 +29,22 @@ def quantise(values: np.ndarray) -> np.ndarray:
     return np.round(values * 2**20) / 2**20
 
 
-def _cholesky(matrix: Tensor) -> Tensor:
-    factor, failed = torch.linalg.cholesky_ex(matrix)
-    if failed:
-        jitter = 1e-6 * matrix.diagonal().mean()
-        return torch.linalg.cholesky(matrix + torch.diag(jitter.expand(len(matrix))))
-    return factor
-
-
 class GaussianProcess:
     """A zero-mean GP conditioned on ``(n,)`` noisy targets."""
 
     def __init__(self, kernel: Kernel, points: Points, targets: Tensor) -> None:
         self.kernel, self.points, self.targets = kernel, points, targets
-        self._factor = _cholesky(kernel.noisy(points))
+        self._factor = psd_safe_cholesky(kernel.noisy(points))
         self._weights = torch.cholesky_solve(targets[:, None], self._factor)[:, 0]
 
     @property
     def fitted(self) -> Tensor:
         """The posterior mean at the observations."""
         return self.targets - self.kernel.noise * self._weights
+
+    def left_out_means(self) -> Tensor:
+        """The ``(n,)`` posterior means at the observations, each given all the others."""
+        return self.targets - self._weights / torch.cholesky_inverse(self._factor).diagonal()
 
     def predict(self, points: Points) -> Normal:
         """Marginals of the noise-free function."""
@@ -77,6 +73,7 @@ class Fitter:
 
     Args:
         n_target_params: How many parameters of the targets are fitted along with the kernel's.
+        refit_growth: By what factor the data must grow before they are fitted again.
         on_failure: Told of a fit that failed, after which the last good parameters stay.
     """
 
@@ -86,9 +83,10 @@ class Fitter:
         priors: Priors,
         on_failure: Callable[[Exception], None],
         n_target_params: int = 0,
+        refit_growth: float = 1.0,
     ) -> None:
         self._groups = space.feature_groups
-        self._on_failure = on_failure
+        self._on_failure, self._refit_growth = on_failure, refit_growth
         kernel_moments = priors.moments(len(space.config_columns))
         self._n_kernel_params = kernel_moments.shape[1]
         target_moments = np.tile([[0.0], [_TARGET_PRIOR_SIGMA]], n_target_params)
@@ -96,6 +94,15 @@ class Fitter:
         self._prior = NormalPrior(self._mean, self._sigma)
         self._params = self._mean
         self._fitted_sizes: Sequence[int] = ()
+
+    @property
+    def state(self) -> list[Any]:
+        """All that the next fit depends on besides its data, in plain numbers."""
+        return [self._params.tolist(), list(self._fitted_sizes)]
+
+    def restore(self, state: list[Any]) -> None:
+        params, self._fitted_sizes = state
+        self._params = torch.tensor(params, dtype=torch.float64)
 
     @property
     def target_params(self) -> Tensor:
@@ -123,7 +130,8 @@ class Fitter:
 
     def _is_stale(self, sizes: Sequence[int]) -> bool:
         return not self._fitted_sizes or any(
-            now > _REFIT_GROWTH * then for now, then in zip(sizes, self._fitted_sizes, strict=True)
+            now > self._refit_growth * then
+            for now, then in zip(sizes, self._fitted_sizes, strict=True)
         )
 
     def _optimise(
@@ -161,7 +169,7 @@ def negative_log_likelihood(covariance: Tensor, targets: Tensor) -> Tensor:
     That gradient costs one inverse, a fraction of differentiating through the factorisation.
     """
     with torch.no_grad():
-        factor = _cholesky(covariance)
+        factor = psd_safe_cholesky(covariance)
         inverse = torch.cholesky_inverse(factor)
         weights = inverse @ targets
         value = weights @ targets / 2 + factor.diagonal().log().sum()

@@ -11,7 +11,7 @@ from gpytorch.kernels import MaternKernel
 from torch import Tensor
 
 # Positions are modelled on a log scale, on which this one is a unit away from the full length.
-EARLY_POSITION = 1 / 50
+_EARLY_POSITION = 1 / 50
 _NOISE_FLOOR = 1e-6
 NEW_RUN = -1
 
@@ -26,7 +26,7 @@ class Points(NamedTuple):
     @classmethod
     def at(cls, x: Tensor, positions: np.ndarray, runs: np.ndarray | None = None) -> Self:
         """Points at the given positions; the time of a full run is 0 and earlier ones are below."""
-        time = np.log(positions) / -math.log(EARLY_POSITION)
+        time = np.log(positions) / -math.log(_EARLY_POSITION)
         runs = np.full(len(x), NEW_RUN) if runs is None else runs
         return cls(x, torch.from_numpy(time), torch.from_numpy(runs))
 

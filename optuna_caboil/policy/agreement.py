@@ -1,15 +1,18 @@
-"""How the values that an objective reports relate to the one that it returns."""
+"""What a run scores, by how reported values relate to returned ones, and which run is best."""
 
 import enum
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from optuna_caboil.policy.runs import Curve, Outcome, Run
 
 _RECENT = 50
+_ORDERED = 0.5  # The correlation from which curves rank runs.
+_BY_CHANCE = 1.6  # Over the root of the number of runs, a correlation that chance seldom gives.
+_ENOUGH_TO_DOUBT = 6  # Finished runs.
 _SINGLE_PRECISION = 1e-6
 
 
@@ -18,6 +21,7 @@ class Likeness(enum.IntEnum):
 
     OTHER_METRIC = enum.auto()
     UNCLEAR = enum.auto()  # They differ, and too few runs have finished to say how.
+    SAME_ORDER = enum.auto()  # Such as one fold's score and the mean of all.
     CLOSE = enum.auto()  # Such as an average of the last few.
     SAME = enum.auto()
 
@@ -45,6 +49,20 @@ class Agreement(NamedTuple):
         return math.nan
 
 
+class _Scored(Protocol):
+    @property
+    def score(self) -> float: ...
+
+
+_S = TypeVar("_S", bound=_Scored)
+
+
+def best_of(trials: Iterable[_S], sign: float) -> _S | None:
+    """The one with the best score. Of equals it is the first, as only that one beat the rest."""
+    scored = (trial for trial in trials if not math.isnan(trial.score))
+    return max(scored, key=lambda trial: sign * trial.score, default=None)
+
+
 def agreement(runs: Sequence[Run]) -> Agreement:
     """Compare what the latest finished runs returned with what they reported."""
     finished = [(run.value, run.curve) for run in runs if run.value is not None and run.curve]
@@ -52,7 +70,7 @@ def agreement(runs: Sequence[Run]) -> Agreement:
         return Agreement(Likeness.SAME, returns_last=False)
     values, best, last, nearest = np.array(
         [
-            (value, curve.best[-1], curve.scores[-1], np.abs(curve.scores - value).min())
+            (value, curve.peak, curve.scores[-1], np.abs(curve.scores - value).min())
             for value, curve in finished[-_RECENT:]
         ]
     ).T
@@ -63,4 +81,16 @@ def agreement(runs: Sequence[Run]) -> Agreement:
         return Agreement(Likeness.SAME, returns_last)
     if np.mean(gap <= rounding + np.median(np.abs(values - np.median(values))) / 2) >= 0.5:
         return Agreement(Likeness.CLOSE, returns_last)
-    return Agreement(Likeness.OTHER_METRIC if len(values) >= 3 else Likeness.UNCLEAR, returns_last)
+    correlation = _correlation(values, best / 2 + last / 2) if len(values) >= 3 else 0.0
+    if correlation >= max(_ORDERED, _BY_CHANCE / math.sqrt(len(values))):
+        return Agreement(Likeness.SAME_ORDER, returns_last)
+    is_clear = len(values) >= _ENOUGH_TO_DOUBT and correlation < _ORDERED
+    return Agreement(Likeness.OTHER_METRIC if is_clear else Likeness.UNCLEAR, returns_last)
+
+
+def _correlation(values: np.ndarray, reports: np.ndarray) -> float:
+    """Of the numbers or of their ranks, whichever is higher: the best runs differ by noise."""
+    both = np.array([values, reports])
+    with np.errstate(all="ignore"):
+        found = [np.corrcoef(pair)[0, 1] for pair in (both, both.argsort().argsort())]
+    return float(max(found)) if np.isfinite(found[0]) else 0.0

@@ -50,23 +50,18 @@ class Candidates:
         """The allowed point nearest to a configuration, tried or not."""
         return self._candidate(self._draws_of([config])[0], 0.0)
 
-    def far_from(self, taken: np.ndarray, tries: int) -> Candidate:
-        """Of a few random points, the one furthest from all ``(n, p)`` taken ones."""
-        others = self._space.features(taken).numpy()
-
-        def clearance(units: np.ndarray) -> np.ndarray:
-            gaps = self._space.features(units).numpy()[:, None] - others
-            return np.square(gaps).sum(-1).min(axis=1, initial=1e9)
-
-        best = self._best_of(self._rng.random((tries, len(self._ranges))), clearance)
-        return self.at(self._draws_of([best.config])[0])
+    def best_of_few(self, score: Callable[[np.ndarray], np.ndarray], count: int) -> Candidate:
+        """The best of a few random points, which lean to the middle of each numeric range."""
+        first, second = self._rng.random((2, count, len(self._ranges)))
+        best = self._best_of(np.where(self._categorical, first, (first + second) / 2), score)
+        return self.maximise(score) if best.is_repeat else best
 
     def maximise(self, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
         """The untried point with the highest score; a tried one only if no other is left."""
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
         if everything is not None:
             return self._best_of(self._rng.permutation(everything), score)
-        best_runs = sorted(self._history.contenders, key=lambda run: -run.peak)[:_PARENTS]
+        best_runs = self._history.best_runs(_PARENTS)
         draws = self._everything_or_random(_RANDOM)
         stretched = (0.5 + _STRETCH * (draws - 0.5)).clip(0, 1)
         draws = np.where(self._categorical, draws, stretched)
@@ -81,10 +76,6 @@ class Candidates:
             draws = np.vstack([draws, children])
             scores = np.append(scores, self._scores(children, score))
         return self._candidate(draws[scores.argmax()], scores.max())
-
-    def sample(self) -> np.ndarray:
-        """``(m, p)`` coordinates of random points."""
-        return self._units(self._everything_or_random(_RANDOM))
 
     def _everything_or_random(self, count: int) -> np.ndarray:
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
@@ -128,8 +119,8 @@ class Candidates:
         units = self._units(draws)
         # No learnt condition may explain a branch, yet the same answers lead down it again.
         likely_repeats = np.zeros(len(units), dtype=bool)
-        for unasked in self._history.discrete_branches:
-            likely_repeats |= self._were_tried(np.where(unasked, np.nan, units))
+        for unchosen in self._history.branches:
+            likely_repeats |= self._were_tried(np.where(unchosen, np.nan, units))
         repeats = np.where(self._were_tried(units), 2, likely_repeats)
         scores = np.nan_to_num(score(units), nan=-_SCORE_LIMIT).clip(-_SCORE_LIMIT, _SCORE_LIMIT)
         return scores - 4 * _SCORE_LIMIT * repeats

@@ -1,31 +1,43 @@
 """A study as the search sees it: runs, their costs, and how their steps map to positions."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from optuna_caboil.models.space import Space, point_keys
-from optuna_caboil.policy.agreement import Likeness, agreement
+from optuna_caboil.policy.agreement import Likeness, agreement, best_of
 from optuna_caboil.policy.conditions import Conditions
-from optuna_caboil.policy.runs import Outcome, Run, Trace
+from optuna_caboil.policy.runs import Curve, Outcome, Run
 
+MAX_MODELLED = 110  # Runs in the utility model.
 _RECENT = 50
-_TAKEOFF_SHARE = 0.05  # Of the way from a typical first report to the best score.
-_LATE = 0.2
+_FIRST_RUNS = 100
+_CLEAR_SIGNAL = 4.0
+# Runs this many times longer, or shorter, than max_steps count their steps in another unit.
+_LENGTH_TOLERANCE = 1.1
+_OTHER_UNIT = 8
 _CONDITION_RUNS = 150
 _BRANCHES = 32
-# A running trial is given up on once each worker could have done this many of the dearest runs.
+# A running trial is given up on once each worker could have done this many of the longest runs.
 _PATIENCE = 3
 
 
+class _Scored(NamedTuple):
+    score: float
+    run: Run
+
+
 class History:
-    """Runs in the order in which they began, with their costs where known.
+    """Runs in the order in which they began, with the costs that were paid.
 
     Args:
         max_steps: The steps of a full run, or None to learn them from the runs that finish.
-        budget: What the whole study may cost.
+        budget_left: What the study may still spend.
+        n_earlier: How many trials were begun, also those that left no run.
         earlier: A past history of the same study, whose work is reused.
     """
 
@@ -35,7 +47,8 @@ class History:
         runs: Sequence[Run],
         costs: dict[int, float],
         max_steps: int | None = None,
-        budget: float | None = None,
+        budget_left: float = math.inf,
+        n_earlier: int | None = None,
         earlier: "History | None" = None,
     ) -> None:
         self.space: Space = space
@@ -43,21 +56,47 @@ class History:
         self._places: dict[Run, tuple[np.ndarray, bytes]] = {}
         if earlier is not None and earlier.space.axes == space.axes:
             self._places = {run: earlier._places[run] for run in runs if run in earlier._places}
-        self._max_steps = max_steps
-        self.budget_left = math.inf if budget is None else budget - math.fsum(costs.values())
+        self.max_steps, self.budget_left = max_steps, budget_left
+        self.n_earlier = len(runs) if n_earlier is None else n_earlier
         self.finished = [run for run in runs if run.outcome is Outcome.FINISHED]
+        self.running = [run for run in runs if run.outcome is Outcome.RUNNING]
         self.failed = [run for run in runs if run.has_failed]
         self.agreement = agreement(self.finished)
-        self.trusts_curves = self.agreement.likeness >= Likeness.CLOSE
-        self.scored = self.finished
-        if self.trusts_curves:
-            self.scored = [run for run in runs if not run.has_failed and run.peak > -math.inf]
+        self.curves_are_scores = self.agreement.likeness >= Likeness.CLOSE
+        self.curves_rank_runs = self.agreement.likeness >= Likeness.SAME_ORDER
+
+    @cached_property
+    def informative(self) -> list[Run]:
+        """The runs that have a value, or a curve that ranks them. A rerun replaces its original."""
+        if not self.curves_rank_runs:
+            return self.finished
+        rerun = {run.repeats for run in self.runs if run.repeats is not None and self._is_live(run)}
+        return [
+            run
+            for run in self.runs
+            if run.peak > -math.inf and not run.has_failed and run.number not in rerun
+        ]
+
+    @cached_property
+    def scored(self) -> list[Run]:
+        """The informative runs whose `Run.peak` is on the scale of the returned values."""
+        return self.informative if self.curves_are_scores else self.finished
 
     @cached_property
     def full_steps(self) -> float | None:
-        """The steps of a full run, if stated or seen."""
-        if self._max_steps is not None:
-            return self._max_steps
+        """The steps of a full run: as stated, unless the reports show that to be wrong."""
+        seen = self._finished_steps
+        if self.max_steps is None:
+            return seen
+        longest = max((run.curve.length for run in self.runs[-_RECENT:] if run.curve), default=0)
+        # Steps from 0 to max_steps count as one more.
+        if longest > _LENGTH_TOLERANCE * self.max_steps + 1:
+            return max(longest, seen or 0)
+        all_far_shorter = max(longest, seen or math.inf) <= self.max_steps / _OTHER_UNIT
+        return seen if all_far_shorter and len(self.finished) >= 3 else self.max_steps
+
+    @property
+    def _finished_steps(self) -> float | None:
         recent = self.finished[-_RECENT:]
         lengths = [run.curve.steps[-1] / self.planned(run) for run in recent if run.curve]
         if not lengths:
@@ -65,42 +104,43 @@ class History:
         return float(np.median(lengths) if self.space.fidelity else max(lengths))
 
     @cached_property
-    def reports_per_run(self) -> float:
-        """How many times the gap between two reports fits into a full run."""
-        if self.full_steps is None:
-            return 1.0
-        steps = [run.curve.steps for run in self.runs[:_RECENT] if run.curve]
-        gaps = [(own[-1] - own[0]) / (len(own) - 1) for own in steps if len(own) > 1]
-        return self.full_steps / min(gaps or [own[0] for own in steps], default=1)
-
-    @cached_property
     def usual_magnitude(self) -> float:
         """How far from zero a typical run's reports lie, or 0 if there are none."""
         sizes = [np.median(np.abs(run.curve.scores)) for run in self.runs[-_RECENT:] if run.curve]
         return float(np.quantile(sizes, 0.5, method="lower")) if sizes else 0.0
 
-    @property
-    def early_stop_saving(self) -> float:
-        """How much stopping early is worth: 0 up to 10 reports a run, rising to 1 at 50."""
-        if self.late_takeoff:
-            return 0.0
-        return min(max(math.log(self.reports_per_run / 10, 5), 0), 1)
+    @cached_property
+    def has_curves(self) -> bool:
+        return any(run.curve and len(run.curve.steps) > 1 for run in self.informative)
 
     @cached_property
-    def late_takeoff(self) -> float:
-        """The position at which the leader left the pack, if that was late, or else 0."""
-        firsts = [run.curve.scores[0] for run in self.scored[:_RECENT] if run.curve]
-        if not firsts or self.leader is None or not self.trusts_curves:
-            return 0.0
-        pack, trace = np.median(firsts), self.trace(self.leader)
-        ahead = trace.scores >= pack + _TAKEOFF_SHARE * (self.leader.peak - pack)
-        position = float(trace.positions[ahead.argmax()])
-        return position if position > _LATE and not ahead[0] else 0.0
+    def n_long_runs(self) -> int:
+        """How many of the first runs have come at least half of the way."""
+        return sum(self.reached(run) >= 0.5 for run in self.informative[:_FIRST_RUNS])
+
+    @cached_property
+    def typical_first_score(self) -> float:
+        return float(np.median(self._first_scores))
+
+    @cached_property
+    def _first_scores(self) -> list[float]:
+        return [run.curve.first for run in self.informative if run.curve][:_FIRST_RUNS]
+
+    @cached_property
+    def learning_was_seen(self) -> bool:
+        """Whether most full runs rise, or scores differ by clearly more than curves wobble."""
+        curves = [run.curve for run in self.finished if run.curve and len(run.curve.steps) > 3]
+        curves = curves[-_RECENT:]
+        if not curves or 2 * sum(curve.rises for curve in curves) > len(curves):
+            return True
+        peak = max(run.curve.peak for run in self.informative if run.curve)
+        wobble = float(np.median([curve.wobble for curve in curves]))
+        return peak - min(self._first_scores) > _CLEAR_SIGNAL * wobble
 
     @cached_property
     def pending(self) -> list[Run]:
         """Running trials, but for those that so much has overtaken that they are likely dead."""
-        running = [run for run in self.runs if run.outcome is Outcome.RUNNING]
+        running = self.running
         if not running:
             return []
         ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
@@ -112,27 +152,39 @@ class History:
     def constraint_names(self) -> list[str]:
         return sorted({name for run in self.runs for name in run.constraints})
 
-    @cached_property
-    def contenders(self) -> list[Run]:
-        """The scored runs that may count as the best."""
-        doomed = {run.repeats for run in self.failed}
-        runs = [run for run in self.scored if run.number not in doomed]
+    def _is_live(self, run: Run) -> bool:
+        return run.outcome is not Outcome.RUNNING or run in self.pending
+
+    def is_feasible(self, run: Run) -> bool:
+        """Whether it may count as the best."""
         if not self.constraint_names:
-            return runs
+            return True
         # As in Optuna, a finished run that states no constraint has broken none.
-        stated = [run for run in runs if run.constraints or run.outcome is Outcome.FINISHED]
-        return [run for run in stated if not run.violates]
+        return (bool(run.constraints) or run.outcome is Outcome.FINISHED) and not run.violates
 
     @cached_property
-    def leader(self) -> Run | None:
-        return max(self.contenders, key=lambda run: (run.peak, run.value is not None), default=None)
+    def rivals(self) -> list[Run]:
+        """The informative runs that break no constraint."""
+        return [run for run in self.informative if not run.violates]
+
+    def best_runs(self, count: int) -> list[Run]:
+        runs = filter(self.is_feasible, self.scored)
+        return heapq.nlargest(count, runs, key=lambda run: run.peak)
 
     @cached_property
-    def stall(self) -> float:
-        """How many full runs' worth of training has ended since the leader began."""
-        after = -1 if self.leader is None else self.leader.number
-        since = [run for run in self.runs[-200:] if run.number > after]
-        return sum(self.reached(run) for run in since if run.outcome is not Outcome.RUNNING)
+    def best_curve(self) -> Curve | None:
+        """That of the best finished run."""
+        scores = (_Scored(self.agreement.score(run), run) for run in self.finished if run.curve)
+        best = best_of(scores, sign=1)
+        return None if best is None else best.run.curve
+
+    def stopped_without_score(self, curves_count: bool) -> list[Run]:
+        """Somebody judged them poor, and left out they would be proposed again and again."""
+        return [
+            run
+            for run in self.runs[-MAX_MODELLED // 2 :]
+            if run.outcome is Outcome.STOPPED and not (run.curve and curves_count)
+        ]
 
     @cached_property
     def ended_or_pending(self) -> list[Run]:
@@ -141,15 +193,26 @@ class History:
     @cached_property
     def tried(self) -> set[bytes]:
         """`point_keys` of the points that have been run or are running."""
-        return {key for _, key in self._placed(self.ended_or_pending)}
+        forced = [run for run in self.ended_or_pending if run.forced]
+        keys = [key for _, key in self._placed(self.ended_or_pending)]
+        return {*keys, *point_keys(self._chosen_units(forced))}
 
     @cached_property
-    def discrete_branches(self) -> np.ndarray:
-        """``(k, p)`` masks of what recent runs were not asked, where all the rest is discrete."""
-        unasked = np.isnan(self.units(self.ended_or_pending[-_CONDITION_RUNS:]))
+    def branches(self) -> np.ndarray:
+        """``(k, p)`` masks of what the sampler had no say in, where the rest may well repeat."""
+        runs = self.ended_or_pending[-_CONDITION_RUNS:]
+        forced = np.isnan(self._chosen_units([run for run in runs if run.forced]))
+        unasked = np.isnan(self.units(runs))
         discrete = np.array([axis.size < math.inf for axis in self.space.axes.values()], dtype=bool)
         unasked = unasked[unasked.any(axis=1) & (unasked | discrete).all(axis=1)]
-        return np.unique(unasked, axis=0)[:_BRANCHES]
+        masks = np.vstack([unasked, forced])
+        return np.unique(masks, axis=0)[:_BRANCHES] if len(masks) else masks
+
+    def _chosen_units(self, runs: Sequence[Run]) -> np.ndarray:
+        units = self.units(runs)
+        for row, run in zip(units, runs, strict=True):
+            row[[name in run.forced for name in self.space.names]] = np.nan
+        return units
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -184,25 +247,11 @@ class History:
         """The position at which the run ended, or is now."""
         if run.outcome is Outcome.FINISHED or run.curve is None:
             return self.planned(run)
-        return min(run.curve.steps[-1] / self._steps_scale, self.planned(run))
-
-    def trace(self, run: Run) -> Trace:
-        """The scores of a run from `scored`, or of one that is still training."""
-        planned = self.planned(run)
-        if run.curve is None or not self.trusts_curves:
-            return Trace(np.array([planned]), np.array([run.peak]), np.array([run.peak]))
-        positions = np.minimum(run.curve.steps / self._steps_scale, planned)
-        standing = self.agreement.standing(run.curve)
-        if run.value is not None:
-            # However many steps it took, a finished run has gone the whole of its way.
-            if self.space.fidelity:
-                positions = planned * run.curve.steps / run.curve.steps[-1]
-            positions = np.append(positions[:-1], planned)
-            standing = np.append(standing[:-1], run.value)
-        return Trace(positions, run.curve.scores, standing)
+        return min(run.curve.steps[-1] / self.steps_scale, self.planned(run))
 
     @cached_property
-    def _steps_scale(self) -> float:
+    def steps_scale(self) -> float:
+        """The steps at position 1."""
         if self.full_steps is not None:
             return self.full_steps
         # No run has finished, so the full length lies beyond all that have been seen.

@@ -1,65 +1,111 @@
-"""Whether going on with a run buys less improvement per cost than starting another."""
+"""When a run is stopped. Every reason that the pruner gives is decided here.
+
+A run is judged at rungs: 1/16, 1/8, 1/4 and 1/2 of a full run. It is compared with other runs at
+the same step, by the best score so far, so a score's scale and a curve's shape do not matter.
+"""
 
 import math
 
 import numpy as np
 
-from optuna_caboil.models.kernel import EARLY_POSITION
-from optuna_caboil.policy.belief import Belief
-from optuna_caboil.policy.candidates import Candidates
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.runs import Run
-from optuna_caboil.policy.strategies import full_length
+from optuna_caboil.policy.runs import Curve, Run
+from optuna_caboil.policy.settings import Settings
 
-THRESHOLDS = (0.05, 0.5)
-_CHECK_GROWTH = 1.3
-
-
-def next_check(steps_done: float, full_steps: float) -> float:
-    """Checks come at geometric steps: a curve says less and less that is new."""
-    return max(steps_done * _CHECK_GROWTH, EARLY_POSITION * full_steps)
-
-
-def threshold(history: History) -> float:
-    """A run stops when its rate falls below this share of a new run's. Short runs get leeway."""
-    return float(np.interp(history.early_stop_saving, (0, 1), THRESHOLDS))
+_BLOW_UP = 1e3
+_RIVALS = 200  # The latest runs; older ones would only slow the check.
+_LEAST_REPORTS = 3  # Fewer show no trend.
+_PROVEN_AMONG = 4  # The best of fewer long runs says little about how good runs begin.
+_TAKING_OFF = 1.5  # A gain this many times the one before it has no end in sight.
+_EARLY = 1 / 8  # Of a full run. An ordinary curve has begun to rise by then.
+_HEAD_START = 0.08  # Of the way from a typical first report to the best score.
 
 
-def holds_best(history: History, run: Run) -> bool:
-    return not run.violates and (history.leader is None or run.peak >= history.leader.peak)
+def rungs(full_steps: float, min_steps: int, settings: Settings) -> list[int]:
+    halvings = range(round(-math.log2(settings.first_rung)), 0, -1)
+    steps = {max(math.ceil(full_steps / 2**count), min_steps) for count in halvings}
+    return sorted(step for step in steps if step < full_steps)
 
 
-def _new_run_log_rate(belief: Belief, seed: int, by_our_sampler: bool) -> float:
-    if belief.best_new_run is None:
-        history = belief.history
-        candidates = Candidates(history, full_length(history.space), np.random.default_rng(seed))
-        # Another sampler will not start the best run by this model, so take a typical one.
-        units = (
-            candidates.maximise(belief.acquisition).units if by_our_sampler else candidates.sample()
-        )
-        belief.best_new_run = belief.assess(units)
-    return belief.best_new_run.log_rate
+def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) -> str | None:
+    """Why a run that has just passed a rung should stop, or None if it goes on."""
+    curve, full_steps = run.curve, history.full_steps
+    if curve is None or full_steps is None or run.is_exempt or not history.curves_rank_runs:
+        return None
+    step, score = curve.length, curve.peak
+    if step >= min(full_steps, history.planned(run) * full_steps):
+        return None
+
+    # The first runs have no finished one to beat, so a run must at least be learning.
+    shows_trend = step >= _EARLY * full_steps and len(curve.steps) >= _LEAST_REPORTS
+    if not history.finished and shows_trend and not curve.rises:
+        return "unpromising: it is not improving, so others are tried first"
+
+    best = history.best_curve
+    if best is not None and (score > best.peak or _took_off_later(history, best, step)):
+        return None
+
+    rivals = _scores_at(history, rung, step)
+    place = 1 + (rivals >= score).sum()  # A run that only equals an earlier one adds nothing.
+    share = (place - 0.5) / (len(rivals) + 1)
+    if place > 1 and share > _kept_share(history, rivals, step, settings):
+        return f"unpromising: it is in place {place} of the {len(rivals) + 1} runs that came so far"
+
+    if best is None or score > best.best_at(step):
+        return None
+    if run.is_challenger:
+        return "unpromising: it was chosen to beat the best run, and is behind it"
+    if _hope(curve, full_steps, settings) < best.peak:
+        return "unpromising: it is behind the best run, and gains too slowly to catch it"
+    return None
 
 
-def _log_remaining_cost(
-    belief: Belief, units: np.ndarray, position: float, spent: float | None
-) -> float:
-    """By the cost model, which knows of start-up costs, corrected by what has been spent."""
-    so_far, full = belief.log_costs_at(units, np.array([position, 1.0])).tolist()
-    share_left = max(-math.expm1(min(so_far - full, 0)), (1 - position) / 10)
-    surprise = math.log(spent) - so_far if spent and belief.knows_cost else 0
-    return full + math.log(share_left) + surprise
-
-
-def relative_rate(belief: Belief, run: Run, spent: float | None, by_our_sampler: bool) -> float:
-    """Expected improvement per remaining cost, as a share of the best new run's.
+def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> str | None:
+    """Why a report ends its run at once, at any step.
 
     Args:
-        spent: The run's cost so far, if known in the unit of the other runs' costs.
+        own_magnitude: The largest absolute value that the run has reported before.
+        usual_magnitude: That of a typical run, or 0. A curve may begin close to zero by chance.
     """
-    history = belief.history
-    units = history.units([run])
-    log_gain = belief.utility.log_improvement_of(run)
-    log_gain += belief.feasibility.log_weight(belief.points(units)).item()
-    log_rate = log_gain - _log_remaining_cost(belief, units, history.reached(run), spent)
-    return math.exp(min(log_rate - _new_run_log_rate(belief, run.number, by_our_sampler), 50))
+    if not math.isfinite(score):
+        return "diverged: the score is not finite"
+    magnitude = max(own_magnitude, usual_magnitude or _BLOW_UP * own_magnitude)
+    if own_magnitude and score < -_BLOW_UP * magnitude:
+        return "diverged: the score has blown up"
+    return None
+
+
+def _kept_share(history: History, rivals: np.ndarray, step: float, settings: Settings) -> float:
+    """The worse the best run stood at this step, the less a rank here says, so the more go on."""
+    if history.best_curve is None or history.n_long_runs < _PROVEN_AMONG:
+        return settings.kept_share
+    ahead_of_best = np.mean(rivals > history.best_curve.best_at(step))
+    return max(settings.kept_share, 2 * float(ahead_of_best))
+
+
+def _hope(curve: Curve, full_steps: float, settings: Settings) -> float:
+    """The most that a run is thought to reach, from its gain since half of its steps."""
+    quarter, half = curve.best_at(curve.length / 4), curve.best_at(curve.length / 2)
+    latest_gain = curve.peak - half
+    if len(curve.steps) < _LEAST_REPORTS or latest_gain > _TAKING_OFF * (half - quarter):
+        return math.inf
+    return curve.peak + settings.optimism * latest_gain * math.log2(full_steps / curve.length)
+
+
+def _took_off_later(history: History, best: Curve, step: float) -> bool:
+    """Whether the best run was a late learner that could not yet be told from the rest."""
+    assert history.full_steps is not None
+    start = history.typical_first_score
+    lead = best.best_at(max(step, _EARLY * history.full_steps)) - start
+    return start < best.peak and lead < _HEAD_START * (best.peak - start)
+
+
+def _scores_at(history: History, rung: int, step: float) -> np.ndarray:
+    """The best scores up to a step of the runs that reached its rung."""
+    return np.array(
+        [
+            run.curve.best_at(step)
+            for run in history.rivals[-_RIVALS:]
+            if run.curve and (run.curve.length >= rung or run.value is not None)
+        ]
+    )

@@ -56,18 +56,69 @@ class Charge(NamedTuple):
 
     supplied: bool
     amount: float | None
+    steps: int
+    ended_early: bool
+    predicted: float | None  # For a full run, if the study's costs were supplied ones by then.
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "Charge":
-        if supplies_cost(trial):
-            return cls(True, supplied_cost(trial))
-        return cls(False, clocked_cost(trial))
+        supplied, attrs = supplies_cost(trial), trial.user_attrs
+        reported = trial.intermediate_values.copy()  # It may grow in another thread.
+        in_unit = attrs.get(keys.COST_SOURCE) == keys.UNKNOWN
+        return cls(
+            supplied,
+            supplied_cost(trial) if supplied else clocked_cost(trial),
+            steps=max(reported, default=0) + (0 in reported),
+            ended_early=trial.state in (TrialState.PRUNED, TrialState.FAIL),
+            predicted=as_cost(attrs.get(keys.PREDICTED_COST)) if in_unit else None,
+        )
 
 
-def counted(charges: Sequence[Charge]) -> list[float | None]:
-    """Once any objective has supplied a cost, only those count: seconds are another unit."""
+class Tally(NamedTuple):
+    """Each trial's cost as it was paid, or None, and an estimate where that is missing."""
+
+    paid: list[float | None]
+    estimated: list[float | None]
+
+    @property
+    def costs(self) -> list[float | None]:
+        return [guess if paid is None else paid for paid, guess in zip(*self, strict=True)]
+
+    @property
+    def total(self) -> float:
+        return math.fsum(cost for cost in self.costs if cost is not None)
+
+    @property
+    def has_estimates(self) -> bool:
+        return any(self.estimated)
+
+
+def tally(charges: Sequence[Charge]) -> Tally:
+    """Once any objective has supplied a cost, only those count: seconds are another unit.
+
+    An objective that sets its cost at the end sets none for a run that ends early, which was not
+    free. It is charged by its steps, at its predicted price or else at that of the other runs.
+    """
     any_supplied = any(charge.supplied for charge in charges)
-    return [amount if supplied == any_supplied else None for supplied, amount in charges]
+    paid = [charge.amount if charge.supplied == any_supplied else None for charge in charges]
+    unpaid = [any_supplied and charge.ended_early and not charge.supplied for charge in charges]
+    priced = [(c.amount, c.steps) for c in charges if c.supplied and c.amount and c.steps]
+    if not priced or not any(unpaid):
+        return Tally(paid, [None] * len(charges))
+    amounts, steps = zip(*priced, strict=True)
+    usual_price, full_steps = math.fsum(amounts) / sum(steps), max(steps)
+
+    def estimate(charge: Charge) -> float | None:
+        price = charge.predicted / full_steps if charge.predicted else usual_price
+        return price * charge.steps or None
+
+    return Tally(
+        paid, [estimate(c) if owes else None for c, owes in zip(charges, unpaid, strict=True)]
+    )
+
+
+def tally_trials(trials: Iterable[FrozenTrial]) -> Tally:
+    return tally([Charge.of(trial) for trial in trials])
 
 
 def trial_costs(trials: Sequence[FrozenTrial]) -> list[float | None]:
@@ -75,9 +126,9 @@ def trial_costs(trials: Sequence[FrozenTrial]) -> list[float | None]:
 
     A running trial counts with the cost that it has supplied so far.
     """
-    return counted([Charge.of(trial) for trial in trials])
+    return tally_trials(trials).costs
 
 
 def total_cost(trials: Iterable[FrozenTrial]) -> float:
     """The summed cost of a study's trials, in whatever state."""
-    return math.fsum(cost for cost in trial_costs(list(trials)) if cost is not None)
+    return tally_trials(trials).total

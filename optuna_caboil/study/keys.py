@@ -27,6 +27,10 @@ UNKNOWN = "unknown"
 # Trial system attribute: what the sampler meant the trial to be, for the pruner and other workers.
 PLAN = "caboil:plan"
 
+# Trial system attributes with which a restarted sampler goes on as an unbroken one would.
+ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.
+FITS = "caboil:fits"  # The models' parameters that changed while this trial was planned.
+
 # Trial system attribute, under Optuna's own name: the earlier attempts that a trial runs again.
 RETRY_HISTORY = "retry_history"
 

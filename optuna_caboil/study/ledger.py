@@ -3,11 +3,11 @@
 import math
 from datetime import datetime
 
+import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.policy.belief import Belief
-from optuna_caboil.policy.strategies import Plan
 from optuna_caboil.study import costs, keys, storage
 
 _LARGEST_LOG = 700.0
@@ -28,8 +28,8 @@ def reset_inherited(study: Study, trial: FrozenTrial) -> None:
         storage.set_user_attr(study, trial, keys.COST_SOURCE, keys.UNKNOWN)
 
 
-def predictions(belief: Belief, plan: Plan) -> dict[str, float]:
-    assessment = plan.assessment or belief.assess(plan.candidate.units)
+def predictions(belief: Belief, units: np.ndarray) -> dict[str, float]:
+    assessment = belief.assess(units)
     numbers = {keys.ACQUISITION_VALUE: assessment.acquisition.item()}
     if belief.knows_cost:
         mean, std = (value.item() for value in assessment.log_cost)

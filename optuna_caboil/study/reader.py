@@ -1,7 +1,8 @@
 """Reads stored trials into the search's history."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from optuna_caboil.policy.history import History
 from optuna_caboil.policy.runs import Run
 from optuna_caboil.study import costs, keys
 from optuna_caboil.study.distributions import spanning_axis
-from optuna_caboil.study.trials import earlier_attempts, to_run, was_lost
+from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.trials import earlier_attempts, parameter_order, to_run, was_lost
 
 # A parameter's range is the span of those that it was last asked with.
 _RANGES_KEPT = 6
@@ -33,12 +35,13 @@ class Reader:
 
     Args:
         sign: 1 to maximise, -1 to minimise.
-        warn: Takes a topic and a message, and gives one warning a topic.
     """
 
-    def __init__(self, sign: float, fidelity: str | None, warn: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, sign: float, fidelity: str | None, max_steps: int | None, notices: Notices
+    ) -> None:
         self.sign = sign
-        self._fidelity, self._warn = fidelity, warn
+        self._fidelity, self._max_steps, self._notices = fidelity, max_steps, notices
         self._ended: dict[int, _Entry] = {}
         self._latest: History | None = None
         self._asked: dict[str, deque[BaseDistribution]] = {}
@@ -47,20 +50,24 @@ class Reader:
         """The latest distribution of every parameter, in the order in which they were met."""
         return {name: asked[-1] for name, asked in self._asked.items()}
 
-    def read(
-        self, trials: Sequence[FrozenTrial], max_steps: int | None, budget: float | None
-    ) -> History:
+    def read(self, trials: Sequence[FrozenTrial], budget: float | None) -> History:
         entries = [self._entry(trial) for trial in trials]
         # An interrupted trial that is run again speaks through its retry.
         retried = {number for entry in entries for number in entry.retries}
         runs = [entry.run for entry in entries if entry.run and entry.number not in retried]
-        amounts = costs.counted([entry.charge for entry in entries])
-        paid = {
-            entry.number: cost
-            for entry, cost in zip(entries, amounts, strict=True)
-            if cost is not None
-        }
-        history = History(self._space(), runs, paid, max_steps, budget, self._latest)
+        tally = costs.tally([entry.charge for entry in entries])
+        if tally.has_estimates:
+            self._notices.costs_are_estimated()
+        numbered = zip((entry.number for entry in entries), tally.paid, strict=True)
+        history = History(
+            self._space(),
+            runs,
+            {number: cost for number, cost in numbered if cost is not None},
+            self._max_steps,
+            math.inf if budget is None else budget - tally.total,
+            n_earlier=sum(trial.state != TrialState.WAITING for trial in trials),
+            earlier=self._latest,
+        )
         self._latest = history
         self._check(history)
         return history
@@ -86,7 +93,8 @@ class Reader:
         if trial.state == TrialState.WAITING:
             return None
         ended = trial.state.is_finished()
-        for name, distribution in list(trial.distributions.items()):
+        for name in parameter_order(trial):
+            distribution = trial.distributions[name]
             if ended or name not in self._asked:
                 self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
         run = to_run(trial, self.sign)
@@ -99,7 +107,7 @@ class Reader:
 
     def check_cost(self, trial: FrozenTrial) -> None:
         if costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
-            self._warn(
+            self._notices.warn_once(
                 f"cost {trial.number}",
                 f"Trial {trial.number} has cost={trial.user_attrs[keys.COST]!r}, so its cost is "
                 "left out of the model. Set the user attribute 'cost' to a finite number of at "
@@ -108,15 +116,22 @@ class Reader:
 
     def _check(self, history: History) -> None:
         if self._fidelity is not None and history.finished and history.space.fidelity is None:
-            self._warn(
+            self._notices.warn_once(
                 "fidelity",
                 f"fidelity={self._fidelity!r}, but the objective asks for no such numeric "
                 f"parameter (it asks for {history.space.names}), so the sampler cannot choose run "
                 f"lengths. Call trial.suggest_int({self._fidelity!r}, low, high) or suggest_float, "
                 "or leave fidelity out.",
             )
+        if self._max_steps is not None and history.full_steps != self._max_steps:
+            self._notices.warn_once(
+                "max_steps",
+                f"CABOILPruner has max_steps={self._max_steps}, but runs report up to step "
+                f"{history.full_steps:g}, so it goes by that. Give max_steps in the steps of "
+                "trial.report(), or leave it out.",
+            )
         if history.agreement.likeness is Likeness.OTHER_METRIC:
-            self._warn(
+            self._notices.warn_once(
                 "curves",
                 "The values given to trial.report() do not agree with those that the objective "
                 "returns, so the curves are ignored and CABOILPruner stops only diverged runs. "

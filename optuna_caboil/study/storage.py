@@ -6,7 +6,9 @@ public accessors show them one bracket only.
 
 from typing import Any
 
+from optuna.pruners import BasePruner, PatientPruner
 from optuna.samplers import BaseSampler, PartialFixedSampler
+from optuna.storages import BaseStorage
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
@@ -70,6 +72,18 @@ def unwrap_sampler(study: Study) -> tuple[BaseSampler, dict[str, Any]]:
         fixed = {**sampler._fixed_params, **fixed}
         sampler = sampler._base_sampler
     return sampler, fixed
+
+
+def unwrap_pruner(study: Study) -> BasePruner | None:
+    """The pruner behind any ``PatientPruner``."""
+    pruner: BasePruner | None = study.pruner
+    while isinstance(pruner, PatientPruner):
+        pruner = pruner._wrapped_pruner
+    return pruner
+
+
+def storage_of(study: Study) -> BaseStorage:
+    return study._storage
 
 
 def study_key(study: Study) -> tuple[int, int, str]:

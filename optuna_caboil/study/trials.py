@@ -4,15 +4,15 @@ The samplers, the pruner, the application and the report all go by it. It loads 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.agreement import Agreement, agreement
+from optuna_caboil.policy.agreement import Agreement, agreement, best_of
 from optuna_caboil.policy.runs import SCORE_LIMIT, Curve, Outcome, Role, Run
 from optuna_caboil.study import costs, keys, storage
 
@@ -27,14 +27,6 @@ class Reading(NamedTuple):
 class StudyReading(NamedTuple):
     trials: list[Reading]  # In the order in which they ended.
     agreement: Agreement
-
-
-class _Scored(Protocol):
-    @property
-    def score(self) -> float: ...
-
-
-_S = TypeVar("_S", bound=_Scored)
 
 
 def sign_of(study: Study) -> float:
@@ -53,12 +45,6 @@ def read_trials(trials: Sequence[FrozenTrial], sign: float) -> StudyReading:
         for trial, run, cost in zip(begun, runs, costs.trial_costs(begun), strict=True)
     ]
     return StudyReading(readings, found)
-
-
-def best_of(trials: Iterable[_S], sign: float) -> _S | None:
-    """The one with the best score. Of equals it is the first, as only that one beat the rest."""
-    scored = (trial for trial in trials if not math.isnan(trial.score))
-    return max(scored, key=lambda trial: sign * trial.score, default=None)
 
 
 def best_trial(
@@ -88,6 +74,12 @@ def was_lost(trial: FrozenTrial) -> bool:
 def earlier_attempts(trial: FrozenTrial) -> Sequence[int]:
     """The numbers of the interrupted trials that this one runs again."""
     return trial.system_attrs.get(keys.RETRY_HISTORY, ())
+
+
+def parameter_order(trial: FrozenTrial) -> list[str]:
+    """Its parameters' names, the same in every process: a storage may return them in any order."""
+    asked = [name for name in trial.system_attrs.get(keys.ORDER, ()) if name in trial.distributions]
+    return list(dict.fromkeys([*asked, *sorted(trial.distributions)]))
 
 
 def role_of(trial: FrozenTrial) -> Role | None:
@@ -124,6 +116,11 @@ def to_run(trial: FrozenTrial, sign: float) -> Run:
     # A running trial's reports may grow in another thread while they are read.
     curve = Curve.of(trial.intermediate_values.copy(), sign)
     role = role_of(trial) or Role.SEARCH
+    replaced = {
+        name: planned
+        for name, planned in plan.get("config", {}).items()
+        if name in trial.params and not math.isclose(planned, config.get(name, planned))
+    }
     return Run(
         trial.number,
         config,
@@ -133,7 +130,9 @@ def to_run(trial: FrozenTrial, sign: float) -> Run:
         curve,
         trial.constraints,
         plan.get("repeats"),
-        cut_short=keys.STOP_REASON in trial.user_attrs,
+        is_challenger=plan.get("challenger", False),
+        planned=config | replaced if replaced else None,
+        forced=frozenset(name for name in replaced if trial.distributions[name].single()),
     )
 
 

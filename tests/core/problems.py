@@ -52,6 +52,19 @@ def learning(trial, steps=20):
     return train(trial, saturating(trial), steps)
 
 
+def follow(study, scores, x=None, label=lambda step: step):
+    """Run one trial that reports these scores, and return it."""
+    if x is not None:
+        study.enqueue_trial({"x": x})
+
+    def objective(trial):
+        trial.suggest_float("x", 0, 1)
+        return train(trial, lambda step: scores[step - 1], len(scores), label=label)
+
+    study.optimize(objective, n_trials=1)
+    return study.trials[-1]
+
+
 def params(study, name):
     return [trial.params[name] for trial in study.trials if name in trial.params]
 

@@ -10,7 +10,7 @@ from optuna.distributions import FloatDistribution
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget
 from optuna_caboil.study import costs
-from tests.core.problems import create, hill, learning, params, run
+from tests.core.problems import create, hill, learning, params, run, saturating, train
 
 
 def untimed(trial):
@@ -189,9 +189,33 @@ def test_a_newer_format_is_refused_and_its_data_left_alone(sqlite):
     assert study._storage.get_study_system_attrs(study._study_id) == {"caboil:format_version": 99}
 
 
-def test_a_budget_that_ends_in_the_screening_says_why_there_is_no_best_trial():
+def test_a_budget_that_ends_before_any_run_finished_says_why_there_is_no_best_trial():
+    def flat(trial):
+        x = untimed(trial)
+        return train(trial, lambda step: x, 20)
+
     study = create(pruner=CABOILPruner(max_steps=20))
     with pytest.warns(UserWarning, match="before any trial finished"):
-        study.optimize(learning, callbacks=[CostBudget(3)])
-    study.optimize(learning, callbacks=[CostBudget(20)])
+        study.optimize(flat, callbacks=[CostBudget(3)])
+    study.optimize(flat, callbacks=[CostBudget(20)])
     assert study.best_trial.last_step == 20
+
+
+@pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
+def test_runs_that_end_before_their_cost_is_set_are_charged_by_their_steps(sampler):
+    def objective(trial):
+        curve = saturating(trial)
+        for step in range(20):
+            trial.report(curve(step + 1), step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        trial.set_user_attr("cost", 10)
+        return curve(20)
+
+    study = create(sampler(seed=0), CABOILPruner(max_steps=20))
+    with pytest.warns(UserWarning, match="estimated from their steps") as caught:
+        study.optimize(objective, callbacks=[CostBudget(60)])
+    assert len(caught) == 1
+    really_paid = [0.5 * (trial.last_step + 1) for trial in study.trials]
+    assert costs.trial_costs(study.trials) == pytest.approx(really_paid)
+    assert sum(really_paid[:-1]) < 60 + 1e-9

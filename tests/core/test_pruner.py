@@ -5,41 +5,123 @@ import optuna
 import pytest
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
-from optuna_caboil.policy import belief
-from optuna_caboil.study import costs, ledger
-from tests.core.problems import create, in_state, learning, params, role, run, saturating, train
+from optuna_caboil.study import costs
+from tests.core.problems import (
+    create,
+    follow,
+    in_state,
+    learning,
+    params,
+    run,
+    saturating,
+    train,
+)
+
+WAITING = optuna.trial.TrialState.WAITING
+STEPS = 32  # So the rungs are 2, 4, 8 and 16.
 
 
-def peak(trial):
-    return max(trial.intermediate_values.values())
+def rising(top, speed=4):
+    return [top * (1 - math.exp(-step / speed)) for step in range(1, STEPS + 1)]
+
+
+def study_of(*curves, **options):
+    """Full runs with these curves, and then our pruner."""
+    study = create(optuna.samplers.RandomSampler(0))
+    for curve in curves:
+        follow(study, curve)
+    study.pruner = CABOILPruner(max_steps=STEPS, **options)
+    return study
+
+
+def reason(trial):
+    return trial.user_attrs.get("stop_reason")
 
 
 @pytest.mark.parametrize("sampler", [BOILSampler, CABOILSampler])
 @pytest.mark.parametrize("max_steps", [None, 20])
-def test_screens_then_runs_the_leader_then_stops_poor_runs(sampler, max_steps):
-    study = run(learning, 30, sampler(seed=0), CABOILPruner(max_steps=max_steps))
-    first = in_state(study.trials, "COMPLETE")[0]
-    screened = study.trials[: first.number]
-    assert 3 <= first.number < 10
-    assert all(t.last_step == 1 and "screening" in t.user_attrs["stop_reason"] for t in screened)
-    assert first.params == pytest.approx(max(screened, key=peak).params)
-    assert study.best_value > 0.98
-    assert costs.total_cost(study.trials) < 0.5 * 30 * 20
+def test_finishes_the_centre_then_stops_poor_runs_at_rungs(sampler, max_steps):
+    study = run(learning, 25, sampler(seed=0), CABOILPruner(max_steps=max_steps))
+    assert (study.trials[0].params, study.trials[0].last_step) == ({"x": 0.5, "y": 0.5}, 20)
+    assert study.best_value > 0.97
+    assert costs.total_cost(study.trials) < 0.5 * 25 * 20
     for trial in in_state(study.trials, "PRUNED"):
-        if role(trial) != "screen":
-            assert trial.user_attrs["stop_reason"].startswith("unpromising")
-            assert peak(trial) < max(map(peak, study.trials[: trial.number]))
+        assert trial.last_step in (2, 3, 5, 10)
+        assert reason(trial).startswith("unpromising")
 
 
-def test_screening_is_sized_to_the_runs():
-    def screened(steps):
-        study = run(lambda t: learning(t, steps), 18, pruner=CABOILPruner(max_steps=steps))
-        assert in_state(study.trials[:10], "COMPLETE")
-        return [trial.last_step for trial in study.trials if role(trial) == "screen"]
+def test_a_run_in_the_worse_half_stops_at_the_first_rung():
+    trial = follow(study_of(*map(rising, (1, 0.9, 0.8, 0.5))), rising(0.6))
+    assert reason(trial) == "unpromising: it is in place 4 of the 5 runs that came so far (step 2)"
 
-    assert screened(10) == [1] * 3
-    assert screened(200) == [4] * len(screened(50))
-    assert len(screened(50)) >= 8
+
+def test_a_run_in_the_better_half_stops_once_it_cannot_catch_the_best():
+    trial = follow(study_of(*map(rising, (1, 0.3, 0.2, 0.1))), rising(0.4, speed=2))
+    assert "gains too slowly" in reason(trial)
+    assert trial.last_step == 8
+
+
+def test_a_slow_starter_that_keeps_gaining_goes_on():
+    steady = [0.04 * step for step in range(1, STEPS + 1)]
+    assert follow(study_of(*map(rising, (1, 0.1, 0.1))), steady).last_step == STEPS
+
+
+def test_a_challenger_must_be_ahead_of_the_best_run():
+    def last_step(top):
+        study = study_of(*map(rising, (1, 0.3, 0.2)))
+        plan = {"role": "search", "config": {}, "challenger": True}
+        study.add_trial(optuna.create_trial(state=WAITING, system_attrs={"caboil:plan": plan}))
+        return follow(study, rising(top)).last_step
+
+    assert (last_step(0.99), last_step(1.01)) == (2, STEPS)
+
+
+def test_no_run_is_stopped_before_a_late_best_run_took_off():
+    late = [0.0] * 12 + rising(1)[:20]
+    trial = follow(study_of(late, *[rising(0.02)] * 4), [0.0] * STEPS)
+    assert trial.last_step == 16
+
+
+@pytest.mark.parametrize("label", [lambda step: step, lambda step: step - 1])
+@pytest.mark.parametrize("min_steps", [7, 20])
+def test_no_run_is_stopped_before_min_steps(min_steps, label):
+    study = study_of(rising(1), rising(0.9), min_steps=min_steps)
+    assert follow(study, rising(0.1), label=label).last_step == min_steps
+    assert follow(study, [0.1, math.nan, *rising(1)[2:]], label=label).last_step == label(2)
+
+
+@pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
+@pytest.mark.parametrize("max_steps", [None, STEPS])
+@pytest.mark.parametrize("slope", [-1, 0, 1])
+def test_five_trials_leave_a_best_trial(sampler, max_steps, slope):
+    study = create(sampler(seed=0), CABOILPruner(max_steps=max_steps))
+    for level in range(5):
+        follow(study, [slope * step - level for step in range(STEPS)])
+    assert study.best_trial.last_step == STEPS
+
+
+@pytest.mark.parametrize(("max_steps", "stride"), [(20, 50), (1000, 1)])
+def test_max_steps_in_another_unit_is_corrected_with_one_warning(max_steps, stride):
+    def objective(trial):
+        return train(trial, saturating(trial), 20, label=lambda step: stride * step)
+
+    with pytest.warns(UserWarning, match=f"report up to step {20 * stride},") as caught:
+        study = run(objective, 14, pruner=CABOILPruner(max_steps=max_steps))
+    assert len(caught) == 1
+    assert len(in_state(study.trials, "PRUNED")) >= 4
+
+
+def test_behind_a_patient_pruner_it_stops_stalled_runs_and_says_why_no_others():
+    def objective(trial):
+        curve = saturating(trial)
+        return train(trial, lambda step: curve(min(step, 6)) - step * 1e-6, 20)
+
+    patient = optuna.pruners.PatientPruner(CABOILPruner(max_steps=20), patience=1)
+    with pytest.warns(UserWarning, match="PatientPruner asks CABOILPruner only") as caught:
+        study = run(objective, 12, pruner=patient)
+    assert len(caught) == 1
+    assert {trial.last_step for trial in in_state(study.trials, "PRUNED")} <= {8, 10}
+    assert len(in_state(study.trials, "PRUNED")) >= 4
 
 
 def test_a_run_that_reaches_its_length_is_never_pruned():
@@ -85,55 +167,14 @@ def test_works_beside_another_sampler():
     assert sum(trial.last_step for trial in stopped.trials) < 0.6 * 25 * 20
 
 
-def test_without_a_cost_attribute_it_reads_the_clock(monkeypatch):
-    def stops_when_the_clock_says(seconds):
-        monkeypatch.setattr(ledger, "seconds_running", lambda trial: seconds)
-        study = create(optuna.samplers.RandomSampler(0), CABOILPruner())
-        for trial in explored().trials:
-            trial.user_attrs = {"cost": trial.user_attrs["cost"], "cost_source": "clock"}
-            study.add_trial(trial)
-        study.enqueue_trial({"x": 0.3, "y": 0.42})
-        trial = study.ask()
-        trial.report(saturating(trial)(1), 1)
-        return trial.should_prune()
-
-    assert stops_when_the_clock_says(1e6)
-    assert not stops_when_the_clock_says(0.5)
-
-
-def test_the_pruner_fits_no_model_of_its_own_beside_our_sampler(monkeypatch):
-    fits, fit = [], belief.Belief.__init__
-    monkeypatch.setattr(belief.Belief, "__init__", lambda *args: fits.append(1) or fit(*args))
-    study = run(learning, 20, pruner=CABOILPruner(max_steps=20))
-    assert len(fits) == sum("acquisition_value" in trial.user_attrs for trial in study.trials)
-
-
-def steps_allowed(study, x, y, step_cost=1.0):
-    study.enqueue_trial({"x": x, "y": y})
-    study.optimize(lambda t: train(t, saturating(t), 20, step_cost), n_trials=1)
-    return study.trials[-1].last_step
-
-
-def explored():
-    study = create(optuna.samplers.RandomSampler(0), CABOILPruner())
-    for x, y in [(0.9, 0.1), (0.9, 0.9), (0.1, 0.1), (0.6, 0.7)]:
-        steps_allowed(study, x, y)
-    return study
-
-
-def test_a_run_that_turns_out_dear_is_stopped_sooner():
-    assert steps_allowed(explored(), 0.3, 0.42, 1000) < steps_allowed(explored(), 0.3, 0.42, 0.001)
-
-
 def test_learns_from_another_workers_unfinished_curve():
-    study = explored()
-    study.enqueue_trial({"x": 0.3, "y": 0.7})
-    other = study.ask()
-    curve = saturating(other)
-    for step in range(1, 16):
-        other.report(curve(step), step)
-    assert steps_allowed(study, 0.5, 0.7) < 5
-    assert steps_allowed(explored(), 0.5, 0.7) == 20
+    study = study_of(rising(0.5))
+    for other in (study.ask(), study.ask()):
+        other.suggest_float("x", 0, 1)
+        for step, score in enumerate(rising(1)[:10], 1):
+            other.report(score, step)
+    assert follow(study, rising(0.49)).last_step == 2
+    assert follow(study_of(rising(0.5), rising(0.1), rising(0.1)), rising(0.49)).last_step > 2
 
 
 def late_learner(trial):
@@ -156,7 +197,14 @@ def test_is_not_fooled_by_late_learners(sampler):
         assert study.best_value > 0.5
 
 
-@pytest.mark.parametrize("max_steps", [0, -3, 2.5, "10"])
-def test_bad_max_steps_is_refused(max_steps):
-    with pytest.raises(ValueError, match="max_steps must be"):
-        CABOILPruner(max_steps=max_steps)
+@pytest.mark.parametrize("name", ["max_steps", "min_steps"])
+@pytest.mark.parametrize("steps", [-3, 2.5, "10"])
+def test_bad_steps_are_refused(name, steps):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        CABOILPruner(**{name: steps})
+
+
+@pytest.mark.parametrize("steps", [{"max_steps": 0}, {"max_steps": 5, "min_steps": 6}])
+def test_a_run_must_have_room_for_its_steps(steps):
+    with pytest.raises(ValueError, match="_steps must be"):
+        CABOILPruner(**steps)

@@ -8,7 +8,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
 from optuna_caboil.study import costs
-from tests.core.problems import learning, role
+from tests.core.problems import in_state, learning, role
 
 
 def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
@@ -23,6 +23,7 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
     assert [role(trial) for trial in stored[:4]] == ["screen", "screen", "leader", "search"]
     assert costs.trial_costs(stored) == [trial.last_step for trial in stored]
     assert CostBudget(15).is_spent(study)
-    study.optimize(lambda trial: learning(trial, 5), n_trials=1)
-    assert study.trials[:-1] == stored
+    study.optimize(lambda trial: learning(trial, 5), n_trials=8)
+    assert study.trials[: len(stored)] == stored
+    assert in_state(study.trials[len(stored) :], "PRUNED")
     assert "acquisition_value" in study.trials[-1].user_attrs

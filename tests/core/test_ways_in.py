@@ -46,7 +46,7 @@ def test_partial_fixed_sampler_optimises_the_rest_and_keeps_the_pruner():
     fixed = optuna.samplers.PartialFixedSampler({"y": 0.7}, CABOILSampler(seed=0))
     study = run(learning, 20, fixed, CABOILPruner(max_steps=20))
     assert set(params(study, "y")) == {0.7}
-    assert study.trials[0].user_attrs["stop_reason"].startswith("screening")
+    assert in_state(study.trials, "PRUNED")
     assert study.best_params["x"] == pytest.approx(0.3, abs=0.05)
 
 

@@ -9,13 +9,12 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern
 
-from optuna_caboil.models import augmentation, cost, summaries
+from optuna_caboil.models import augmentation, compression, cost, utility
 from optuna_caboil.models.acquisition import log_expected_improvement
+from optuna_caboil.models.compression import Trace
 from optuna_caboil.models.gp import Fitter, GaussianProcess, Normal, negative_log_likelihood
 from optuna_caboil.models.kernel import Kernel, Points
 from optuna_caboil.models.space import Axis, Space
-from optuna_caboil.policy import utility
-from optuna_caboil.policy.runs import Trace
 
 LINE = Space({"x": Axis(0, 1)})
 PLANE = Space({"x": Axis(0, 1), "y": Axis(0, 1)})
@@ -125,16 +124,18 @@ def test_compression_is_a_mean_with_sigmoid_weights():
     scores = np.array([0.1, 0.5, 0.4, 0.8, 0.9])
     weights = 1 / (1 + np.exp(-1.5 * (np.linspace(-6, 6, 5) - 1)))
     expected = [np.average(scores[:t], weights=weights[:t]) for t in range(1, 6)]
-    found = summaries.compress(tensor(np.linspace(0, 1, 5)), tensor(scores), tensor(1), tensor(1.5))
+    found = compression.compress(
+        tensor(np.linspace(0, 1, 5)), tensor(scores), tensor(1), tensor(1.5)
+    )
     np.testing.assert_allclose(found, expected)
-    assert summaries.sigmoid_shape(tensor([-99, -99])) == (-2, 0.5)
-    assert summaries.sigmoid_shape(tensor([99, 99])) == (3, 2)
+    assert compression.sigmoid_shape(tensor([-99, -99])) == (-2, 0.5)
+    assert compression.sigmoid_shape(tensor([99, 99])) == (3, 2)
 
 
 def observed(curves, units):
     positions = np.arange(1, curves.shape[1] + 1) / curves.shape[1]
-    traces = [Trace(positions, curve, curve) for curve in curves]
-    return summaries.Observed(PLANE.features(units), np.arange(len(curves)), traces)
+    traces = [Trace(positions, curve) for curve in curves]
+    return compression.Observed(PLANE.features(units), np.arange(len(curves)), traces)
 
 
 def test_the_sigmoid_is_learnt_and_the_curves_are_recompressed_with_it():
@@ -144,11 +145,11 @@ def test_the_sigmoid_is_learnt_and_the_curves_are_recompressed_with_it():
         curves = np.sin(3 * units[:, :1]) + units[:, 1:] + np.zeros(12)
         curves[:, noisy_steps] += rng.normal(size=(40, 1))
         data, picks = observed(curves, units), [[11]] * 40
-        targets = summaries.SigmoidCompression().targets(data, picks)
+        targets = compression.SigmoidCompression().targets(data, picks)
         fitted = fitter(PLANE, utility.PRIORS, 2)
         gp = fitted.fit(data.points(picks), lambda p: utility._standardise(targets(p)), (40,), True)
         assert torch.equal(gp.targets, utility._standardise(targets(fitted.target_params)))
-        return summaries.sigmoid_shape(fitted.target_params)[0]
+        return compression.sigmoid_shape(fitted.target_params)[0]
 
     assert midpoint(noisy_steps=slice(0, 7)) > 2
     assert midpoint(noisy_steps=slice(10, 12)) < -1
@@ -173,7 +174,7 @@ def test_augmentation_adds_the_least_certain_steps_one_by_one():
 
 def test_augmentation_adds_at_most_ten_steps_a_run():
     data = observed(np.zeros((2, 40)), np.array([[0.1, 0.1], [0.9, 0.9]]))
-    picks = summaries.SigmoidCompression().pick(data, kernel(True), room=1000)
+    picks = compression.SigmoidCompression().pick(data, kernel(True), room=1000)
     assert [(pick[0], len(set(pick))) for pick in picks] == [(39, 11), (39, 11)]
 
 

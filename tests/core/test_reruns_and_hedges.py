@@ -14,40 +14,51 @@ def roles(study):
     return [role(trial) for trial in study.trials]
 
 
-def test_a_leader_that_the_new_range_excludes_is_run_again_only_once():
-    def objective(trial, low):
-        x = trial.suggest_float("x", low, 1)
-        return train(trial, lambda step: (1 - x) * (1 - 0.1 / step), 20)
-
-    study = create(pruner=CABOILPruner(max_steps=20))
-    study.optimize(lambda trial: objective(trial, 0), n_trials=6)
-    assert min(params(study, "x")) < 0.3
-    study.optimize(lambda trial: objective(trial, 0.6), n_trials=10)
-    assert roles(study).count("leader") == 1
+def flat(trial, low=0):
+    x = trial.suggest_float("x", low, 1)
+    return train(trial, lambda step: 1 - x, 20)
 
 
-def test_when_the_leader_fails_in_full_the_next_best_is_run():
-    doomed = []
-
-    def objective(trial):
-        curve = saturating(trial)
-        if role(trial.study.trials[-1]) == "leader" and not doomed:
-            doomed.append(trial.params)
-            raise MemoryError
-        return train(trial, curve, 20)
-
-    study = run(objective, 10, pruner=CABOILPruner(max_steps=20), catch=MemoryError)
-    screened = sorted(study.trials[:6], key=lambda trial: -trial.intermediate_values[1])
-    assert doomed == [pytest.approx(screened[0].params)]
-    assert in_state(study.trials, "COMPLETE")[0].params == pytest.approx(screened[1].params)
+def four_paused_runs():
+    study = run(flat, 4, pruner=CABOILPruner(max_steps=20))
+    assert "it is not improving" in study.trials[0].user_attrs["stop_reason"]
+    assert len(in_state(study.trials, "PRUNED")) == 4
+    return study, sorted(params(study, "x"))
 
 
-def test_one_of_ten_trials_finishes_though_the_leader_lost_its_worker():
-    study = run(lambda trial: learning(trial, 50), 8, pruner=CABOILPruner(max_steps=50))
-    saturating(study.ask())
-    study.optimize(lambda trial: learning(trial, 50), n_trials=1)
-    assert roles(study)[8] == "leader"
-    assert study.best_trial.number == 9
+def test_the_best_of_the_stopped_runs_is_run_again_in_full():
+    study, ranked = four_paused_runs()
+    study.optimize(flat, n_trials=1)
+    assert (study.best_params["x"], study.best_trial.last_step) == (pytest.approx(ranked[0]), 20)
+
+
+def test_a_run_that_the_new_range_excludes_is_run_again_only_once():
+    study, ranked = four_paused_runs()
+    study.optimize(lambda trial: flat(trial, ranked[0] + 0.01), n_trials=6)
+    plans = [trial.system_attrs["caboil:plan"] for trial in study.trials]
+    repeated = [plan["repeats"] for plan in plans if plan["role"] == "leader"]
+    assert repeated.count(params(study, "x").index(ranked[0])) == 1
+
+
+def test_when_the_rerun_fails_the_next_best_is_run():
+    study, ranked = four_paused_runs()
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1) * math.nan, n_trials=1)
+    study.optimize(flat, n_trials=1)
+    assert params(study, "x")[4:] == pytest.approx(ranked[:2])
+    assert study.best_trial.number == 5
+
+
+def test_workers_that_see_the_same_stopped_run_rerun_it_once():
+    study, ranked = four_paused_runs()
+    asked = [study.ask().suggest_float("x", 0, 1) for _ in range(3)]
+    assert [x == pytest.approx(ranked[0]) for x in asked] == [True, False, False]
+
+
+def test_a_trial_finishes_though_the_rerun_lost_its_worker():
+    study, _ = four_paused_runs()
+    study.ask().suggest_float("x", 0, 1)
+    study.optimize(flat, n_trials=10)
+    assert study.best_trial.last_step == 20
 
 
 def test_overfitting_is_not_mistaken_for_noise():
@@ -83,19 +94,12 @@ def test_curves_of_another_metric_bring_no_hedges():
 
     with pytest.warns(UserWarning, match="do not agree"):
         study = run(objective, 25, pruner=CABOILPruner(max_steps=20))
-    assert "hedge" not in roles(study)
-
-
-def test_global_steps_from_zero_are_screened_like_epochs():
-    def objective(trial):
-        return train(trial, saturating(trial), 11, label=lambda step: 100 * (step - 1))
-
-    assert roles(run(objective, 18, pruner=CABOILPruner(max_steps=1000))).count("screen") == 3
+    assert "hedge" not in roles(study)[5:]
 
 
 @pytest.mark.parametrize("earlier_trials", [0, 3])
 def test_a_curve_that_begins_near_zero_has_not_diverged(earlier_trials):
-    study = create(optuna.samplers.RandomSampler(0), CABOILPruner(max_steps=1000))
+    study = create(optuna.samplers.RandomSampler(0), CABOILPruner())
     study.optimize(learning, n_trials=earlier_trials)
     trial = study.ask()
     saturating(trial)

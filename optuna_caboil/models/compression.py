@@ -1,18 +1,24 @@
-"""Two ways to turn learning curves into the utility model's observations."""
+"""BOIL's way to turn learning curves into the utility model's observations."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from optuna_caboil.models.augmentation import MAX_ADDED, earlier_steps
-from optuna_caboil.models.kernel import EARLY_POSITION, Kernel, Points
-from optuna_caboil.policy.runs import Trace
+from optuna_caboil.models.kernel import Kernel, Points
 
 _MIDPOINT_RANGE = (-2.0, 3.0)
 _GROWTH_RANGE = (0.5, 2.0)
+
+
+class Trace(NamedTuple):
+    """A run's scores by position."""
+
+    positions: np.ndarray
+    scores: np.ndarray
 
 
 class Observed(NamedTuple):
@@ -31,47 +37,6 @@ class Observed(NamedTuple):
         return Points.at(
             self.x[torch.from_numpy(owners)], np.array(positions), self.numbers[owners]
         )
-
-
-class Summary(Protocol):
-    n_params: int
-
-    def pick(self, observed: Observed, kernel: Kernel, room: int) -> list[list[int]]:
-        """For each trace, the indices to observe: its last, and up to ``room`` more in all."""
-
-    def targets(self, observed: Observed, picks: list[list[int]]) -> Callable[[Tensor], Tensor]:
-        """The targets at ``picks``, as a function of the summary's parameters."""
-
-
-def landmarks(positions: np.ndarray) -> list[int]:
-    """A curve's last index, its first that is not too early to matter, and one between."""
-    last = len(positions) - 1
-    if last == 0:
-        return [0]
-    first = min(int(np.searchsorted(positions, EARLY_POSITION * 0.999)), last)
-    middle = int(np.searchsorted(positions, np.sqrt(positions[first] * positions[last]) * 0.999))
-    return list(dict.fromkeys([last, first, middle]))
-
-
-class BestSoFar:
-    """A curve at a step is what the run would have returned had it ended there."""
-
-    n_params = 0
-
-    def pick(self, observed: Observed, kernel: Kernel, room: int) -> list[list[int]]:
-        picks = [landmarks(trace.positions) for trace in observed.traces]
-        # Long runs come first, as they show how early scores relate to late ones.
-        for index in np.argsort([-trace.positions[-1] for trace in observed.traces], kind="stable"):
-            picks[index] = picks[index][: 1 + room]
-            room -= len(picks[index]) - 1
-        return picks
-
-    def targets(self, observed: Observed, picks: list[list[int]]) -> Callable[[Tensor], Tensor]:
-        values = [
-            t.standing[i] for t, pick in zip(observed.traces, picks, strict=True) for i in pick
-        ]
-        targets = torch.tensor(values, dtype=torch.float64)
-        return lambda params: targets
 
 
 def sigmoid_shape(params: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,25 +67,30 @@ class SigmoidCompression:
 
     def __init__(self) -> None:
         # By run number and curve length, most informative first.
-        self._added: dict[tuple[int, int], list[int]] = {}
+        self.added: dict[str, list[int]] = {}
 
     def pick(self, observed: Observed, kernel: Kernel, room: int) -> list[list[int]]:
+        """For each trace, the indices to observe: its last, and up to ``room`` more in all."""
         lengths = [len(trace.positions) for trace in observed.traces]
-        keys = list(zip(observed.numbers.tolist(), lengths, strict=True))
+        keys = [f"{run}:{length}" for run, length in zip(observed.numbers, lengths, strict=True)]
         each = min(MAX_ADDED, room // max(1, sum(length > 1 for length in lengths)))
-        self._added = {key: self._added[key] for key in keys if key in self._added}
-        picks = [[key[1] - 1, *self._added.get(key, [])[:each]] for key in keys]
+        self.added = {key: self.added[key] for key in keys if key in self.added}
+        picks = [
+            [length - 1, *self.added.get(key, [])[:each]]
+            for key, length in zip(keys, lengths, strict=True)
+        ]
         for index, key in enumerate(keys):
-            if key in self._added or key[1] == 1 or each == 0:
+            if key in self.added or lengths[index] == 1 or each == 0:
                 continue
             offered: list[Sequence[int]] = [[] for _ in keys]
-            offered[index] = range(key[1] - 1)
+            offered[index] = range(lengths[index] - 1)
             added = earlier_steps(kernel, observed.points(picks), observed.points(offered), each)
-            self._added[key] = added
+            self.added[key] = added
             picks[index] += added
         return picks
 
     def targets(self, observed: Observed, picks: list[list[int]]) -> Callable[[Tensor], Tensor]:
+        """The targets at ``picks``, as a function of the sigmoid's parameters."""
         padded = np.zeros((2, len(picks), max(len(trace.positions) for trace in observed.traces)))
         for row, trace in enumerate(observed.traces):
             padded[:, row, : len(trace.positions)] = trace.positions, trace.scores

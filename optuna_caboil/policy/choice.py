@@ -1,0 +1,136 @@
+"""What to run next, unless the sampler chooses run lengths.
+
+The first of these that applies:
+
+1. A *rerun* of a stopped run that holds the best score: it was wrong to stop it.
+2. A *hedge*, a space-filling point that is never stopped, while no run has been seen to learn.
+3. A space-filling *start* point, until two runs have finished.
+4. A *challenger*, the maximum of the acquisition function, as often as the model has earned.
+5. An *explorer*, the best of a few random points.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from optuna_caboil.models.gp import GaussianProcess
+from optuna_caboil.models.kernel import Points
+from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
+from optuna_caboil.models.warp import Warp
+from optuna_caboil.policy.belief import Learner
+from optuna_caboil.policy.forecast import final_scores
+from optuna_caboil.policy.history import History
+from optuna_caboil.policy.plans import Plan, Request
+from optuna_caboil.policy.runs import Outcome, Role, Run
+from optuna_caboil.policy.settings import Settings
+
+_FINISHED_BY = 5  # One of this many first trials is never stopped, so that there is a best trial.
+_LONGEST_START = 12  # Under another pruner, hardly any run may finish.
+# Challengers grow from none to all as the model's skill goes from the first to the second.
+_SKILL_RANGE = (0.55, 0.9)
+_MOST_EARNED = 0.9
+_CHALLENGERS_MARGIN = 0.4  # Of the full margin, as they must also refine the best run.
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Every run aims at full length.
+
+    Args:
+        stops_runs: Whether our pruner is there to end those that fall short.
+    """
+
+    settings: Settings
+    n_startup_trials: int | None
+    stops_runs: bool
+    refit_growth: ClassVar[float] = 1.4  # Refits are most of the think time.
+
+    def plan(self, request: Request) -> Plan:
+        request = request.at_full_length() if self.stops_runs else request
+        history, candidates = request.history, request.candidates()
+        if self.stops_runs and (stopped := wrongly_stopped(history)):
+            return Plan(Role.LEADER, candidates.repeat(stopped.config), repeats=stopped.number)
+        if self.stops_runs and hedge_is_due(history, self.settings):
+            return Plan(Role.HEDGE, candidates.at(request.start()))
+        if self._is_starting(request.number, history):
+            return Plan(Role.START, candidates.at(request.start()))
+        return self._plan_by_model(request)
+
+    def start_length(self, draw: float) -> float:
+        return 1.0
+
+    def fit_utility(self, history: History, learner: Learner) -> GaussianProcess:
+        runs, scores = zip(*final_scores(history), strict=True)
+        # Where the objective could not take a planned value, the plan is known to lead here too.
+        rows = [(i, config) for i, run in enumerate(runs) for config in (run.config, run.planned)]
+        owners, configs = zip(*(row for row in rows if row[1]), strict=True)
+        x = history.space.features(history.space.to_units(configs))
+        numbers = np.array([runs[owner].number for owner in owners])
+        targets = np.array(scores)[list(owners)]
+        # A forecast from a few steps is good for a rank only. Whole runs also tell by how much.
+        is_forecast = self._can_stop(history) or any(r.outcome is Outcome.STOPPED for r in runs)
+        return fit_scores(
+            Points.at(x, np.ones(len(x)), numbers),
+            normal_ranks(targets) if is_forecast else Warp(targets, targets)(targets),
+            learner.fitter(history.space, SCORE_PRIORS, "scores"),
+            sizes=(len(history.runs),),
+        )
+
+    def _can_stop(self, history: History) -> bool:
+        return self.stops_runs and history.curves_rank_runs and history.has_curves
+
+    def _is_starting(self, number: int, history: History) -> bool:
+        if len(history.informative) < 2:
+            return True
+        if self.n_startup_trials is not None:
+            return number < self.n_startup_trials
+        return self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
+
+    def _plan_by_model(self, request: Request) -> Plan:
+        history, belief, settings = request.history, request.belief(), self.settings
+        can_stop = self._can_stop(history)
+        least = settings.least_challengers if can_stop else settings.least_challengers_unpruned
+        earned = min(float(np.interp(belief.utility.skill, _SKILL_RANGE, (0, 1))), _MOST_EARNED)
+        margin = settings.margin if can_stop else 0.0
+        if request.lot < max(least, earned):
+            score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
+            return Plan(Role.SEARCH, request.candidates().maximise(score), is_challenger=True)
+        score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates
+        return Plan(Role.SEARCH, request.candidates().best_of_few(score, count))
+
+
+def wrongly_stopped(history: History) -> Run | None:
+    """The stopped run with the best score, if no run that may yet finish has reported as much."""
+    if not history.curves_rank_runs or not (history.finished or _owes_a_finished_run(history)):
+        return None
+    given_up = set(history.running) - set(history.pending)
+    peaks = [
+        (run.curve.peak, run.outcome is not Outcome.STOPPED, run)
+        for run in history.rivals
+        if run.curve and run not in given_up and history.is_feasible(run)
+    ]
+    leader = max(peaks, key=lambda entry: entry[:2])[2] if peaks else None
+    being_rerun = any(run.repeats is not None and run.curve is None for run in history.pending)
+    return leader if leader and leader.outcome is Outcome.STOPPED and not being_rerun else None
+
+
+def hedge_is_due(history: History, settings: Settings) -> bool:
+    """Whether the next run must not be stopped, since early scores may say nothing."""
+    if not history.finished:
+        return _owes_a_finished_run(history)
+    if not history.curves_rank_runs or history.learning_was_seen:
+        return False
+    full_run = float(np.median(history.weights(history.finished)))
+    runs = history.ended_or_pending
+    costs = np.where(
+        [run.outcome is Outcome.RUNNING for run in runs], full_run, history.weights(runs)
+    )
+    unstopped = [run.is_exempt or run.outcome is Outcome.FINISHED for run in runs]
+    return bool(costs[unstopped].sum() < settings.hedge_share * costs.sum())
+
+
+def _owes_a_finished_run(history: History) -> bool:
+    one_is_coming = any(run.is_exempt for run in history.pending)
+    return history.n_earlier + 1 >= _FINISHED_BY and not one_is_coming

@@ -1,0 +1,31 @@
+"""The numbers of the search policy. ``docs/benchmarks.md`` has an ablation of each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The first rung, as a share of a full run. Earlier scores mostly tell who starts fastest.
+    first_rung: float = 1 / 16
+
+    # The share of the runs at a rung that may go on. Over half, as early ranks are rough.
+    kept_share: float = 0.62
+
+    # A run may gain this many times its latest gain with each doubling of its steps. Above 1 it
+    # allows for schedules that pay late.
+    optimism: float = 2.5
+
+    # The share of the compute that goes to hedges while no run has learnt anything.
+    hedge_share: float = 0.9
+
+    # An explorer is the best of this many random points. Few, so that a poor model does no harm.
+    explorer_candidates: int = 96
+
+    # The share of new runs that are challengers when the model predicts nothing. With no pruner
+    # it is higher, as every explorer is then paid in full.
+    least_challengers: float = 0.33
+    least_challengers_unpruned: float = 0.8
+
+    # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
+    # bold try that fails is stopped early, while one that leads by a hair is paid in full.
+    margin: float = 1.0

@@ -1,0 +1,34 @@
+"""Imports keep their direction between the packages."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import optuna_caboil
+
+ROOT = Path(optuna_caboil.__file__).parent
+FRAMEWORKS = ("optuna.", "lightning.", "hydra.")
+ABOVE_THE_CORE = tuple(f"optuna_caboil.{name}" for name in ("_", "lightning", "analysis", "tune"))
+
+
+def imports_of(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from (f"{prefix}{alias.name}." for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("models", (*FRAMEWORKS, "optuna_caboil.study", "optuna_caboil.policy")),
+        ("policy", (*FRAMEWORKS, "optuna_caboil.study")),
+        ("study", ("lightning.", "hydra.")),
+    ],
+)
+def test_a_package_imports_nothing_from_above_it(package, forbidden):
+    names = set(imports_of(package))
+    assert any(name.startswith("optuna_caboil") for name in names)
+    assert [name for name in names if name.startswith(forbidden + ABOVE_THE_CORE)] == []
