@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.protocol import cost_grid
 from benchmarks.suites import SUITES
-from benchmarks.tuners import RACES, TUNERS
+from benchmarks.tuners import PEERS, RACES, TUNERS
 
 _PEER_COLOURS = {
     "random": "#999999",
@@ -63,7 +63,8 @@ def collect(suite: str, rows: Sequence[dict[str, Any]]) -> dict[str, Result]:
 
 def table(suite: str, results: dict[str, Result]) -> str:
     budget = SUITES[suite].budget
-    peers = [name for name in ("tpe", "tpe-median", "gp") if name in results]
+    raced = [name for name in PEERS if name in results]
+    peers = sorted(raced, key=lambda name: results[name].mean_curve.mean())[:1]  # The strongest.
     heads = ["Tuner", "Seeds", "Area", "Final regret", "Trials"]
     rows = [heads + [f"Speed-up over {TUNERS[peer].label}" for peer in peers]]
     rows.append(["---"] * len(rows[0]))

@@ -93,8 +93,8 @@ TUNERS: dict[str, Entry | Resuming] = {
     **_UNPRUNED_ABLATIONS,
 }
 
-_PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving", "asha"]
-_WITH_CURVES = ["pruned", "alone", *_PEERS]
+PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving", "asha"]
+_WITH_CURVES = ["pruned", "alone", *PEERS]
 RACES = {
     "live": _WITH_CURVES,
     "recorded": _WITH_CURVES,

@@ -44,7 +44,7 @@ class Proposer:
     def whole_config(self) -> dict[str, float]:
         """Values for all known parameters, stored at once so that other workers avoid them."""
         if not self._history.space.names:
-            self._announce(Role.START, {})
+            self._announce(self._engine.strategy.blind_role(self._trial.number), {})
             return {}
         for _ in range(_REPLANS):
             plan, predictions = self._plan({})

@@ -39,7 +39,7 @@ class _Watch:
 
 
 class CABOILPruner(BasePruner):
-    """Stops a run that is in the worse half at its step, or that cannot catch the best run.
+    """Stops a run that ranks low among the runs at its step, or that cannot catch the best run.
 
     Runs are judged after 1/16, 1/8, 1/4 and 1/2 of a full run. It works best with `CABOILSampler`,
     and also beside any other sampler. The trial's user attribute ``stop_reason`` says why it was
@@ -74,7 +74,15 @@ class CABOILPruner(BasePruner):
         reason = _divergence(engine, study, trial, watch, engine.reader.sign * value)
         if reason is None and step >= self._min_steps and steps_done >= watch.next_check:
             with engine.thinking(trial):
-                reason = self._judge(engine, study, trial, watch, steps_done)
+                try:
+                    reason = self._judge(engine, study, trial, watch, steps_done)
+                except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+                    # A fault of ours must not end a study of days. The storage's faults pass.
+                    engine.notices.warn_once(
+                        "no verdict",
+                        f"The pruner could not judge trial {trial.number} ({error!r}), so it runs "
+                        "on. Please report this.",
+                    )
         if reason is not None:
             watch.stopped = True
             storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")

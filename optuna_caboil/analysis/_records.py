@@ -199,7 +199,8 @@ def _record_trial(read: Reading) -> TrialRecord:
         score=read.score,
         cost=as_number(read.cost),
         params=trial.params,
-        predicted_cost=as_number(attrs.get(keys.PREDICTED_COST)),
+        # An estimate comes from the prediction, so it cannot bear that out.
+        predicted_cost=as_number(None if read.cost_is_estimate else attrs.get(keys.PREDICTED_COST)),
         predicted_cost_std=as_number(attrs.get(keys.PREDICTED_COST_STD)),
         acquisition_value=as_number(attrs.get(keys.ACQUISITION_VALUE)),
         think_seconds=think_seconds,

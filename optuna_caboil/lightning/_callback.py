@@ -78,7 +78,7 @@ class CABOILCallback(TrialCallback):
         self._stopwatch = Stopwatch(trainer.strategy.root_device)
         self._devices = trainer.world_size
         self._pruned = None
-        self._reported = self._is_training_metric = False
+        self._reported = self._is_training_metric = self._repeats_steps = False
         self._validated_epoch: int | None = None
 
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
@@ -115,8 +115,9 @@ class CABOILCallback(TrialCallback):
         if self._improves(score, self._best_score):
             self._best_score = score
         self._store_cost()
+        self._repeats_steps |= step <= getattr(self._trial, _LAST_STEP, 0)
         self._reported, self._last_step = True, step
-        if step <= getattr(self._trial, _LAST_STEP, 0):
+        if self._repeats_steps:
             return  # Optuna keeps a step's first report, and the pruner has judged that.
         self._trial.report(score, step)
         setattr(self._trial, _LAST_STEP, step)

@@ -1,4 +1,4 @@
-"""The utility model: how good a run will be. It is fitted to final scores, or to compressed curves."""
+"""The model of how good a run will be, fitted to final scores or to compressed curves."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -6,7 +6,7 @@ The first of these that applies:
 2. A *hedge*, a space-filling point that is never stopped, while no run has been seen to learn.
 3. A space-filling *start* point, until two runs have finished.
 4. A *challenger*, the maximum of the acquisition function, as often as the model has earned.
-5. An *explorer*, the best of a few random points.
+5. An *explorer*, the best of some random points.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _FINISHED_BY = 5  # One of this many first trials is never stopped, so that ther
 _LONGEST_START = 12  # Under another pruner, hardly any run may finish.
 # Challengers grow from none to all as the model's skill goes from the first to the second.
 _SKILL_RANGE = (0.55, 0.9)
-_MOST_EARNED = 0.9
+_MOST_EARNED = 0.9  # Some explorers remain, in case the model knows one region only.
 _CHALLENGERS_MARGIN = 0.4  # Of the full margin, as they must also refine the best run.
 
 
@@ -57,6 +57,9 @@ class Policy:
         if self._is_starting(request.number, history):
             return Plan(Role.START, candidates.at(request.start()))
         return self._plan_by_model(request)
+
+    def blind_role(self, number: int) -> Role:
+        return Role.HEDGE if self.stops_runs and number + 1 == _FINISHED_BY else Role.START
 
     def start_length(self, draw: float) -> float:
         return 1.0
@@ -105,15 +108,18 @@ def wrongly_stopped(history: History) -> Run | None:
     """The stopped run with the best score, if no run that may yet finish has reported as much."""
     if not history.curves_rank_runs or not (history.finished or _owes_a_finished_run(history)):
         return None
-    given_up = set(history.running) - set(history.pending)
+    if any(run.repeats is not None for run in history.pending):
+        return None
+    # A run that could not be stopped and still ended early would do so again.
+    hopeless = {run for run in history.rivals if run.is_exempt and run.outcome is Outcome.STOPPED}
+    hopeless |= set(history.running) - set(history.pending)
     peaks = [
         (run.curve.peak, run.outcome is not Outcome.STOPPED, run)
         for run in history.rivals
-        if run.curve and run not in given_up and history.is_feasible(run)
+        if run.curve and run not in hopeless and history.is_feasible(run)
     ]
     leader = max(peaks, key=lambda entry: entry[:2])[2] if peaks else None
-    being_rerun = any(run.repeats is not None and run.curve is None for run in history.pending)
-    return leader if leader and leader.outcome is Outcome.STOPPED and not being_rerun else None
+    return leader if leader and leader.outcome is Outcome.STOPPED else None
 
 
 def hedge_is_due(history: History, settings: Settings) -> bool:

@@ -16,7 +16,7 @@ from optuna_caboil.policy.runs import Curve, Outcome, Run
 MAX_MODELLED = 110  # Runs in the utility model.
 _RECENT = 50
 _FIRST_RUNS = 100
-_CLEAR_SIGNAL = 4.0
+_CLEAR_SIGNAL = 4.0  # Noise alone spreads scores by less than this many wobbles.
 # Runs this many times longer, or shorter, than max_steps count their steps in another unit.
 _LENGTH_TOLERANCE = 1.1
 _OTHER_UNIT = 8
@@ -26,7 +26,7 @@ _BRANCHES = 32
 _PATIENCE = 3
 
 
-class _Scored(NamedTuple):
+class _ScoredRun(NamedTuple):
     score: float
     run: Run
 
@@ -90,7 +90,7 @@ class History:
             return seen
         longest = max((run.curve.length for run in self.runs[-_RECENT:] if run.curve), default=0)
         # Steps from 0 to max_steps count as one more.
-        if longest > _LENGTH_TOLERANCE * self.max_steps + 1:
+        if max(longest, seen or 0) > _LENGTH_TOLERANCE * self.max_steps + 1:
             return max(longest, seen or 0)
         all_far_shorter = max(longest, seen or math.inf) <= self.max_steps / _OTHER_UNIT
         return seen if all_far_shorter and len(self.finished) >= 3 else self.max_steps
@@ -174,7 +174,7 @@ class History:
     @cached_property
     def best_curve(self) -> Curve | None:
         """That of the best finished run."""
-        scores = (_Scored(self.agreement.score(run), run) for run in self.finished if run.curve)
+        scores = (_ScoredRun(self.agreement.score(run), run) for run in self.finished if run.curve)
         best = best_of(scores, sign=1)
         return None if best is None else best.run.curve
 

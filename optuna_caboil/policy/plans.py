@@ -54,5 +54,8 @@ class Plan(NamedTuple):
 class Strategy(Valuation, Protocol):
     def plan(self, request: Request) -> Plan: ...
 
+    def blind_role(self, number: int) -> Role:
+        """The role of a trial that begins before any parameter is known."""
+
     def start_length(self, draw: float) -> float:
         """Where in the fidelity's range a start point lies, for its uniform ``draw``."""

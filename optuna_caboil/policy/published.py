@@ -37,6 +37,9 @@ class ChosenLengths:
                 return Plan(Role.LEADER, predicted_best)
         return Plan(Role.SEARCH, request.candidates().maximise(belief.acquisition))
 
+    def blind_role(self, number: int) -> Role:
+        return Role.START
+
     def start_length(self, draw: float) -> float:
         return draw * _START_LENGTHS if self.n_startup_trials is None else draw
 

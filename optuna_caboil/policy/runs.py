@@ -29,7 +29,7 @@ class Role(enum.StrEnum):
     START = "start"  # Fills the space before there is a model.
     SCREEN = "screen"  # The same, in studies that an earlier release began.
     SEARCH = "search"  # Chosen by the acquisition function.
-    LEADER = "leader"  # The best so far, or the predicted best, at full length.
+    LEADER = "leader"  # A rerun of the best so far, or the predicted best, at full length.
     HEDGE = "hedge"  # Fills the space and is never stopped, in case it learns late.
 
 

@@ -18,7 +18,7 @@ class Settings:
     # The share of the compute that goes to hedges while no run has learnt anything.
     hedge_share: float = 0.9
 
-    # An explorer is the best of this many random points. Few, so that a poor model does no harm.
+    # An explorer is the best of this many random points. So few cannot reach into the corners.
     explorer_candidates: int = 96
 
     # The share of new runs that are challengers when the model predicts nothing. With no pruner

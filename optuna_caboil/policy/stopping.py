@@ -12,7 +12,7 @@ from optuna_caboil.policy.history import History
 from optuna_caboil.policy.runs import Curve, Run
 from optuna_caboil.policy.settings import Settings
 
-_BLOW_UP = 1e3
+_BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 _RIVALS = 200  # The latest runs; older ones would only slow the check.
 _LEAST_REPORTS = 3  # Fewer show no trend.
 _PROVEN_AMONG = 4  # The best of fewer long runs says little about how good runs begin.
@@ -42,7 +42,8 @@ def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) ->
         return "unpromising: it is not improving, so others are tried first"
 
     best = history.best_curve
-    if best is not None and (score > best.peak or _took_off_later(history, best, step)):
+    leads = best is not None and score > best.peak and not run.violates
+    if leads or (best is not None and _took_off_later(history, best, step)):
         return None
 
     rivals = _scores_at(history, rung, step)

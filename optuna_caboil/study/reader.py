@@ -98,7 +98,9 @@ class Reader:
             if ended or name not in self._asked:
                 self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
         run = to_run(trial, self.sign)
-        return run if run.config and not was_lost(trial) else None
+        # If its retry is lost too, the configuration may be what kills a worker.
+        is_blameless = was_lost(trial) and not earlier_attempts(trial)
+        return run if run.config and not is_blameless else None
 
     def _space(self) -> Space:
         axes = {name: spanning_axis(asked) for name, asked in self._asked.items()}

@@ -21,6 +21,7 @@ class Reading(NamedTuple):
     trial: FrozenTrial
     run: Run
     cost: float | None
+    cost_is_estimate: bool
     score: float  # In the objective's own unit and direction. NaN if it does not count.
 
 
@@ -40,9 +41,12 @@ def read_trials(trials: Sequence[FrozenTrial], sign: float) -> StudyReading:
     begun.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
     runs = [to_run(trial, sign) for trial in begun]
     found = agreement(runs)
+    tally = costs.tally_trials(begun)
     readings = [
-        Reading(trial, run, cost, sign * found.score(run))
-        for trial, run, cost in zip(begun, runs, costs.trial_costs(begun), strict=True)
+        Reading(trial, run, cost, estimate is not None, sign * found.score(run))
+        for trial, run, cost, estimate in zip(
+            begun, runs, tally.costs, tally.estimated, strict=True
+        )
     ]
     return StudyReading(readings, found)
 

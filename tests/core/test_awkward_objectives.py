@@ -39,13 +39,14 @@ def test_a_curve_that_turns_down_is_searched_by_its_last_value():
 
 @pytest.mark.parametrize("reported_folds", [1, 3])
 def test_cross_validation_stops_poor_runs_and_finds_the_best(reported_folds):
-    offsets = [0.3, -0.1, 0.1]
+    offsets = np.array([0.3, -0.1, 0.1])
 
     def objective(trial):
         curve = saturating(trial)
-        steps = [curve(epoch) + offset for offset in offsets for epoch in range(1, 11)]
+        luck = offsets + np.random.default_rng(trial.number).normal(0, 0.01, 3)
+        steps = [curve(epoch) + offset for offset in luck for epoch in range(1, 11)]
         train(trial, lambda step: steps[step - 1], 10 * reported_folds)
-        return curve(10) + np.mean(offsets)
+        return curve(10) + luck.mean()
 
     study = run(objective, 25, pruner=CABOILPruner())
     assert math.dist(study.best_params.values(), (0.3, 0.7)) < 0.1

@@ -48,6 +48,31 @@ def test_when_the_rerun_fails_the_next_best_is_run():
     assert study.best_trial.number == 5
 
 
+def test_a_run_that_the_objective_itself_stops_is_rerun_only_once():
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        if x > 0.7:
+            trial.report(x, 1)
+            raise optuna.TrialPruned
+        return train(trial, lambda step: x * step / 20, 20)
+
+    tried = params(run(objective, 14, pruner=CABOILPruner(max_steps=20)), "x")
+    assert max(tried) > 0.7
+    assert max(sum(x == pytest.approx(other) for other in tried) for x in tried) == 2
+
+
+def test_of_five_workers_that_all_see_an_empty_study_one_is_not_stopped():
+    study = create(pruner=CABOILPruner(max_steps=20))
+    trials = [study.ask() for _ in range(5)]
+    assert [trial.relative_params for trial in trials] == [{}] * 5
+    for trial in trials:
+        try:
+            study.tell(trial, flat(trial))
+        except optuna.TrialPruned:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    assert study.best_trial.number == 4
+
+
 def test_workers_that_see_the_same_stopped_run_rerun_it_once():
     study, ranked = four_paused_runs()
     asked = [study.ask().suggest_float("x", 0, 1) for _ in range(3)]

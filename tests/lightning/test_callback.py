@@ -136,6 +136,32 @@ def test_the_best_score_skips_nan(direction, best):
     assert run(Scripted([math.nan, 3, 2, math.nan]), direction=direction).value == best
 
 
+@pytest.mark.filterwarnings("error:.*already reported")
+@pytest.mark.parametrize("one_callback", [True, False])
+def test_each_fold_has_its_own_best_score_and_the_first_gives_the_curve(one_callback):
+    study = optuna.create_study(direction="maximize", pruner=PruneAt(math.inf))
+    trial, scores = study.ask(), []
+    shared = CABOILCallback(trial, "score")
+    for fold in ([5, 9, 7, 8], [1, 2, 4, 3, 0]):
+        callback = shared if one_callback else CABOILCallback(trial, "score")
+        make_trainer(callback, max_epochs=len(fold)).fit(Scripted(fold))
+        scores.append(callback.best_score)
+    assert scores == [9, 4]
+    assert study.trials[0].intermediate_values == {1: 5, 2: 9, 3: 7, 4: 8}
+    assert [step for step, _ in study.pruner.asked] == [1, 2, 3]
+
+
+def test_a_fit_that_goes_on_keeps_its_best_score_and_extends_the_curve():
+    trial = optuna.create_study(direction="maximize").ask()
+    callback, model = CABOILCallback(trial, "score"), Scripted([5, 9, 7, 8])
+    trainer = make_trainer(callback, max_epochs=2)
+    trainer.fit(model)
+    trainer.fit_loop.max_epochs = 4
+    trainer.fit(model)
+    assert callback.best_score == 9
+    assert trial.study.trials[0].intermediate_values == {1: 5, 2: 9, 3: 7, 4: 8}
+
+
 def test_an_objective_can_be_run_again_on_a_finished_trial():
     callback = CABOILCallback(run(Scripted()), "score")
     make_trainer(callback).fit(Scripted([1, 9, 2, 3]))

@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import optuna
+import pytest
+from optuna.trial import FixedTrial
+
+from benchmarks.asha import ResumingHalving
+from benchmarks.protocol import Meter
+from benchmarks.suites.live import LIVE
+from benchmarks.suites.tables import recorded_table
+from benchmarks.tuners import TUNERS
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Three runs of a loss, of which the last diverges. The switch is listed after its child."""
+    rate = {"type": "float", "low": 0.01, "high": 1, "log": True, "weight": 1}
+    space = [
+        rate | {"name": "rate", "active_if": {"tuned": True}},
+        {"name": "tuned", "type": "categorical", "choices": [False, True], "weight": 1},
+    ]
+    about = {"direction": "minimize", "steps": 3, "no_score": 9, "median": 4, "best": 1}
+    about |= {"unit": 6, "start_up": 0.6, "space": space}
+    (tmp_path / "tasks.json").write_text(json.dumps({"toy": about}))
+    np.savez(
+        tmp_path / "toy.npz",
+        x=[[1, 0], [0.05, 1], [1, 1]],
+        scores=[[5, 4, 4], [3, 1, 2], [np.nan] * 3],
+        length=[3, 3, 1],
+        step_cost=[1, 2, 3],
+    )
+    return recorded_table(tmp_path, "toy")
+
+
+def test_a_configuration_gets_its_nearest_row(table):
+    assert list(table.train(FixedTrial({"tuned": True, "rate": 0.2}))) == [
+        (-3, 2, False),
+        (-1, 4, False),
+        (-2, 6, True),
+    ]
+    assert [step.score for step in table.train(FixedTrial({"tuned": False}))] == [-5, -4, -4]
+
+
+def test_each_trial_pays_its_start_up_and_a_diverged_one_returns_no_score(table):
+    meter = Meter(table, budget=10)
+    trials = TUNERS["random"].build(0, table.steps).search(meter).trials
+    assert {(t.value, t.user_attrs["cost"]) for t in trials[:-1]} == {
+        (-4, 3.6),
+        (-1, 6.6),
+        (-9, 3.6),
+    }
+    assert meter.spent == pytest.approx(sum(t.user_attrs["cost"] for t in trials) / 6)
+    assert meter.regret()[-1] == 0
+
+
+def test_asha_trains_no_step_twice_and_pays_for_each_start(table, monkeypatch):
+    runs, train = [], table.train
+
+    def counted(trial):
+        runs.append(steps := [])
+        return (steps.append(step) or step for step in train(trial))
+
+    monkeypatch.setattr(table, "train", counted)
+    meter = Meter(table, budget=20)
+    ResumingHalving(0).search(meter)
+    assert meter.trials > len(runs)
+    assert meter.spent == pytest.approx(
+        (0.6 * meter.trials + sum(run[-1].cost for run in runs)) / 6
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in LIVE if "fashion" not in name])
+def test_a_live_task_learns_and_its_seed_follows_from_the_configuration(name):
+    task, trial = LIVE[name], optuna.create_study().ask()
+    assert 5 <= len(task.space) <= 8
+    assert task.median < task.score_at(np.full(len(task.space), 0.6)) < task.best
+    first, again = (np.array(list(task.train(trial))) for _ in range(2))
+    np.testing.assert_array_equal(first, again)
