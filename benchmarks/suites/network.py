@@ -70,7 +70,7 @@ def validation_losses(
 ) -> Iterator[float]:
     """Train, and yield the loss `REPORTS` times. The seed follows from the configuration."""
     # Rounded, so that a configuration that has been through a storage keeps its seed.
-    rng = np.random.default_rng(zlib.crc32(np.float32(list(config.values())).tobytes()))
+    rng = np.random.default_rng(zlib.crc32(np.array(list(config.values()), np.float32).tobytes()))
     inputs, targets = data.train
     network = _Network(inputs.shape[1], int(config["width"]), targets.shape[1], data.classes)
     network.initialise(rng, config["init_scale"])

@@ -92,5 +92,5 @@ def _correlation(values: np.ndarray, reports: np.ndarray) -> float:
     """Of the numbers or of their ranks, whichever is higher: the best runs differ by noise."""
     both = np.array([values, reports])
     with np.errstate(all="ignore"):
-        found = [np.corrcoef(pair)[0, 1] for pair in (both, both.argsort().argsort())]
+        found = [np.asarray(np.corrcoef(pair))[0, 1] for pair in (both, both.argsort().argsort())]
     return float(max(found)) if np.isfinite(found[0]) else 0.0

@@ -15,7 +15,10 @@ from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget
 ODD_SCORES = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e-300, 0.0]
 ODD_COSTS = [0, -1.0, math.nan, "slow", None, 1e300, 1e-300]
 # Warnings about the input. Any other of ours means that a model was not used.
-EXPECTED = "optuna-caboil: (Trial . *.* has cost|The values given|fidelity=)"
+EXPECTED = (
+    "optuna-caboil: (Trial . *.* has cost|The values given|fidelity=|Some trials ended early"
+    "|CABOILPruner has max_steps)"
+)
 
 
 def pick(rng, options):

@@ -52,6 +52,7 @@ def test_a_run_that_the_objective_itself_stops_is_rerun_only_once():
     def objective(trial):
         x = trial.suggest_float("x", 0, 1)
         if x > 0.7:
+            trial.set_user_attr("cost", 1)
             trial.report(x, 1)
             raise optuna.TrialPruned
         return train(trial, lambda step: x * step / 20, 20)
