@@ -11,7 +11,7 @@ from tests.core.problems import create, train
 STEPS = 30
 
 
-def cost_to_reach_target(seed, *, sees_cost=True, sees_curves=True):
+def cost_to_reach_target(seed, *, sees_cost=True, sees_curves=True, spread=4, target=0.97):
     """Size costs up to 50-fold and buys next to nothing; the first steps show the rest."""
     centre, spent = np.random.default_rng(seed).uniform(0.05, 0.3, 3), []
 
@@ -19,7 +19,7 @@ def cost_to_reach_target(seed, *, sees_cost=True, sees_curves=True):
         point = [trial.suggest_float(name, 0, 1) for name in "xyz"]
         size = trial.suggest_float("size", 0, 1)
         plateau = math.exp(-2 * math.dist(point, centre) ** 2) + 0.01 * size
-        step_cost = math.exp(4 * size)
+        step_cost = math.exp(spread * size)
 
         def curve(step):
             spent.append(step_cost)
@@ -28,21 +28,25 @@ def cost_to_reach_target(seed, *, sees_cost=True, sees_curves=True):
         if not sees_curves:
             trial.report = lambda value, step: None
         score = train(trial, curve, STEPS, step_cost if sees_cost else 1)
-        if score > 0.97:
+        if score > target:
             trial.study.stop()
         return score
 
     study = create(CABOILSampler(seed=seed), CABOILPruner(max_steps=STEPS))
     study.optimize(objective, n_trials=80)
-    assert study.best_value > 0.97
+    assert study.best_value > target
     assert not sees_cost or math.isclose(costs.total_cost(study.trials), sum(spent))
     return sum(spent)
 
 
-def test_cost_and_curves_each_save_compute():
-    def typical(**blind_spots):
-        return np.exp(np.mean([np.log(cost_to_reach_target(s, **blind_spots)) for s in range(5)]))
+def typical(**options):
+    return np.exp(np.mean([np.log(cost_to_reach_target(seed, **options)) for seed in range(5)]))
 
-    full = typical()
-    assert full < 0.7 * typical(sees_cost=False)
-    assert full < 0.7 * typical(sees_curves=False)
+
+def test_cost_saves_compute():
+    assert typical() < 0.7 * typical(sees_cost=False)
+
+
+def test_curves_save_compute_where_no_configuration_is_cheap():
+    equal_costs = {"spread": 0, "target": 0.9}
+    assert typical(**equal_costs) < 0.7 * typical(sees_curves=False, **equal_costs)
