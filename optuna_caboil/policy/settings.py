@@ -1,4 +1,4 @@
-"""The numbers of the search policy. ``docs/benchmarks.md`` has an ablation of each."""
+"""The numbers of the search policy. ``benchmarks.race --ablations`` changes each in turn."""
 
 from dataclasses import dataclass
 
