@@ -1,5 +1,6 @@
 """The tuners that race: ours, their peers, and ours with one setting changed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,10 +63,14 @@ def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entr
 _POLICY_ABLATIONS = {
     **_ablation("first_rung", 1 / 4),
     **_ablation("kept_share", 1),
+    **_ablation("proven_among", math.inf),
     **_ablation("optimism", 1e9),
+    **_ablation("taking_off", 1e9),
+    **_ablation("head_start", 0),
     **_ablation("hedge_share", 0),
     **_ablation("explorer_candidates", 1),
     **_ablation("least_challengers", 1),
+    **_ablation("most_earned", 0),
     **_ablation("margin", 0),
 }
 _UNPRUNED_ABLATIONS = _ablation("least_challengers_unpruned", 0, pruned=False)

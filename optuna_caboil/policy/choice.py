@@ -30,7 +30,6 @@ _FINISHED_BY = 5  # One of this many first trials is never stopped, so that ther
 _LONGEST_START = 12  # Under another pruner, hardly any run may finish.
 # Challengers grow from none to all as the model's skill goes from the first to the second.
 _SKILL_RANGE = (0.55, 0.9)
-_MOST_EARNED = 0.9  # Some explorers remain, in case the model knows one region only.
 _CHALLENGERS_MARGIN = 0.4  # Of the full margin, as they must also refine the best run.
 
 
@@ -95,9 +94,9 @@ class Policy:
         history, belief, settings = request.history, request.belief(), self.settings
         can_stop = self._can_stop(history)
         least = settings.least_challengers if can_stop else settings.least_challengers_unpruned
-        earned = min(float(np.interp(belief.utility.skill, _SKILL_RANGE, (0, 1))), _MOST_EARNED)
+        earned = float(np.interp(belief.utility.skill, _SKILL_RANGE, (0, 1)))
         margin = settings.margin if can_stop else 0.0
-        if request.lot < max(least, earned):
+        if request.lot < max(least, min(earned, settings.most_earned)):
             score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
             return Plan(Role.SEARCH, request.candidates().maximise(score), is_challenger=True)
         score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates

@@ -11,9 +11,19 @@ class Settings:
     # The share of the runs at a rung that may go on. Over half, as early ranks are rough.
     kept_share: float = 0.62
 
+    # Among this many long runs, the best one's early rank shows how far ranks can be trusted.
+    proven_among: float = 4
+
     # A run may gain this many times its latest gain with each doubling of its steps. Above 1 it
     # allows for schedules that pay late.
     optimism: float = 2.5
+
+    # A gain this many times the one before it has no end in sight, so the run's pace is not judged.
+    taking_off: float = 1.5
+
+    # A best run that had come less than this share of its way at a rung is a late learner, and
+    # nothing is stopped there.
+    head_start: float = 0.08
 
     # The share of the compute that goes to hedges while no run has learnt anything.
     hedge_share: float = 0.9
@@ -25,6 +35,9 @@ class Settings:
     # it is higher, as every explorer is then paid in full.
     least_challengers: float = 0.33
     least_challengers_unpruned: float = 0.8
+
+    # The share that a skilled model can earn. Explorers remain, in case it knows one region only.
+    most_earned: float = 0.9
 
     # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
     # bold try that fails is stopped early, while one that leads by a hair is paid in full.

@@ -15,10 +15,7 @@ from optuna_caboil.policy.settings import Settings
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 _RIVALS = 200  # The latest runs; older ones would only slow the check.
 _LEAST_REPORTS = 3  # Fewer show no trend.
-_PROVEN_AMONG = 4  # The best of fewer long runs says little about how good runs begin.
-_TAKING_OFF = 1.5  # A gain this many times the one before it has no end in sight.
 _EARLY = 1 / 8  # Of a full run. An ordinary curve has begun to rise by then.
-_HEAD_START = 0.08  # Of the way from a typical first report to the best score.
 
 
 def rungs(full_steps: float, min_steps: int, settings: Settings) -> list[int]:
@@ -43,7 +40,7 @@ def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) ->
 
     best = history.best_curve
     leads = best is not None and score > best.peak and not run.violates
-    if leads or (best is not None and _took_off_later(history, best, step)):
+    if leads or (best is not None and _took_off_later(history, best, step, settings)):
         return None
 
     rivals = _scores_at(history, rung, step)
@@ -78,7 +75,7 @@ def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> st
 
 def _kept_share(history: History, rivals: np.ndarray, step: float, settings: Settings) -> float:
     """The worse the best run stood at this step, the less a rank here says, so the more go on."""
-    if history.best_curve is None or history.n_long_runs < _PROVEN_AMONG:
+    if history.best_curve is None or history.n_long_runs < settings.proven_among:
         return settings.kept_share
     ahead_of_best = np.mean(rivals > history.best_curve.best_at(step))
     return max(settings.kept_share, 2 * float(ahead_of_best))
@@ -88,17 +85,17 @@ def _hope(curve: Curve, full_steps: float, settings: Settings) -> float:
     """The most that a run is thought to reach, from its gain since half of its steps."""
     quarter, half = curve.best_at(curve.length / 4), curve.best_at(curve.length / 2)
     latest_gain = curve.peak - half
-    if len(curve.steps) < _LEAST_REPORTS or latest_gain > _TAKING_OFF * (half - quarter):
+    if len(curve.steps) < _LEAST_REPORTS or latest_gain > settings.taking_off * (half - quarter):
         return math.inf
     return curve.peak + settings.optimism * latest_gain * math.log2(full_steps / curve.length)
 
 
-def _took_off_later(history: History, best: Curve, step: float) -> bool:
+def _took_off_later(history: History, best: Curve, step: float, settings: Settings) -> bool:
     """Whether the best run was a late learner that could not yet be told from the rest."""
     assert history.full_steps is not None
     start = history.typical_first_score
     lead = best.best_at(max(step, _EARLY * history.full_steps)) - start
-    return start < best.peak and lead < _HEAD_START * (best.peak - start)
+    return start < best.peak and lead < settings.head_start * (best.peak - start)
 
 
 def _scores_at(history: History, rung: int, step: float) -> np.ndarray:
