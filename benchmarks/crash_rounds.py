@@ -23,7 +23,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._databases import load_studies
 from optuna_caboil.study import costs, keys
-from optuna_caboil.tune.retries import counted_trials
+from optuna_caboil.tune.storage.retries import counted_trials
 
 _VICTIMS = ("one worker", "one worker", "both workers", "the parent", "all processes")
 _PATIENCE_SECONDS = 600

@@ -6,8 +6,9 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
-n_trials: null  # 40, or no limit if there is a budget.
+n_trials: null  # 40, or no limit if there is a budget or a timeout.
 budget: null  # Summed device time: 90, 45m or 2h.
+timeout: null  # Wall-clock time of this command, in the same forms.
 workers: 1  # Trials at a time.
 devices: 1  # Devices for each trial.
 results_dir: results

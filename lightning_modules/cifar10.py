@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -93,7 +94,7 @@ class CIFAR10DataModule(InMemoryDataModule):
     def prepare_data(self) -> None:
         if self.data_dir is None and _missing_files(self._folder()):
             try:
-                CIFAR10(str(cache_dir()), download=True)
+                _download(cache_dir())
             except (OSError, RuntimeError) as error:
                 message = f"CIFAR-10 could not be downloaded ({error}). {_REMEDY}"
                 raise FileNotFoundError(message) from error
@@ -107,6 +108,15 @@ class CIFAR10DataModule(InMemoryDataModule):
 
     def _transform(self, split: str) -> Callable[[Tensor], Tensor]:
         return _augment if split == "train" else _normalise
+
+
+def _download(cache: Path) -> None:
+    (cache / _SUBDIR).mkdir(parents=True, exist_ok=True)
+    # Files appear whole, so that parallel jobs never read each other's partial downloads.
+    with tempfile.TemporaryDirectory(dir=cache) as root:
+        CIFAR10(root, download=True)
+        for name in _FILES:
+            Path(root, _SUBDIR, name).replace(cache / _SUBDIR / name)
 
 
 def _missing_files(folder: Path) -> list[str]:

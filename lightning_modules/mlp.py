@@ -49,6 +49,7 @@ class MLP(Classifier):
         gradient_clip_algorithm: str | None = None,
     ) -> None:
         if gradient_clip_val is None:
-            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0, foreach=True)
+            foreach = self.device.type != "mps"  # Faster, where it exists.
+            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0, foreach=foreach)
         else:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)

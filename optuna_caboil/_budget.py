@@ -5,8 +5,7 @@ import warnings
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import costs, keys, storage
-from optuna_caboil.study.notices import Notices
+from optuna_caboil.study import budget, costs, storage
 
 
 class CostBudget:
@@ -43,9 +42,5 @@ class CostBudget:
         Optuna calls callbacks only after a trial: ask this first to start none on a spent study.
         """
         storage.claim_format(study)
-        if storage.study_attrs(study).get(keys.STUDY_BUDGET) != self._total:
-            storage.set_study_attr(study, keys.STUDY_BUDGET, self._total)
-        tally = costs.tally_trials(storage.all_trials(study))
-        if tally.has_estimates:
-            Notices(study).costs_are_estimated()
-        return tally.total >= self._total
+        budget.declare(study, self._total)
+        return budget.is_spent(study, storage.all_trials(study), self._total)

@@ -120,10 +120,15 @@ class Engine:
 
 def _progress(trials: list[FrozenTrial], own_number: int) -> list[tuple[Any, ...]]:
     return [
-        (t.number, t.state, len(t.params), len(t.intermediate_values), len(t.system_attrs))
+        (t.number, t.state, len(t.params), len(t.intermediate_values), _notes(t))
         for t in trials
         if t.state in (TrialState.RUNNING, TrialState.WAITING) and t.number != own_number
     ]
+
+
+def _notes(trial: FrozenTrial) -> tuple[Any, ...]:
+    attrs = trial.system_attrs.copy()  # It may grow in another thread.
+    return len(attrs), attrs.get(keys.PLAN)
 
 
 class EngineSlot:

@@ -1,5 +1,6 @@
 """Turns the search's plans into one trial's parameters."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -46,10 +47,13 @@ class Proposer:
         if not self._history.space.names:
             self._announce(self._engine.strategy.blind_role(self._trial.number), {})
             return {}
-        for _ in range(_REPLANS):
+        for attempt in itertools.count(1):
             plan, predictions = self._plan({})
             self._announce(plan.role, plan.candidate.config, plan.repeats, plan.is_challenger)
-            if not self._overtaken():
+            if plan.repeats is not None:
+                if self._has_claimed(plan.repeats):
+                    break
+            elif attempt >= _REPLANS or not self._overtaken():
                 break
         for name, number in predictions.items():
             storage.set_user_attr(self._study, self._trial, name, number)
@@ -131,6 +135,11 @@ class Proposer:
     ) -> None:
         plan = {"role": role.value, "config": config, "repeats": repeats, "challenger": challenger}
         storage.set_system_attr(self._study, self._trial, keys.PLAN, plan)
+
+    def _has_claimed(self, stopped: int) -> bool:
+        """Whether no other worker reruns it. Each announces first, so one of two must yield."""
+        self._history = self._engine.history(self._study, self._trial)
+        return all(run.repeats != stopped for run in self._history.pending)
 
     def _overtaken(self) -> bool:
         """Whether another worker announced a plan, from the same data, while this one was made."""

@@ -17,7 +17,7 @@ from optuna_caboil._proposer import Proposer
 from optuna_caboil._pruner import SharesEngine, pruner_of
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.study import keys, ledger, storage
+from optuna_caboil.study import clock, keys, ledger, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 
 
@@ -55,6 +55,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         if trial.params or "fixed_params" in trial.system_attrs:
             # It may never reach the sampler, and this marks it as begun by us.
             storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
+            clock.note_suggestion(trial)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -72,6 +73,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             config = self._proposer(engine, study, trial).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
+        clock.note_suggestion(trial)
         return {
             name: to_param(config[name], distribution)
             for name, distribution in search_space.items()
@@ -89,6 +91,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         with engine.thinking(trial):
             proposer = self._proposer(engine, study, trial)
             value = proposer.single_value(param_name, to_axis(param_distribution))
+        clock.note_suggestion(trial)
         return to_param(value, param_distribution)
 
     def after_trial(

@@ -18,8 +18,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from optuna_caboil.analysis._records import FAILED, FINISHED, RUNNING, STOPPED
 from optuna_caboil.analysis._text import printable, shorten
+from optuna_caboil.analysis.records import FAILED, FINISHED, RUNNING, STOPPED
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

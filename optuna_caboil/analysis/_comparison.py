@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from optuna_caboil.analysis._records import StudyRecord, name_without_seed
 from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval, signed_rank_test
 from optuna_caboil.analysis._text import show
+from optuna_caboil.analysis.records import StudyRecord, name_without_seed
 
 _USUAL_BASELINES = ("boil", "tpe", "gp", "random")
 _OUTLIER_FACTOR = 10
@@ -207,7 +207,7 @@ def compare(
     if not all(map(math.isfinite, targets)):
         raise ValueError(f"Targets must be finite numbers, not {list(targets)}.")
     alike = defaultdict(list)
-    for study in studies:
+    for study in sorted(studies, key=lambda study: study.name):
         alike[study.task, study.metric, study.direction, study.cost_unit].append(study)
     groups = [_by_method(runs) for runs in alike.values() if any(run.scored for run in runs)]
     known = sorted({method for methods in groups for method in methods})

@@ -12,9 +12,9 @@ from matplotlib.ticker import EngFormatter, ScalarFormatter
 from optuna_caboil.analysis import _canvas
 from optuna_caboil.analysis._canvas import BEST_MARK, COLOURS, GREY, describe, label
 from optuna_caboil.analysis._comparison import Comparison, Measure
-from optuna_caboil.analysis._records import StudyRecord
 from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval
 from optuna_caboil.analysis._text import show
+from optuna_caboil.analysis.records import StudyRecord
 
 _LINE_STYLES = [(colour, dashes) for dashes in ("-", "--", "-.") for colour in COLOURS]
 _GRID_POINTS = 600

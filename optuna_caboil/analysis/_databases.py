@@ -10,7 +10,7 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 from sqlalchemy.engine import URL
 
-from optuna_caboil.analysis._text import hide_passwords
+from optuna_caboil.study.passwords import hide_passwords
 
 _DEFAULT_DATABASE = "studies.db"
 _OPTUNA_TABLES = {"studies", "trials", "version_info", "alembic_version"}
@@ -35,7 +35,7 @@ def load_studies(source: str | os.PathLike[str]) -> list[optuna.Study]:
     except (sqlalchemy.exc.SQLAlchemyError, OSError, RuntimeError, ValueError, KeyError) as error:
         reason = str(getattr(error, "orig", error)).strip().partition("\n")[0]
     # Raised outside the handlers, so that no traceback shows a driver's copy of the password.
-    reason = _without_password(reason, source) if path is None else reason
+    reason = hide_passwords(reason, of_url=source) if path is None else reason
     raise ValueError(f"Cannot read {hide_passwords(source)}: {reason}")
 
 
@@ -59,15 +59,6 @@ def _parse_url(source: str) -> URL:
             "The source is not a valid storage URL. One looks like sqlite:///studies.db or "
             "postgresql+psycopg://user@host/database."
         ) from None
-
-
-def _without_password(message: str, source: str) -> str:
-    # With an unescaped "@" in it, a password's tail is taken for the host, and named in errors.
-    credentials = source.partition("://")[2].rpartition("@")[0]
-    for secret in [_parse_url(source).password, *credentials.partition(":")[2].split("@")]:
-        if secret:
-            message = message.replace(secret, "***")
-    return hide_passwords(message)
 
 
 def _open_file(path: Path) -> BaseStorage:

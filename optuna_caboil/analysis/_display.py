@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from optuna_caboil.analysis._comparison import Comparison
-from optuna_caboil.analysis._records import StudyRecord
 from optuna_caboil.analysis._study_summary import NEAR_BEST, cheapest_near_best
 from optuna_caboil.analysis._text import markdown, printable, show
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
+from optuna_caboil.analysis.records import StudyRecord
 
 
 @dataclass(frozen=True)

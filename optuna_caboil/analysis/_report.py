@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from optuna_caboil.analysis import _canvas, _display
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
-from optuna_caboil.analysis._records import StudyRecord
 from optuna_caboil.analysis._sources import Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
@@ -23,6 +22,7 @@ from optuna_caboil.analysis._table import tabulate_trials, write_csv
 from optuna_caboil.analysis._text import file_stem, printable, show
 from optuna_caboil.analysis._trial_figure import can_draw_trial, draw_trial
 from optuna_caboil.analysis._trial_summary import TrialSummary, summarise_trial
+from optuna_caboil.analysis.records import StudyRecord
 
 _JSON_FORMAT = 1
 _MOST_EPOCHS_IN_PAGE = 200

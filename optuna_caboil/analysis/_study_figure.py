@@ -16,7 +16,6 @@ from optuna_caboil.analysis._canvas import (
     describe,
     label,
 )
-from optuna_caboil.analysis._records import FINISHED, STOPPED, StudyRecord, TrialRecord
 from optuna_caboil.analysis._study_summary import (
     NEAR_BEST,
     cheapest_near_best,
@@ -24,6 +23,7 @@ from optuna_caboil.analysis._study_summary import (
     front,
 )
 from optuna_caboil.analysis._text import show
+from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord, TrialRecord
 
 _CURVE_POINTS = 100
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from optuna_caboil.analysis._records import RUNNING, STATES, StudyRecord, TrialRecord
+from optuna_caboil.analysis.records import RUNNING, STATES, StudyRecord, TrialRecord
 
 NEAR_BEST = 0.01
 

@@ -1,13 +1,17 @@
 """The per-trial table. It holds all that a comparison needs, so it is a source too."""
 
+import csv
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
-from optuna_caboil.analysis._records import StudyRecord, TrialRecord
 from optuna_caboil.analysis._text import csv_cell, from_csv_cell
+from optuna_caboil.analysis.records import STATES, StudyRecord, TrialRecord
 
 _STUDY_LABELS = ("task", "method", "metric", "direction", "cost_unit")
 _TRIAL_NUMBERS = (
@@ -18,6 +22,7 @@ _TRIAL_NUMBERS = (
     "acquisition_value",
     "think_seconds",
 )
+_ORDER = "cumulative_cost"
 _REQUIRED = ("study", *_STUDY_LABELS, "seed", "targets", "trial", "state", *_TRIAL_NUMBERS)
 
 
@@ -31,7 +36,7 @@ def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
             "trial": trial.number,
             "state": trial.state,
             **{column: getattr(trial, column) for column in _TRIAL_NUMBERS},
-            "cumulative_cost": spent,
+            _ORDER: spent,
             "best_so_far": best,
             "reports": len(trial.curve),
             "stop_reason": trial.stop_reason,
@@ -55,36 +60,71 @@ def is_table(path: Path) -> bool:
 
 
 def read_table(path: Path) -> list[StudyRecord]:
-    """The studies of a ``trials.csv``, without their parameters and curves."""
+    """The studies of a ``trials.csv``, without parameters and curves, in any order of rows."""
     try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        table = pd.read_csv(
+            path, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig"
+        )
+        table = table.rename(columns=lambda name: name.strip().lower()).fillna("")
         if missing := [column for column in _REQUIRED if column not in table]:
             raise ValueError(f"it is not a report's trials.csv, as it lacks {', '.join(missing)}.")
-        table = table[list(_REQUIRED)].map(from_csv_cell)
-        return [_study(rows.to_dict("records")) for _, rows in table.groupby("study", sort=False)]
+        table = table.filter([*_REQUIRED, _ORDER]).map(lambda cell: from_csv_cell(cell.strip()))
+        table = table[table.any(axis="columns")]
+        return [_study(rows.to_dict("records")) for _, rows in table.groupby("study")]
     except FileNotFoundError:
         raise ValueError(f"Cannot read {path}: there is no such file.") from None
-    except (OSError, EOFError, ValueError) as error:
+    except UnicodeError:
+        raise ValueError(f"Cannot read {path}: it is not UTF-8. Save it as CSV UTF-8.") from None
+    except (OSError, EOFError, ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
 
 
 def _study(rows: list[dict[str, str]]) -> StudyRecord:
     first = rows[0]
-    if first["direction"] not in ("maximize", "minimize"):
+    if (direction := first["direction"].lower()) not in ("maximize", "minimize"):
         raise ValueError(f"the direction {first['direction']!r} is neither maximize nor minimize.")
+    numbers = Counter(row["trial"] for row in rows)
+    if repeated := [number for number, count in numbers.items() if count > 1]:
+        raise ValueError(f"study {first['study']!r} has trial {repeated[0]} more than once.")
     return StudyRecord(
         name=first["study"],
         task=first["task"],
         method=first["method"],
         seed=first["seed"] or None,
         metric=first["metric"],
-        direction=first["direction"],
+        direction=direction,
         cost_unit=first["cost_unit"],
-        targets=tuple(map(float, first["targets"].split())),
-        trials=list(map(_trial, rows)),
+        targets=tuple(_number(first, "targets", target) for target in first["targets"].split()),
+        trials=[_trial(row) for row in sorted(rows, key=_place)],
     )
 
 
+def _place(row: dict[str, str]) -> tuple[float, bool, float]:
+    """Trials count in the order in which they ended, which their numbers do not always tell."""
+    spent = _number(row, _ORDER) if _ORDER in row else 0.0
+    if math.isnan(spent):
+        raise ValueError(f"{_where(row)} has no {_ORDER}, which gives the order of the trials.")
+    is_free = _ORDER in row and not _number(row, "cost") > 0  # It follows the one it ties with.
+    return spent, is_free, _number(row, "trial")
+
+
 def _trial(row: dict[str, str]) -> TrialRecord:
-    numbers: dict = {column: float(row[column] or math.nan) for column in _TRIAL_NUMBERS}
-    return TrialRecord(number=int(row["trial"]), state=row["state"], **numbers)
+    if (state := row["state"].lower()) not in STATES.values():
+        raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
+    numbers: dict = {column: _number(row, column) for column in _TRIAL_NUMBERS}
+    return TrialRecord(number=int(_number(row, "trial")), state=state, **numbers)
+
+
+def _number(row: dict[str, str], column: str, cell: str | None = None) -> float:
+    cell = row[column] if cell is None else cell
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        problem = "may hold a decimal comma or a separator of thousands. Write it without a comma"
+    else:
+        with suppress(ValueError):
+            return float(cell.replace(",", ".") or math.nan)
+        problem = "is not a number"
+    raise ValueError(f"{_where(row)} has the {column} {cell!r}, which {problem}.")
+
+
+def _where(row: dict[str, str]) -> str:
+    return f"trial {row['trial']} of study {row['study']!r}"

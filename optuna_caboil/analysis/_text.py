@@ -5,15 +5,8 @@ import math
 import re
 from typing import Any
 
-_URL_PASSWORD = re.compile(r"(://[^/:\s]*:)(?:\S*|[^@\n]*)(@)")
-_KEYWORD_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)[^&;\s]*", re.IGNORECASE)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _MISSING = "\N{EN DASH}"
-
-
-def hide_passwords(text: str) -> str:
-    """The text without the password of any database URL in it."""
-    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***\2", text))
 
 
 def show(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optuna_caboil.analysis._records import FINISHED, StudyRecord, TrialRecord, as_number
+from optuna_caboil.analysis.records import FINISHED, StudyRecord, TrialRecord, as_number
 
 DEFAULT_PATIENCE = 3
 COLUMN_TITLES = {

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._records import FINISHED, StudyRecord, record_study
+from optuna_caboil.analysis.records import FINISHED, StudyRecord, record_study
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

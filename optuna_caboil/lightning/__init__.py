@@ -10,7 +10,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from optuna_caboil.lightning._callback import CABOILCallback
-from optuna_caboil.lightning._ddp import optimize_ddp
 from optuna_caboil.lightning._epoch_log import EpochLog
+from optuna_caboil.lightning.distributed.ddp import optimize_ddp
 
 __all__ = ["CABOILCallback", "EpochLog", "optimize_ddp"]

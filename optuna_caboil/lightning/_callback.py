@@ -1,22 +1,23 @@
 """The callback that gives Optuna a fit's learning curve and cost, and obeys the pruner."""
 
 import math
-import time
-from collections.abc import Callable
+import warnings
 
 import optuna
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.trainer.states import TrainerStatus
 from optuna.trial import BaseTrial
 
-from optuna_caboil.lightning._rank_trial import is_retry
+from optuna_caboil.lightning import _internals, steps
 from optuna_caboil.lightning._stopwatch import Stopwatch
-from optuna_caboil.lightning._trial_callback import TrialCallback
-from optuna_caboil.study import keys
+from optuna_caboil.lightning.distributed.rank_trial import is_retry
+from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
+from optuna_caboil.study import clock, keys
 from optuna_caboil.study.costs import as_cost
 
-# Set on a trial object: the monotonic time up to which its fits have been charged.
+_MISSES_BEFORE_WARNING = 3  # A metric may be measured at only some validations.
+# Set on a trial object: the time up to which its fits have been charged.
 _CHARGED_UNTIL = "_caboil_charged_until"
 # Set on a trial object: the last step that any of its fits has reported.
 _LAST_STEP = "_caboil_last_step"
@@ -30,14 +31,15 @@ class CABOILCallback(TrialCallback):
     and ``min_steps``. It is not asked about a run that has reached its length or stopped early.
 
     A step is the number of completed epochs or, if the Trainer validates within epochs, of training
-    batches. The user attribute ``cost`` is in seconds times devices. It runs from the callback's
-    creation, leaves out the pruner's time, and adds to the trial's earlier fits.
+    batches. The user attribute ``cost`` is in seconds times devices. It runs from our sampler's
+    last suggestion, or under another sampler from the callback's creation: create it before the
+    model. It leaves out the pruner's time, and adds to the trial's earlier fits.
 
     With a fit for each fold, the first fold gives the curve and only it can be stopped.
 
     Args:
         trial: The objective's trial.
-        monitor: The name of a metric that the module logs.
+        monitor: The name of a metric that the module logs. It is reported whenever it is measured.
     """
 
     def __init__(self, trial: BaseTrial, monitor: str) -> None:
@@ -52,7 +54,7 @@ class CABOILCallback(TrialCallback):
         self._monitor = monitor
         self._best_score = math.nan
         self._last_step = 0
-        self._created = time.monotonic()
+        self._created = clock.now()
         self._params_at_creation = len(trial.params)
         self._pruned: optuna.TrialPruned | None = None
 
@@ -63,146 +65,126 @@ class CABOILCallback(TrialCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self._reported:
-            self._score(trainer, self._monitor)  # Raises: no validation ever came round.
-
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
-        super().on_exception(trainer, pl_module, exception)
-        if exception is self._pruned:
-            _replace_failure_handling(trainer, lambda: _finish_successfully(trainer))
-        elif isinstance(exception, KeyboardInterrupt):
-            _replace_failure_handling(trainer, lambda: _pass_on_interrupt(trainer, exception))
+            raise ValueError(self._not_logged(trainer, self._monitor))
 
     def _begin_fit(self, trainer: Trainer) -> None:
         self._stopwatch = Stopwatch(trainer.strategy.root_device)
         self._devices = trainer.world_size
         self._pruned = None
-        self._reported = self._is_training_metric = self._repeats_steps = False
-        self._validated_epoch: int | None = None
+        self._reported = self._repeats_steps = False
+        self._misses = 0
 
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
         # A retry inherits the cost of the trial that died.
         inherited = charged_until is None and is_retry(self._trial)
         self._cost = 0.0 if inherited else as_cost(self._trial.user_attrs.get(keys.COST)) or 0.0
-        # No hook precedes the DataModule's set-up, so the clock is turned back to our creation,
-        # unless the sampler's thinking or another fit lies in between.
-        sampled_since = len(self._trial.params) != self._params_at_creation
-        if not sampled_since and (charged_until is None or charged_until <= self._created):
-            self._cost += (time.monotonic() - self._created) * self._devices
+        # No hook precedes the building of the model and the data, so the clock is turned back, but
+        # not over the sampler's thinking or over what has been charged.
+        began = clock.take_suggestion_time(self._trial)
+        if began is None or self._cost:
+            sampled_since = len(self._trial.params) != self._params_at_creation
+            began = None if sampled_since else self._created
+        if began is not None and (charged_until is None or charged_until <= began):
+            self._cost += max(clock.now() - began, 0.0) * self._devices
 
     def _after_validation(self, trainer: Trainer) -> None:
-        self._validated_epoch = trainer.current_epoch
-        if _validates_within_epochs(trainer):
-            batches = trainer.fit_loop.epoch_loop.total_batch_idx + 1
-            self._report(trainer, batches, is_last=_is_last_validation(trainer))
+        if not self._reported and self._monitor not in trainer.callback_metrics:
+            self._misses += 1
+            if self._misses == _MISSES_BEFORE_WARNING:
+                message = self._not_logged(trainer, self._monitor)
+                warnings.warn(f"{message} If it never is, the fit ends in an error.", stacklevel=1)
+        if steps.validates_within_epochs(trainer):
+            batches = _internals.batches_done(trainer)
+            self._measure(trainer, batches, is_last=steps.is_last_validation(trainer))
 
     def _after_epoch(self, trainer: Trainer) -> None:
-        if _validates_within_epochs(trainer):
-            return
-        if self._validated_epoch is None and self._monitor in trainer.callback_metrics:
-            self._is_training_metric = True
-        every_epoch = self._is_training_metric or not trainer.enable_validation
-        if every_epoch or self._validated_epoch == trainer.current_epoch:
+        if not steps.validates_within_epochs(trainer):
             epochs = trainer.current_epoch + 1
-            gap = 1 if every_epoch else trainer.check_val_every_n_epoch or 1
-            self._report(trainer, epochs, is_last=epochs + gap > _limit(trainer.max_epochs))
+            gap = epochs - self._last_step if epochs > self._last_step else epochs
+            self._measure(trainer, epochs, is_last=gap > steps.epochs_left(trainer))
 
-    def _report(self, trainer: Trainer, step: int, *, is_last: bool) -> None:
-        score = self._score(trainer, self._monitor)
-        if step <= self._last_step:
+    def _measure(self, trainer: Trainer, done: int, *, is_last: bool) -> None:
+        if (metric := self._new_metrics(trainer).get(self._monitor)) is None:
+            return
+        score = mean_over_ranks(trainer, metric)
+        if done <= self._last_step:
             self._best_score = math.nan  # Training has begun anew, as for another fold.
         if self._improves(score, self._best_score):
             self._best_score = score
+            self._on_best_score(trainer)
         self._store_cost()
-        self._repeats_steps |= step <= getattr(self._trial, _LAST_STEP, 0)
-        self._reported, self._last_step = True, step
-        if self._repeats_steps:
+        step = self._step_of(trainer, done)
+        is_taken = step <= getattr(self._trial, _LAST_STEP, 0)
+        self._repeats_steps |= is_taken and not self._reported
+        self._reported, self._last_step = True, done
+        if is_taken or self._repeats_steps:
             return  # Optuna keeps a step's first report, and the pruner has judged that.
         self._trial.report(score, step)
         setattr(self._trial, _LAST_STEP, step)
-        if is_last or _is_stopping(trainer):
+        if is_last or steps.is_stopping(trainer):
             return
 
         self._cost += self._stopwatch.lap() * self._devices
         try:
-            prune = self._trial.should_prune()
+            prune = self._should_stop(trainer, step)
         finally:
             self._stopwatch.lap()
         if prune:
             self._pruned = optuna.TrialPruned(f"Stopped at step {step}.")
             self._minimums = trainer.min_epochs, trainer.min_steps
-            trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
+            _internals.set_minimums(trainer, None, None)
             trainer.should_stop = True
+
+    def _on_best_score(self, trainer: Trainer) -> None:
+        """The run has just beaten its own best score."""
+
+    def _step_of(self, trainer: Trainer, done: int) -> int:
+        """The step to report after so many epochs or, if it validates within them, batches."""
+        return done
+
+    def _should_stop(self, trainer: Trainer, step: int) -> bool:
+        return self._trial.should_prune()
 
     def _store_cost(self) -> None:
         self._cost += self._stopwatch.lap() * self._devices
         self._trial.set_user_attr(keys.COST, self._cost)
-        setattr(self._trial, _CHARGED_UNTIL, time.monotonic())
+        setattr(self._trial, _CHARGED_UNTIL, clock.now())
 
     def _end_fit(self) -> None:
         self._store_cost()
 
+    def _raises_at_end(self) -> bool:
+        return self._pruned is not None and self._last_hooks is not None
+
     def _after_teardown(self, trainer: Trainer) -> None:
         if self._pruned is None:
             return
-        trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = self._minimums
+        _internals.set_minimums(trainer, *self._minimums)
         # This is the last hook that a callback gets, so the rest of a fit's end is done here.
         trainer.lightning_module.teardown("fit")
-        trainer.profiler.describe()  # type: ignore[attr-defined]
+        _internals.describe_profile(trainer)
         raise self._pruned
 
-
-def _limit(maximum: int | None) -> float:
-    return math.inf if maximum is None or maximum < 0 else maximum
-
-
-def _validates_within_epochs(trainer: Trainer) -> bool:
-    if not trainer.enable_validation:
-        return False
-    if trainer.check_val_every_n_epoch is None:
-        return True
-    return trainer.val_check_batch not in (trainer.num_training_batches, math.inf)
-
-
-def _is_last_validation(trainer: Trainer) -> bool:
-    """Whether training ends before another validation is due."""
-    progress = trainer.fit_loop.epoch_loop.batch_progress
-    epoch_size = trainer.num_training_batches
-    batches_left = 0 if progress.is_last_batch else epoch_size - progress.current.ready
-    if (epochs_left := _limit(trainer.max_epochs) - trainer.current_epoch - 1) > 0:
-        batches_left += epochs_left * epoch_size
-    steps_left = _limit(trainer.max_steps) - trainer.global_step
-    batches_left = min(batches_left, steps_left * trainer.accumulate_grad_batches)
-    return batches_left < (trainer.val_check_batch or 1)
+    def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
+        if exception is self._pruned:
+            trainer.state.status = TrainerStatus.FINISHED
+            for logger in trainer.loggers:
+                _finish_as_success(logger)
+        elif isinstance(exception, KeyboardInterrupt):
+            # Lightning would go on to sys.exit, after which Optuna leaves the trial running.
+            if datamodule := getattr(trainer, "datamodule", None):
+                datamodule.on_exception(exception)
+            for logger in trainer.loggers:
+                logger.finalize("failed")
+            _internals.release_model(trainer)
+            raise exception
 
 
-def _is_stopping(trainer: Trainer) -> bool:
-    stops_early = trainer.should_stop and trainer.fit_loop._can_stop_early
-    return stops_early or trainer.global_step >= _limit(trainer.max_steps)
+def _finish_as_success(logger: Logger) -> None:
+    """Lightning is about to finalise the logger as failed, as it does after any exception."""
 
-
-def _replace_failure_handling(trainer: Trainer, replacement: Callable[[], None]) -> None:
-    """Run this in place of Lightning's last answer to an exception: failing every logger."""
-    loggers = trainer.loggers
-
-    class StandIn(DummyLogger):
-        def finalize(self, status: str) -> None:
-            trainer.loggers = loggers
-            replacement()
-
-    trainer.loggers = [StandIn()]
-
-
-def _finish_successfully(trainer: Trainer) -> None:
-    for logger in trainer.loggers:
+    def finalize(status: str) -> None:
+        del vars(logger)["finalize"]
         logger.finalize("success")
-    trainer.state.status = TrainerStatus.FINISHED
 
-
-def _pass_on_interrupt(trainer: Trainer, interrupt: BaseException) -> None:
-    # Lightning would turn it into sys.exit, after which Optuna leaves the trial running for ever.
-    for logger in trainer.loggers:
-        logger.finalize("failed")
-    trainer._teardown()
-    raise interrupt
+    vars(logger)["finalize"] = finalize

@@ -11,7 +11,9 @@ _SIDE = MAX_CLASSES + 1  # The last row and column count all higher labels.
 
 class Confusion:
     def __init__(self, device: torch.device) -> None:
-        self._counts = torch.zeros(_SIDE * _SIDE, dtype=torch.long, device=device)
+        # Before torch 2.9, MPS cannot add 64-bit integers by index.
+        kind = torch.int32 if device.type == "mps" else torch.int64
+        self._counts = torch.zeros(_SIDE * _SIDE, dtype=kind, device=device)
 
     def add(self, predicted: Tensor, true: Tensor) -> None:
         if predicted.shape != true.shape or predicted.is_floating_point():
@@ -23,7 +25,7 @@ class Confusion:
         pairs = torch.stack([true.flatten().long(), predicted.flatten().long()]).to(self._counts)
         counted = (pairs >= 0).all(dim=0)  # Negative labels mark samples to ignore.
         rows, columns = pairs.clamp(0, MAX_CLASSES)
-        self._counts.index_add_(0, rows * _SIDE + columns, counted.long())
+        self._counts.index_add_(0, rows * _SIDE + columns, counted.to(self._counts))
 
     def matrix(self, trainer: Trainer) -> Tensor:
         """The counts of all ranks, up to the highest label seen. Every rank must call this."""

@@ -14,9 +14,10 @@ from optuna.trial import BaseTrial
 from torch import Tensor
 
 from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
-from optuna_caboil.lightning._rank_trial import set_system_attr
+from optuna_caboil.lightning._internals import gradient_scale
 from optuna_caboil.lightning._stopwatch import Stopwatch
-from optuna_caboil.lightning._trial_callback import TrialCallback, mean_over_ranks
+from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
+from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
 from optuna_caboil.study import keys
 
 _NORMS_PER_EPOCH = 10
@@ -57,7 +58,6 @@ class EpochLog(TrialCallback):
         self._best_score = math.nan
         self._best_confusion: tuple[int, Tensor] | None = None
         self._confusion: Confusion | None = None
-        self._validation_names: set[str] = set()
         self._loss_is_logged_by_step: bool | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -88,7 +88,7 @@ class EpochLog(TrialCallback):
         if self._steps % self._norm_stride == 0:
             norms = [p.grad.norm().float() for p in pl_module.parameters() if p.grad is not None]
             if norms:
-                self._norms.append(torch.stack(norms).norm())
+                self._norms.append(torch.stack(norms).norm() / gradient_scale(trainer, optimizer))
         self._steps += 1
 
     def on_train_batch_end(
@@ -110,8 +110,13 @@ class EpochLog(TrialCallback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._row["epoch_seconds"] = self._stopwatch.lap()
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        was_validated = self._confusion is not None
+        if self._monitor and was_validated and self._monitor not in trainer.callback_metrics:
+            raise ValueError(self._not_logged(trainer, self._monitor))
+
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._earlier_names = set(trainer.callback_metrics)
+        self._new_metrics(trainer)  # What training has logged is no validation metric.
         counts = self._predict and trainer.state.fn == "fit" and not trainer.sanity_checking
         self._confusion = Confusion(trainer.strategy.root_device) if counts else None
 
@@ -129,15 +134,11 @@ class EpochLog(TrialCallback):
                 self._confusion.add(*self._predict(pl_module, batch))
 
     def _after_validation(self, trainer: Trainer) -> None:
-        metrics = trainer.callback_metrics
-        self._validation_names |= metrics.keys() - self._earlier_names
-        for name in sorted(self._validation_names):
-            self._row[name] = float(metrics[name])
-        if self._monitor is None:
+        measured = self._new_metrics(trainer)
+        self._row |= {name: float(measured[name]) for name in sorted(measured)}
+        if self._monitor not in measured:
             return
-        score = self._score(trainer, self._monitor)
-        if self._monitor in self._validation_names:
-            self._row[self._monitor] = score
+        score = self._row[self._monitor] = mean_over_ranks(trainer, measured[self._monitor])
         if self._confusion is not None and self._improves(score, self._best_score):
             self._best_score = score
             self._best_confusion = trainer.current_epoch + 1, self._confusion.matrix(trainer)
@@ -145,7 +146,10 @@ class EpochLog(TrialCallback):
     def _after_epoch(self, trainer: Trainer) -> None:
         values = self._train_loss(trainer) | self._row
         if self._norms:
-            values["grad_norm"] = float(torch.stack(self._norms).mean())
+            # Under float16, a step that overflows is skipped and its gradients mean nothing.
+            norms = torch.stack(self._norms)
+            skips = getattr(trainer.precision_plugin, "scaler", None) is not None
+            values["grad_norm"] = float((norms[norms.isfinite()] if skips else norms).mean())
         if (device := trainer.strategy.root_device).type == "cuda":
             values["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated(device) / 2**20
         if not trainer.is_global_zero:

@@ -37,6 +37,9 @@ RETRY_HISTORY = "retry_history"
 # Trial system attribute, which the application stores after a trial's first heartbeat.
 WORKER = "caboil:tune:worker"
 
+# The start of the names of trial system attributes in which Optuna keeps constraints.
+CONSTRAINT = "constraints:"
+
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.
 CONFUSION = "caboil:confusion"  # {"epoch": n, "matrix": [[...]]}; rows are the true classes.

@@ -8,7 +8,7 @@ from typing import Any
 
 from optuna.pruners import BasePruner, PatientPruner
 from optuna.samplers import BaseSampler, PartialFixedSampler
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, RDBStorage
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
@@ -62,7 +62,15 @@ def abandon(study: Study, trial: FrozenTrial) -> None:
     """End a trial that was never begun; one that was enqueued goes back into the queue."""
     queued = "fixed_params" in trial.system_attrs or bool(trial.params)
     state = TrialState.WAITING if queued else TrialState.FAIL
+    set_state(study, trial, state)
+
+
+def set_state(study: Study, trial: FrozenTrial, state: TrialState) -> None:
     study._storage.set_trial_state_values(trial._trial_id, state)
+
+
+def record_heartbeat(database: RDBStorage, trial: FrozenTrial) -> None:
+    database.record_heartbeat(trial._trial_id)
 
 
 def unwrap_sampler(study: Study) -> tuple[BaseSampler, dict[str, Any]]:

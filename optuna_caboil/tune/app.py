@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -13,10 +14,10 @@ from hydra.errors import CompactHydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from optuna_caboil.tune import conf_files
-from optuna_caboil.tune.arguments import prepare
-from optuna_caboil.tune.errors import TuneError, hint
-from optuna_caboil.tune.interrupts import Interrupted, raising_on_signals
+from optuna_caboil.tune.config import conf_files
+from optuna_caboil.tune.config.arguments import prepare
+from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
+from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
 
 
 class _SweepJobError(Exception):
@@ -39,16 +40,21 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
     except _SweepJobError:
         _fail("A job of the sweep failed. The same command runs what is left.")
     except (Interrupted, KeyboardInterrupt) as error:
-        print("\nStopped. Finished trials are kept: the same command goes on.", file=sys.stderr)
+        print(f"\nStopped. {GOES_ON}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, Interrupted) else 130)
+    except RuntimeError as error:
+        if not type(error).__module__.startswith("submitit"):
+            raise
+        cause = str(error).partition("\n")[0]
+        _fail(f"A job was cancelled, or ran out of time for good. {cause}\n{GOES_ON}")
     finally:
         sys.argv = command
 
 
 def _job(cfg: DictConfig) -> None:
+    began = time.time()
     try:
-        with raising_on_signals():
-            _check_and_search(cfg)
+        run_interruptibly(lambda: _check_and_search(cfg, began))
     except (TuneError, OSError) as error:
         if HydraConfig.get().mode != RunMode.MULTIRUN:
             _fail(error)
@@ -56,21 +62,19 @@ def _job(cfg: DictConfig) -> None:
         raise _SweepJobError(str(error)) from None
 
 
-def _check_and_search(cfg: DictConfig) -> None:
+def _check_and_search(cfg: DictConfig, began: float) -> None:
     # Each import comes as late as it can, so that --help and mistakes are answered at once.
-    from optuna_caboil.tune.settings import read_settings
-    from optuna_caboil.tune.task_check import check_task
+    from optuna_caboil.tune.config.settings import read_settings
 
     settings = read_settings(cfg)
     if (sweep_dir := _parallel_sweep_dir()) is not None:
-        from optuna_caboil.tune.devices import claim_gpus
+        from optuna_caboil.tune.execution.devices import claim_gpus
 
         claim_gpus(sweep_dir, settings.workers * settings.devices)
-    check_task(settings.task)
 
     from optuna_caboil.tune.search import search
 
-    search(settings)
+    search(settings, began)
 
 
 def _parallel_sweep_dir() -> Path | None:
@@ -82,7 +86,7 @@ def _parallel_sweep_dir() -> Path | None:
 
 
 def _jobs_that_fit(workers: int, devices: int) -> int:
-    from optuna_caboil.tune.devices import jobs_that_fit
+    from optuna_caboil.tune.execution.devices import jobs_that_fit
 
     return jobs_that_fit(workers * devices)
 

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+GOES_ON = "Finished trials are kept, and the same command goes on."
+
 
 class TuneError(Exception):
     """Something that the user can put right. The message names the cause."""
@@ -18,6 +20,10 @@ class BadKeyError(TuneError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.problem}"
+
+
+class DeviceFaultError(Exception):
+    """A trial has left this process's device unusable, and has been stored as failed."""
 
 
 def hint(word: object, known: Iterable[str]) -> str:

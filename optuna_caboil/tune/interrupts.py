@@ -1,21 +1,44 @@
-"""Ctrl-C and SIGTERM as one exception that ends a search cleanly."""
+"""Ctrl-C, SIGTERM and a scheduler's warning as one exception that ends a search cleanly."""
 
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+_REQUEUE = getattr(signal, "SIGUSR2", None)  # On this, submitit queues its job again and exits.
+NOTICE_SECONDS = 60.0  # Slurm's KillWait is 30 by default.
 
 
 class Interrupted(BaseException):
     """Not a ``KeyboardInterrupt``: on that, Lightning ignores Ctrl-C from then on and exits."""
 
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.exit_code = 128 + signal_number
+    def __init__(self, *signals: int) -> None:
+        super().__init__(*signals)
+        self.exit_code = 128 + signals[0]
 
 
 _received: list[int] = []
+
+
+def run_interruptibly(search: Callable[[], None]) -> None:
+    """Run the search. In a job of submitit's, leave it to that what follows an interruption."""
+    while True:
+        try:
+            with raising_on_signals():
+                return search()
+        except Interrupted as interruption:
+            if not _is_requeued_on_signal() or signal.SIGINT in interruption.args:
+                raise
+            signals = interruption.args
+        print("Stopped by the scheduler. The study is stored as it stands.", file=sys.stderr)
+        if _REQUEUE is not None and _REQUEUE in signals:
+            signal.raise_signal(_REQUEUE)
+        # A preemption's SIGTERM comes before that signal, and scancel's before SIGKILL. A job that
+        # exited now would not be queued again, and one that hears no more may go on.
+        time.sleep(NOTICE_SECONDS)
 
 
 @contextmanager
@@ -25,13 +48,14 @@ def raising_on_signals() -> Iterator[None]:
         yield
         return
     numbers = [signal.SIGINT]
-    # submitit has a handler of its own, so that it can requeue a preempted job.
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    if _REQUEUE is not None and _is_requeued_on_signal():
+        numbers += [signal.SIGTERM, _REQUEUE]
+    elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         numbers.append(signal.SIGTERM)
     previous = {number: signal.signal(number, _interrupt) for number in numbers}
     try:
         yield
-    except (Exception, KeyboardInterrupt, SystemExit):
+    except BaseException:
         raise_if_interrupted()  # Whatever the libraries turned it into on its way up.
         raise
     finally:
@@ -47,7 +71,11 @@ def is_interrupted() -> bool:
 def raise_if_interrupted() -> None:
     """Raise again an interruption that was swallowed, as one inside a finaliser is."""
     if _received:
-        raise Interrupted(_received[0]) from None
+        raise Interrupted(*_received) from None
+
+
+def _is_requeued_on_signal() -> bool:
+    return _REQUEUE is not None and callable(signal.getsignal(_REQUEUE))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

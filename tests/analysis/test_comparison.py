@@ -7,7 +7,7 @@ import pytest
 from optuna_caboil import CABOILSampler
 from optuna_caboil.analysis import compare_methods, plot_best_against_cost, plot_measures
 from optuna_caboil.analysis._comparison import compare
-from optuna_caboil.analysis._records import record_study
+from optuna_caboil.analysis.records import record_study
 from tests.analysis.studies import failed, runs, study
 
 

@@ -11,8 +11,8 @@ from optuna_caboil.analysis import (
     trial_markdown,
     trial_table,
 )
-from optuna_caboil.analysis._records import record_study
 from optuna_caboil.analysis._study_summary import summarise_study
+from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys
 from tests.analysis.studies import failed, stopped, study, trial
 

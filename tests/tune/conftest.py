@@ -11,6 +11,8 @@ import pytest
 import wandb
 
 from optuna_caboil.tune.cli import main
+from optuna_caboil.tune.execution.pool import own_device_is_broken
+from tests.tune import servers
 
 PROJECT_FOLDER = "my prójèct"
 TASK = """\
@@ -119,6 +121,17 @@ def project(tmp_path, monkeypatch, capfd):
     # The application passes passwords, and Lightning its seed, through the environment.
     os.environ.clear()
     os.environ.update(environment)
+    own_device_is_broken.clear()
+    for name, module in list(sys.modules.items()):
+        place = vars(module).get("__file__") or str(vars(module).get("__path__"))
+        if str(tmp_path) in place:
+            del sys.modules[name]  # The next project has other code under the same names.
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from optuna_caboil.study import keys
-from optuna_caboil.tune import conf_files
 from optuna_caboil.tune.cli import main
-from optuna_caboil.tune.settings import read_settings
+from optuna_caboil.tune.config import conf_files
+from optuna_caboil.tune.config.settings import read_settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,6 +37,7 @@ def run_example(name, monkeypatch, *arguments):
         ((), 40, None),
         (("budget=90",), None, 90),
         (("budget=45m",), None, 2700),
+        (("timeout=8h",), None, None),
         (("budget=1.5h", "n_trials=7"), 7, 5400),
     ],
 )
@@ -65,7 +66,7 @@ def test_methods(overrides, sampler, pruner):
 def test_the_experiment_defaults_to_the_reference_protocol():
     settings = settings_of("method=caboil")
     assert settings.method.options == {"kappa": 1, "n_startup_trials": 3, "fidelity": "epochs"}
-    assert (settings.task.max_epochs, settings.task.targets) == (10, [0.85, 0.88, 0.89])
+    assert (settings.task.keys.max_epochs, settings.task.keys.targets) == (10, [0.85, 0.88, 0.89])
     assert [parameter.distribution for parameter in settings.task.space.parameters] == [
         FloatDistribution(1e-4, 1e-1, log=True),
         IntDistribution(50, 400),
@@ -79,6 +80,7 @@ def test_the_experiment_defaults_to_the_reference_protocol():
         ("n_trials=0", "n_trials: must be at least 1"),
         ("budget=soon", "budget: expected a positive time such as 90, 45m or 2h"),
         ("budget=-5", "budget: expected a positive time"),
+        ("timeout=0", "timeout: expected a positive time"),
         ("seed=-1", "seed: must be at least 0"),
         ("workers=two", "workers: expected a number"),
         ("devices=4096", "devices: is 4096, but"),

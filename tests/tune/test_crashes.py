@@ -10,8 +10,9 @@ from optuna.trial import TrialState
 
 from optuna_caboil.study import costs
 from optuna_caboil.study.keys import WORKER
-from optuna_caboil.tune.database import Database, storage_url
-from optuna_caboil.tune.retries import counted_trials, retry_lost
+from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
+from optuna_caboil.tune.storage.urls import storage_url
 
 
 @pytest.mark.parametrize(("name", "method"), [("SIGINT", "caboil"), ("SIGTERM", "random")])
@@ -70,6 +71,9 @@ def test_a_full_disk_in_training_is_named(project):
     message = project.refuse("task.module.accident=disk", "task.module.at=[1]", "n_trials=5")
     assert "some.ckpt: No space left on device" in message
     assert project.states() == ["COMPLETE", "FAIL"]
+
+    project.tune("task.module.accident=disk", "task.module.at=[1]")
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
 def test_a_database_that_cannot_grow_is_named_and_loses_nothing(project):

@@ -7,10 +7,10 @@ import hydra
 import pytest
 import torch
 
-from optuna_caboil.tune import conf_files
-from optuna_caboil.tune.devices import Hardware, claim_gpus, jobs_that_fit, place
+from optuna_caboil.tune.config import conf_files
+from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.settings import read_settings
+from optuna_caboil.tune.execution.devices import Hardware, claim_gpus, jobs_that_fit, place
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def settings(monkeypatch):
 
 def test_workers_get_their_own_visible_gpus_and_share_of_the_cores(settings):
     hardware = replace(Hardware.detect(), cores=16)
-    placement = place(replace(settings, workers=2, devices=2), hardware)
+    placement = place(replace(settings, workers=2, devices=2), "auto", hardware)
     assert placement.accelerator == "cuda"
     assert placement.environments == [
         {"CUDA_VISIBLE_DEVICES": "7,5", "OMP_NUM_THREADS": "4"},
@@ -33,7 +33,7 @@ def test_workers_get_their_own_visible_gpus_and_share_of_the_cores(settings):
 
 
 def test_without_gpus_workers_share_the_cores(settings):
-    placement = place(replace(settings, workers=3), Hardware([], cores=8))
+    placement = place(replace(settings, workers=3), "auto", Hardware([], cores=8))
     assert placement.accelerator == "cpu"
     assert placement.environments == [{"OMP_NUM_THREADS": "2"}] * 3
 
@@ -41,7 +41,7 @@ def test_without_gpus_workers_share_the_cores(settings):
 @pytest.mark.parametrize(("workers", "devices"), [(5, 1), (1, 5), (3, 2)])
 def test_more_gpus_than_exist(settings, workers, devices):
     with pytest.raises(TuneError, match=f"need {workers * devices}, but 4 can be seen"):
-        place(replace(settings, workers=workers, devices=devices), Hardware.detect())
+        place(replace(settings, workers=workers, devices=devices), "auto", Hardware.detect())
 
 
 def test_the_processes_of_a_parallel_sweep_claim_different_gpus(settings, tmp_path, monkeypatch):
@@ -51,3 +51,19 @@ def test_the_processes_of_a_parallel_sweep_claim_different_gpus(settings, tmp_pa
         locks.append(claim_gpus.__wrapped__(tmp_path, 2))
         claims.append(os.environ["CUDA_VISIBLE_DEVICES"])
     assert claims == ["7,5", "GPU-ab,1"]
+
+
+def test_on_rocm_hips_own_list_comes_first(settings, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "6.4")
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "3,2,1,0")
+    placement = place(replace(settings, workers=2), "auto", Hardware.detect())
+    assert [own["HIP_VISIBLE_DEVICES"] for own in placement.environments] == ["3", "2"]
+
+
+def test_each_mig_slice_takes_a_worker_though_the_driver_counts_one(settings, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-a,MIG-b")
+    placement = place(replace(settings, workers=2), "auto", Hardware.detect())
+    assert [own["CUDA_VISIBLE_DEVICES"] for own in placement.environments] == ["MIG-a", "MIG-b"]
+    with pytest.raises(TuneError, match="must be 1 on MIG"):
+        place(replace(settings, devices=2), "auto", Hardware.detect())

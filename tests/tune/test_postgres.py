@@ -1,51 +1,21 @@
 """A real PostgreSQL server on loopback, and its password."""
 
-import os
-import shutil
 import socket
-import subprocess
-import tempfile
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
 from optuna_caboil.study.keys import WORKER
-from optuna_caboil.tune.passwords import split_password
+from optuna_caboil.study.passwords import hide_passwords, split_secrets
+from optuna_caboil.tune.storage.database import Database
+from tests.tune.servers import PASSWORD, SECRET
 
-SECRET = "s3cr3tw0rd"
-PASSWORD = f"p@:/{SECRET}"
 
-
-@pytest.fixture(scope="module")
-def server():
-    """The host, port and database of a server that the user "tuner" may enter with PASSWORD."""
-    found = shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-    )
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
-    programs = Path(found).resolve().parent
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", "data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        if user:
-            shutil.chown(folder, user)
-        Path(folder, "password").write_text(PASSWORD)
-        run("initdb", "-U", "tuner", "--pwfile=password", "-A", "scram-sha-256", "--no-sync")
-        options = f"-h 127.0.0.1 -p {port} -k '' -F"
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", options)
-        try:
-            yield f"127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+@pytest.fixture
+def server(postgres):
+    return postgres.address
 
 
 def studies_at(project, server, seed):
@@ -113,16 +83,33 @@ def test_a_mistyped_argument_does_not_echo_the_password(project, key):
     assert project.files_holding(SECRET) == []
 
 
+def test_another_secret_in_the_query_reaches_the_driver_and_no_output(project, server, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    storage = f"storage=postgresql://tuner@{server}?sslpassword=open-sesame&sslmode=disable"
+    results = [project.tune("-m", storage, "seed=4"), project.tune(storage, "--cfg=job")]
+    assert not any("sesame" in result.out + result.err for result in results)
+    assert project.files_holding("sesame") == []
+    with closing(Database(f"postgresql+psycopg://tuner@{server}", 10)) as database:
+        given = database.storage.engine.raw_connection().driver_connection.pgconn.info
+        assert {option.keyword: option.val for option in given}[b"sslpassword"] == b"open-sesame"
+
+
 @pytest.mark.parametrize(
-    ("url", "expected"),
+    ("url", "bare", "secrets"),
     [
-        ("postgresql://u:p%40w@h:1/d", ("postgresql://u@h:1/d", "p@w")),
-        ("postgresql://u:p@w:/x@h/d", ("postgresql://u@h/d", "p@w:/x")),
-        ("postgresql://u@h:1/d?password=p&a=b", ("postgresql://u@h:1/d?a=b", "p")),
-        ("postgresql://h:1/d?password=p@w", ("postgresql://h:1/d", "p@w")),
-        ("postgresql://u@h:1/d", ("postgresql://u@h:1/d", None)),
-        ("sqlite:///a:b@c.db", ("sqlite:///a:b@c.db", None)),
+        ("postgresql://u:p%40w@h:1/d", "postgresql://u@h:1/d", {"password": "p@w"}),
+        ("postgresql://u:p@w:/x@h/d", "postgresql://u@h/d", {"password": "p@w:/x"}),
+        ("postgresql://u@h:1/d?password=p&a=b", "postgresql://u@h:1/d?a=b", {"password": "p"}),
+        ("postgresql://h:1/d?password=p@w", "postgresql://h:1/d", {"password": "p@w"}),
+        (
+            "postgresql://h/d?SSLPassword=a&passfile=f&oauth_client_secret=b",
+            "postgresql://h/d?passfile=f",
+            {"sslpassword": "a", "oauth_client_secret": "b"},
+        ),
+        ("postgresql://u@h:1/d", "postgresql://u@h:1/d", {}),
+        ("sqlite:///a:b@c.db", "sqlite:///a:b@c.db", {}),
     ],
 )
-def test_split_password(url, expected):
-    assert split_password(url) == expected
+def test_secrets_are_split_off(url, bare, secrets):
+    assert split_secrets(url) == (bare, secrets)
+    assert not any(f"={secret}" in hide_passwords(url) for secret in secrets.values())

@@ -187,7 +187,7 @@ def test_a_study_in_a_newer_format_is_refused(project):
 def test_a_metric_that_is_never_logged_fails_at_once_and_can_be_mended(project):
     message = project.refuse("task.metric=val_los", "n_trials=40")
     assert "line.yaml: metric" in message
-    assert "val_loss, val_slope" in message
+    assert "val_loss, val_rate, val_slope" in message
     assert project.states() == ["FAIL"]
 
     project.tune("n_trials=3")

@@ -1,5 +1,6 @@
 """Task files as people write them, and what they are told about their mistakes."""
 
+import math
 import re
 import sys
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 import optuna
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import RandomSampler
 
-from optuna_caboil.tune.task import read_task
-from optuna_caboil.tune.task_file import read_task_file
+from optuna_caboil.tune.config.task import read_task
+from optuna_caboil.tune.config.task_file import read_task_file
+from optuna_caboil.tune.projects import open_project
 
 RANGE = "{type: loguniform, low: 1e-3, high: 0.5}"
 
@@ -30,6 +33,33 @@ def load(path):
         ("{type: int, low: 0, high: 10, step: 5}", IntDistribution(0, 10, step=5)),
         ("{choices: ['1e-4', 1e-3, null]}", CategoricalDistribution([1e-4, 1e-3, None])),
         ("[a, b]", CategoricalDistribution(["a", "b"])),
+        ("choice(a, 'b c', 2, null)", CategoricalDistribution(["a", "b c", 2, None])),
+        ("a,b", CategoricalDistribution(["a", "b"])),
+        ("range(2, 10, 3)", IntDistribution(2, 8, step=3)),
+        ("range(4)", IntDistribution(0, 3)),
+        ("range(9, 0, -4)", IntDistribution(1, 9, step=4)),
+        ("range(0, 0.3, 0.1)", FloatDistribution(0, 0.2, step=0.1)),
+        ("tag(log, range(1, 65))", IntDistribution(1, 64, log=True)),
+        ("interval(0, 1)", FloatDistribution(0, 1)),
+        ("int(interval(1, 9))", IntDistribution(1, 9)),
+        ("tag(log, interval(1e-5, 0.1))", FloatDistribution(1e-5, 0.1, log=True)),
+        ("tag(log, int(interval(8, 512)))", IntDistribution(8, 512, log=True)),
+        ("{values: [a, b]}", CategoricalDistribution(["a", "b"])),
+        ("{values: [1, 2], distribution: categorical}", CategoricalDistribution([1, 2])),
+        ("{value: 3}", CategoricalDistribution([3])),
+        ("{min: 1, max: 5}", IntDistribution(1, 5)),
+        ("{min: 1, max: 5.0}", FloatDistribution(1, 5)),
+        ("{distribution: uniform, min: 1, max: 5}", FloatDistribution(1, 5)),
+        ("{distribution: int_uniform, min: 1, max: 5}", IntDistribution(1, 5)),
+        ("{distribution: q_uniform, min: 9, max: 30, q: 8}", IntDistribution(8, 32, step=8)),
+        ("{distribution: q_uniform, min: 0, max: 1, q: 0.5}", FloatDistribution(0, 1, step=0.5)),
+        ("{distribution: log_uniform, min: 0, max: 1}", FloatDistribution(1, math.e, log=True)),
+        (
+            "{distribution: inv_log_uniform, min: -1, max: 0}",
+            FloatDistribution(1, math.e, log=True),
+        ),
+        ("{distribution: log_uniform_values, min: 1, max: 9}", FloatDistribution(1, 9, log=True)),
+        ("{distribution: q_log_uniform_values, min: 1, max: 9}", IntDistribution(1, 9, log=True)),
     ],
 )
 def test_each_kind_of_range(project, spec, expected):
@@ -44,7 +74,7 @@ def test_each_kind_of_range(project, spec, expected):
 def test_any_editor_gives_the_same_task(project, encoding, newline):
     other = Path("tâche à moi.yml")
     other.write_text(f"# é\n{project.task.read_text()}", encoding=encoding, newline=newline)
-    assert load(other).fingerprint == load(project.task).fingerprint
+    assert open_project(load(other)).check() == open_project(load(project.task)).check()
 
 
 def test_a_task_elsewhere_finds_the_code_beside_it(project):
@@ -79,7 +109,7 @@ def test_conditions_structured_choices_and_every_section(project):
     task, trials = load(project.task), project.study().trials
     assert {trial.params["module.optimizer"] for trial in trials} == {"sgd", "adam"}
     for trial in trials:
-        config = task.resolved_at(trial.params)
+        config = open_project(task).resolved_at(trial.params)
         assert ("momentum" in config["module"]) == (config["module"]["optimizer"] == "sgd")
         assert config["module"]["shape"] in ([1, 2], {"a": 3})
         assert config["datamodule"]["batch_size"] == trial.params["datamodule.batch_size"]
@@ -88,7 +118,8 @@ def test_conditions_structured_choices_and_every_section(project):
 
 def test_an_interpolation_follows_the_searched_value(project):
     project.edit("  batch_size: 8", "  batch_size: ${task.module.lr}")
-    assert load(project.task).resolved_at({"module.lr": 4})["datamodule"]["batch_size"] == 4
+    config = open_project(load(project.task)).resolved_at({"module.lr": 4})
+    assert config["datamodule"]["batch_size"] == 4
 
 
 @pytest.mark.parametrize(
@@ -120,6 +151,17 @@ def test_an_interpolation_follows_the_searched_value(project):
         ("low: 1e-3", "step: 1, low: 1e-3", "a log range cannot have a step"),
         ("loguniform", "logunifrom", "Did you mean 'loguniform'?"),
         (RANGE, "0.1", "search_space.module.lr: expected a range"),
+        (RANGE, "intervall(0, 1)", "search_space.module.lr: cannot read 'intervall(0, 1)'"),
+        (RANGE, "tag(lg, interval(0, 1))", "the tag 'lg' is not known"),
+        (RANGE, "range(3, 3)", "holds no value"),
+        (RANGE, "{distribution: normal, mu: 0}", "Write {distribution: uniform, min: LOW"),
+        (RANGE, "{values: [1, 2], probabilities: [0.9, 0.1]}", "Write {values: [...]}"),
+        (RANGE, "{distribution: q_log_uniform_values, min: 8, max: 64, q: 8}", "log: true}"),
+        (RANGE, "{min: 1}", "search_space.module.lr.max: is missing"),
+        ("max_epochs: 3\n", "", "max_epochs: is missing. Give it, or trainer.max_steps"),
+        ("metric:", "hydra_config: a.yaml\nmetric:", "module: does not go with hydra_config"),
+        ("metric:", "constraints: {a: 3}\nmetric:", "constraints.a: expected {max: N} or"),
+        ("metric:", "constraints: {a: {mx: 3}}\nmetric:", "Did you mean 'max'?"),
         (RANGE, "{choices: []}", "search_space.module.lr.choices: expected a list"),
         (RANGE, "{choices: [1], when: {module.x: 1}}", "'module.x' is not a searched choice"),
         (RANGE, "{choices: [1], when: {module.lr: 2}}", "module.lr is never 2"),
@@ -152,6 +194,46 @@ def test_an_argument_is_checked_under_every_choice(project):
 def test_a_file_that_is_no_task(project, content, expected):
     project.task.write_bytes(content)
     assert expected in project.refuse()
+
+
+def multiplying(reference):
+    levels = [f"a{n}: &a{n} [{', '.join([reference(n - 1)] * 9)}]" for n in range(1, 30)]
+    return "\n".join(["a0: &a0 x", *levels])
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a: " + "[" * 5000 + "]" * 5000, "limit of 40 levels"),
+        ("search_space: {" + "a." * 5000 + "b: [1]}", "limit of 40 levels"),
+        ("a: " + "${" * 5000 + "b" + "}" * 5000, "limit of 40 levels"),
+        ("a: &a {b: *a}", "*a refers to itself"),
+        ("a: {b: '${task.a}'}", "a refers to itself"),
+        (multiplying(lambda n: f"*a{n}"), "limit of 20,000 values"),
+        (multiplying(lambda n: f"'${{task.a{n}}}'"), "limit of 20,000 values"),
+        ("#" * 2_000_000, "limit of 1,000,000 bytes"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_file_without_end_is_refused_with_the_limit(project, content, expected):
+    project.task.write_text(content)
+    assert expected in project.refuse()
+
+
+def test_choices_that_python_takes_for_equal_each_reach_the_model_as_written(project):
+    project.edit("search_space:\n", "search_space:\n  module.note: [1, 1.0, true, '1']\n")
+    project.edit("0.5}", "0.5, when: {module.note: 1.0}}")
+    space, study = load(project.task).space, optuna.create_study(sampler=RandomSampler(0))
+    seen = {repr(list(space.arguments(space.suggest(study.ask())).values())[-1]) for _ in range(40)}
+    assert seen == {"1", "1.0", "True", "'1'"}
+    searched = {t.params["module.note"] for t in study.trials if "module.lr" in t.params}
+    assert [repr(space.arguments({"module.note": s})["module.note"]) for s in searched] == ["1.0"]
+
+
+def test_a_range_can_be_typed_on_the_command_line(project):
+    project.tune("n_trials=1", "task.search_space.module.lr=tag(log, interval(0.1, 0.2))")
+    (trial,) = project.study().trials
+    assert trial.distributions == {"module.lr": FloatDistribution(0.1, 0.2, log=True)}
 
 
 def test_the_manual_takes_one_file_and_one_command(project):

@@ -6,7 +6,7 @@ import optuna
 import pytest
 
 from optuna_caboil.study import keys, storage
-from optuna_caboil.tune.tracking import Tracker
+from optuna_caboil.tune.output.tracking import Tracker
 
 SCORES = [0.5, 0.9, 0.7, 0.95]
 STORAGE_URL = "postgresql://me:hunter2@127.0.0.1/studies"

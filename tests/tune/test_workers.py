@@ -14,7 +14,7 @@ from optuna_caboil.study.keys import WORKER
 
 _OPEN_WHEN_TOLD = """
 import sys, optuna
-from optuna_caboil.tune.database import Database
+from optuna_caboil.tune.storage.database import Database
 print(flush=True)
 sys.stdin.read()
 database = Database("sqlite:///new.db", 10)

@@ -4,13 +4,19 @@ import errno
 import itertools
 import os
 import signal
+import sqlite3
 import time
+import warnings
+import weakref
 from pathlib import Path
 
 import optuna
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader, TensorDataset
+
+ALIVE = weakref.WeakSet()  # Models and activations that have not been freed.
+BROKEN = []
 
 
 class Line(LightningModule):
@@ -26,13 +32,19 @@ class Line(LightningModule):
         accident=None,
         at=(),
         crowd=0,
+        pause=0.0,
     ):
         super().__init__()
         self.lr, self.optimizer, self.momentum = lr, optimizer, momentum
         self.accident, self.at, self.crowd = accident, at, crowd
+        self.pause = pause
+        self.others_alive = len(ALIVE)
+        ALIVE.add(self)
         self.slope = torch.nn.Parameter(torch.rand(()) - 3)
 
     def on_train_start(self):
+        if BROKEN:
+            _break_device()
         Path("pids").mkdir(exist_ok=True)
         Path("pids", str(os.getpid())).write_text(os.environ.get("OMP_NUM_THREADS", ""))
         # Wait until so many processes train at once, so that none takes all the trials.
@@ -42,6 +54,7 @@ class Line(LightningModule):
         self.fit_number = _next_number(f"fits-{self.global_rank}", f"{self.lr!r}")
 
     def on_train_epoch_start(self):
+        time.sleep(self.pause)
         is_due = self.current_epoch == 1 and self.fit_number in self.at
         if is_due and self.global_rank == self.trainer.world_size - 1:
             _ACCIDENTS[self.accident]()
@@ -51,6 +64,8 @@ class Line(LightningModule):
 
     def validation_step(self, batch):
         self.log_dict({"val_loss": self._loss(batch), "val_slope": self.slope}, sync_dist=True)
+
+        self.log_dict({"val_rate": self.lr, "val_alive": self.others_alive}, sync_dist=True)
 
     def test_step(self, batch):
         self.log("test_loss", self._loss(batch))
@@ -92,6 +107,23 @@ def _raise(error):
     raise error
 
 
+def _run_out_of_memory():
+    activation = torch.nn.Identity()  # The traceback keeps it, as a local.
+    ALIVE.add(activation)
+    raise torch.OutOfMemoryError("out of memory")
+
+
+def _break_device():
+    BROKEN.append(True)
+    raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+
+
+def _wait_for_leave():
+    Path("waiting").touch()
+    while not Path("leave").exists():
+        time.sleep(0.05)
+
+
 def _kill_parent():
     os.kill(os.getppid(), signal.SIGKILL)
     time.sleep(300)
@@ -109,7 +141,11 @@ _ACCIDENTS = {
     "SIGTERM": lambda: signal.raise_signal(signal.SIGTERM),
     "SIGKILL": lambda: signal.raise_signal(signal.SIGKILL),
     "kill_parent": _kill_parent,
-    "memory": lambda: _raise(torch.OutOfMemoryError("out of memory")),
+    "memory": _run_out_of_memory,
+    "device": _break_device,
+    "wait": _wait_for_leave,
+    "sqlite": lambda: sqlite3.connect(":memory:").execute("SELECT * FROM samples"),
+    "warning": lambda: warnings.warn("the data is unsorted", stacklevel=1),
     "bug": lambda: _raise(KeyError("a bug")),
     "disk": lambda: _raise(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "some.ckpt")),
 }

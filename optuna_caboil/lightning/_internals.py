@@ -1,0 +1,48 @@
+"""All use of names that Lightning keeps private or does not document."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+
+def batches_done(trainer: Trainer) -> int:
+    """In all epochs, during a validation."""
+    return trainer.fit_loop.epoch_loop.total_batch_idx + 1
+
+
+def batches_left_in_epoch(trainer: Trainer) -> float:
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    return 0 if progress.is_last_batch else trainer.num_training_batches - progress.current.ready
+
+
+def set_minimums(trainer: Trainer, epochs: int | None, steps: int | None) -> None:
+    trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = epochs, steps
+
+
+def has_met_minimums(trainer: Trainer) -> bool:
+    return trainer.fit_loop._can_stop_early
+
+
+def release_model(trainer: Trainer) -> None:
+    """Move the model off its device, and give back the signals that a fit takes over."""
+    trainer._teardown()
+
+
+def describe_profile(trainer: Any) -> None:
+    trainer.profiler.describe()
+
+
+def callbacks(trainer: Any) -> list[Callback]:
+    return trainer.callbacks
+
+
+def set_callbacks(trainer: Any, new: list[Callback]) -> None:
+    # A new list, as Lightning is looping over the old one.
+    trainer.callbacks = new
+
+
+def gradient_scale(trainer: Trainer, optimizer: Any) -> float:
+    """What the gradients are multiplied by just before a step. A fused optimiser unscales late."""
+    scaler = getattr(trainer.precision_plugin, "scaler", None)
+    unscales_itself = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return scaler.get_scale() if scaler is not None and unscales_itself else 1.0

@@ -1,0 +1,34 @@
+"""What a trial leaves behind on its device: memory, and faults that outlast it."""
+
+import gc
+import re
+
+import torch
+
+# Before torch 2.8 these are plain RuntimeErrors. cuBLAS and cuDNN report an earlier fault so too.
+_LASTING_FAULT = re.compile(r"(CUDA|HIP|NCCL) error|(CUBLAS|CUDNN)_STATUS_(EXECUTION|INTERNAL)")
+
+
+def breaks_device(error: BaseException) -> bool:
+    """Whether this process can no longer use its device, as after a device-side assert."""
+    fault = getattr(torch, "AcceleratorError", ())
+    return any(
+        isinstance(cause, fault)
+        or (isinstance(cause, RuntimeError) and _LASTING_FAULT.search(str(cause)) is not None)
+        for cause in causes(error)
+    )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, and those that led to it."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def free_memory() -> None:
+    """A Trainer and its model refer to each other, as do an error and its frames' activations."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""Trials that several devices train together, with DDP."""

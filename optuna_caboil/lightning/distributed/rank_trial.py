@@ -1,0 +1,140 @@
+"""One trial, as each rank of ``optimize_ddp`` sees it."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from optuna.distributions import BaseDistribution
+from optuna.study import StudyDirection
+from optuna.trial import BaseTrial, FrozenTrial, Trial
+
+from optuna_caboil.lightning.distributed.group import Group
+from optuna_caboil.study import storage
+
+
+@dataclass(frozen=True)
+class TrialHeader:
+    """What rank 0 tells the others when a trial begins."""
+
+    number: int
+    datetime_start: datetime.datetime | None
+    user_attrs: dict[str, Any]
+    directions: list[StudyDirection]
+
+    @classmethod
+    def of(cls, trial: Trial) -> "TrialHeader":
+        return cls(trial.number, trial.datetime_start, trial.user_attrs, trial.study.directions)
+
+
+class RankTrial(BaseTrial):
+    """Rank 0 holds the real trial and shares its answers; what other ranks write is dropped.
+
+    Every rank must make the same calls of ``suggest_*`` and ``should_prune``, in one order.
+    """
+
+    def __init__(self, group: Group, header: TrialHeader, real: Trial | None) -> None:
+        self.real = real
+        self.directions = header.directions
+        self.world_size = group.size
+        self.told_to_prune = False
+        self._group = group
+        self._header = header
+        self._params: dict[str, Any] = {}
+        self._distributions: dict[str, BaseDistribution] = {}
+        self._user_attrs = dict(header.user_attrs)
+        self._constraints: dict[str, float] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        real = self.__dict__.get("real")
+        if real is None:
+            raise AttributeError(f"Under optimize_ddp, only rank 0's trial can have {name!r}.")
+        return getattr(real, name)
+
+    def suggest_float(
+        self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
+    ) -> float:
+        return self._suggest(name, lambda t: t.suggest_float(name, low, high, step=step, log=log))
+
+    def suggest_int(
+        self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
+    ) -> int:
+        return self._suggest(name, lambda t: t.suggest_int(name, low, high, step=step, log=log))
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        return self._suggest(name, lambda trial: trial.suggest_categorical(name, choices))
+
+    def suggest_uniform(self, name: str, low: float, high: float) -> float:
+        return self.suggest_float(name, low, high)
+
+    def suggest_loguniform(self, name: str, low: float, high: float) -> float:
+        return self.suggest_float(name, low, high, log=True)
+
+    def suggest_discrete_uniform(self, name: str, low: float, high: float, q: float) -> float:
+        return self.suggest_float(name, low, high, step=q)
+
+    def should_prune(self) -> bool:
+        self.told_to_prune = self._group.ask_rank_zero(cast(Trial, self.real), Trial.should_prune)
+        return self.told_to_prune
+
+    def report(self, value: float, step: int) -> None:
+        if self.real is not None:
+            self.real.report(value, step)
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        self._user_attrs[key] = value
+        if self.real is not None:
+            self.real.set_user_attr(key, value)
+
+    def set_constraint(self, key: str, value: float) -> None:
+        self._constraints[key] = value
+        if self.real is not None:
+            self.real.set_constraint(key, value)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return dict(self._params)
+
+    @property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return dict(self._distributions)
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        return dict(self._user_attrs)
+
+    @property
+    def constraints(self) -> dict[str, float]:
+        return dict(self._constraints)
+
+    @property
+    def datetime_start(self) -> datetime.datetime | None:
+        return self._header.datetime_start
+
+    @property
+    def number(self) -> int:
+        return self._header.number
+
+    def _suggest(self, name: str, suggest: Callable[[Trial], Any]) -> Any:
+        self._params[name], self._distributions[name] = self._group.ask_rank_zero(
+            cast(Trial, self.real), lambda trial: (suggest(trial), trial.distributions[name])
+        )
+        return self._params[name]
+
+
+def real_trial(trial: BaseTrial) -> Trial | None:
+    """The trial that is stored, if this process holds its study."""
+    real = trial.real if isinstance(trial, RankTrial) else trial
+    return cast(Trial, real) if hasattr(real, "study") else None
+
+
+def is_retry(trial: BaseTrial) -> bool:
+    """Whether the trial repeats one whose worker died."""
+    if (real := real_trial(trial)) is None:
+        return False
+    return "failed_trial" in storage.stored_trial(real.study, cast(FrozenTrial, real)).system_attrs
+
+
+def set_system_attr(trial: BaseTrial, key: str, value: Any) -> None:
+    if (real := real_trial(trial)) is not None:
+        storage.set_system_attr(real.study, cast(FrozenTrial, real), key, value)

@@ -1,0 +1,179 @@
+"""What a callback that serves one trial needs: a checked Trainer, and hooks that run last."""
+
+import math
+import os
+from typing import Any, cast
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+from optuna.study import StudyDirection
+from optuna.trial import BaseTrial, FixedTrial, FrozenTrial, Trial
+
+from optuna_caboil.lightning._internals import callbacks, set_callbacks
+from optuna_caboil.lightning.distributed.rank_trial import RankTrial
+
+
+class TrialCallback(Callback):
+    """Acts during ``fit`` only. Its ``_after_*`` hooks follow those of all other callbacks."""
+
+    def __init__(self, trial: BaseTrial) -> None:
+        if not isinstance(trial, BaseTrial):
+            raise TypeError(
+                f"{type(self).__name__} takes the objective's Optuna trial first, not {trial!r}."
+            )
+        self._trial = trial
+        self._directions = _directions(trial)
+        self._pid = os.getpid()
+        self._last_hooks: _LastHooks | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        self._check_trainer(trainer)
+        self._seen: dict[str, Any] = {}
+        self._last_hooks = _LastHooks(self)
+        set_callbacks(trainer, [*callbacks(trainer), self._last_hooks])
+        self._begin_fit(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not self._raises_at_end():
+            self._detach(trainer)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if self._last_hooks is not None:
+            self._detach(trainer)
+            self._end_fit()
+
+    def _begin_fit(self, trainer: Trainer) -> None:
+        """A fit is being set up."""
+
+    def _after_validation(self, trainer: Trainer) -> None:
+        """A validation within a fit, other than the sanity check, has ended."""
+
+    def _after_epoch(self, trainer: Trainer) -> None:
+        """A training epoch has ended, and all its metrics are logged."""
+
+    def _end_fit(self) -> None:
+        """The fit has ended, well or with an exception."""
+
+    def _raises_at_end(self) -> bool:
+        """Whether ``_after_teardown`` will raise, so that the last hooks are needed once more."""
+        return False
+
+    def _after_teardown(self, trainer: Trainer) -> None:
+        """The fit has ended well, and every other callback is torn down."""
+
+    def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
+        """The fit has raised, and every other callback has heard of it."""
+
+    def _improves(self, score: float, best: float) -> bool:
+        # A FixedTrial or a FrozenTrial has no direction: its latest score counts.
+        if math.isnan(score) or math.isnan(best) or not self._directions:
+            return not math.isnan(score)
+        return score > best if self._directions[0] == StudyDirection.MAXIMIZE else score < best
+
+    def _new_metrics(self, trainer: Trainer) -> dict[str, Any]:
+        """The metrics measured since the last call. Lightning keeps showing the older ones too."""
+        seen, self._seen = self._seen, dict(trainer.callback_metrics)
+        return {
+            name: value
+            for name, value in self._seen.items()
+            if name not in seen or _address(value) != _address(seen[name])
+        }
+
+    def _not_logged(self, trainer: Trainer, monitor: str) -> str:
+        logged = ", ".join(map(repr, sorted(trainer.callback_metrics))) or "none"
+        return (
+            f"{type(self).__name__} monitors {monitor!r}, which has not been logged. The logged "
+            f"metrics are: {logged}. Monitor one of them, or call self.log({monitor!r}, ...) in "
+            "the LightningModule."
+        )
+
+    def _detach(self, trainer: Trainer) -> None:
+        set_callbacks(trainer, [c for c in callbacks(trainer) if c is not self._last_hooks])
+        self._last_hooks = None
+
+    def _check_trainer(self, trainer: Trainer) -> None:
+        name = type(self).__name__
+        if not isinstance(trainer, Trainer):
+            raise TypeError(
+                f"{name} is a lightning.pytorch callback, but this Trainer comes from "
+                "pytorch_lightning, and the two packages do not mix. Import the Trainer and the "
+                "LightningModule from lightning.pytorch."
+            )
+        own_ranks = trainer.world_size > 1 and isinstance(self._trial, Trial)
+        if own_ranks or os.getpid() != self._pid:
+            raise RuntimeError(
+                f"{name} cannot follow {type(trainer.strategy).__name__} inside a plain "
+                "study.optimize: each process that Lightning starts would get a different trial, "
+                "or a copy that the study never hears from. Run the search with "
+                "optuna_caboil.lightning.optimize_ddp and strategy='ddp', or train each trial on "
+                "one device with Trainer(devices=1)."
+            )
+        if isinstance(self._trial, RankTrial) and trainer.world_size != self._trial.world_size:
+            raise ValueError(
+                f"optimize_ddp runs {self._trial.world_size} ranks, but the Trainer has "
+                f"{trainer.world_size}. Give it strategy='ddp', and devices and num_nodes to match."
+            )
+
+
+class _LastHooks(EarlyStopping):
+    """Relays hooks from the end of the Trainer's callbacks.
+
+    Only an EarlyStopping or a Checkpoint is called after the module's ``on_train_epoch_end``, and
+    so sees what is logged there.
+    """
+
+    def __init__(self, owner: TrialCallback) -> None:
+        super().__init__(monitor="")
+        self._owner = owner
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self._owner._after_validation(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._owner._after_epoch(trainer)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._owner._end_fit()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._owner._after_teardown(trainer)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        self._owner._after_exception(trainer, exception)
+
+
+def mean_over_ranks(trainer: Trainer, value: torch.Tensor | float) -> float:
+    if trainer.world_size == 1:
+        return float(value)
+    tensor = torch.tensor(float(value), dtype=torch.float64, device=trainer.strategy.root_device)
+    return float(trainer.strategy.reduce(tensor, reduce_op="mean"))
+
+
+def _address(metric: Any) -> int:
+    # Each look at a metric gives a new view of the same memory, until it is logged again.
+    return metric.data_ptr() if isinstance(metric, torch.Tensor) else id(metric)
+
+
+def _directions(trial: BaseTrial) -> list[StudyDirection]:
+    if isinstance(trial, RankTrial):
+        return trial.directions
+    if isinstance(trial, FixedTrial | FrozenTrial):
+        return []
+    if not hasattr(trial, "study"):
+        raise TypeError(
+            f"A {type(trial).__name__} hides its study, so the callback cannot tell which score is "
+            "best. To train each trial on several devices, run the search with "
+            "optuna_caboil.lightning.optimize_ddp and pass on the trial that it gives."
+        )
+    return cast(Trial, trial).study.directions

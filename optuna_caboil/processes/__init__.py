@@ -1,0 +1,1 @@
+"""Child processes: the one launcher of workers and of ranks."""

@@ -1,0 +1,1 @@
+"""The command line and task files, read into typed settings."""

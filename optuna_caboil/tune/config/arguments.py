@@ -1,0 +1,93 @@
+"""Turn the command line as people type it into one that Hydra takes, with no password in it."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from optuna_caboil.study.passwords import split_secrets
+from optuna_caboil.tune.config.conf_files import KEYS, option_names
+from optuna_caboil.tune.config.hydra_grammar import parse, quoted
+from optuna_caboil.tune.config.task_file import read_task_file
+from optuna_caboil.tune.errors import BadKeyError, TuneError
+from optuna_caboil.tune.storage.urls import move_secrets_to_environment
+
+_OVERRIDE = re.compile(r"([+~]*)([\w./@]+)=(.*)", re.DOTALL)
+# A range for a searched key, which Hydra would take for a sweep of the whole command.
+_SEARCHED_RANGE = re.compile(
+    r"task\.search_space\..*(?<!\.low)(?<!\.high)(?<!\.step)(?<!\.min)(?<!\.max)(?<!\.log)"
+    r"(?<!\.type)=(choice|range|interval|int|float|tag)\([^\[{]*"
+)
+_YAML_SUFFIXES = (".yaml", ".yml")
+
+
+def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]:
+    """Hydra's arguments for ``arguments``, plus those of ``defaults`` that they do not set."""
+    given = [match for argument in arguments if (match := _OVERRIDE.fullmatch(argument))]
+    keys = {match[2] for match in given}
+    given += [m for d in defaults if (m := _OVERRIDE.fullmatch(d)) and m[2] not in keys]
+    flags = [split_secrets(a)[0] for a in arguments if not _OVERRIDE.fullmatch(a)]
+    for flag in flags:
+        if flag.endswith(_YAML_SUFFIXES) and not {"-cn", "--config-name"} & set(flags):
+            raise TuneError(f"To tune a task file, write task={flag}")
+    # Hydra wants its overrides in one unbroken run.
+    return [_override(*match.groups()) for match in given] + flags
+
+
+def _override(prefix: str, key: str, value: str) -> str:
+    if key == "task":
+        return f"{prefix}task={','.join(map(_task_option, _split_tasks(value)))}"
+    if key == "storage" and value != "null":
+        value = quoted(move_secrets_to_environment(_resolve(key, _unquote(value))))
+    elif not key.startswith(("task.", "hydra.")) and "://" in value:
+        value = split_secrets(value)[0]  # A misspelt storage= is echoed in the error.
+    if not _parses(value) or _SEARCHED_RANGE.fullmatch(f"{key}={value}"):
+        value = quoted(value)
+    if not prefix and key not in KEYS and not key.startswith("hydra") and "/" not in key:
+        prefix = "++"  # Optional keys need no "+", and our own checks see the misspelt ones.
+    return f"{prefix}{key}={value}"
+
+
+def _split_tasks(value: str) -> list[str]:
+    whole = _unquote(value)
+    return [whole] if Path(whole).is_file() else [_unquote(v.strip()) for v in value.split(",")]
+
+
+def _task_option(value: str) -> str:
+    """The option of Hydra's ``task`` group for a built-in task's name or a file's path."""
+    if value in option_names("task"):
+        return value
+    paths = [Path(value + suffix).expanduser() for suffix in ("", *_YAML_SUFFIXES)]
+    path = next((path for path in paths if path.is_file()), paths[0])
+    if not path.is_file() and path.suffix not in _YAML_SUFFIXES and re.fullmatch(r"\w*", value):
+        return value  # Hydra looks in --config-dir, or lists the options.
+    digest = hashlib.sha256(bytes(path)).hexdigest()[:6]
+    option = f"{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}_{digest}"
+    ConfigStore.instance().store(group="task", name=option, node=read_task_file(path))
+    return option
+
+
+def _resolve(key: str, value: str) -> str:
+    if "${oc.env:" not in value:
+        return value
+    try:
+        return str(OmegaConf.create({key: value})[key])
+    except OmegaConfBaseException:
+        raise BadKeyError(key, "names an environment variable that is not set.") from None
+
+
+def _parses(value: str) -> bool:
+    try:
+        parse(value)
+    except HydraException:
+        return False
+    return True
+
+
+def _unquote(value: str) -> str:
+    return value[1:-1] if re.fullmatch(r"'[^']*'|\"[^\"]*\"", value) else value

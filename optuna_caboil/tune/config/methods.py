@@ -1,0 +1,77 @@
+"""The search methods: which sampler and pruner each ``method=`` stands for."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from numpy.random import SeedSequence
+from optuna.pruners import BasePruner, MedianPruner, NopPruner
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
+
+import optuna_caboil
+from optuna_caboil.tune.config.conf_files import option_names, read_option
+from optuna_caboil.tune.config.schema import Index, NotNegative, Schema, one_of, refuse_unknown
+from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.errors import BadKeyError
+
+_OPTUNA_SAMPLERS = {"tpe": TPESampler, "gp": GPSampler, "random": RandomSampler}
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    options: dict[str, Any]  # The sampler's arguments; None leaves one at its own default.
+    label: str  # The name, and the options that differ from the method's defaults.
+
+    @property
+    def chooses_length(self) -> bool:
+        return self.options.get("fidelity") is not None
+
+    @property
+    def prunes(self) -> bool:
+        return self.name in ("caboil_pruned", "tpe")
+
+    def sampler(self, seed: int, trials_so_far: int) -> BaseSampler:
+        options = {key: value for key, value in self.options.items() if value is not None}
+        if self.name in _OPTUNA_SAMPLERS:
+            # Optuna's samplers would repeat their random points in each worker and each resumption.
+            seed = derived_seed(seed, trials_so_far) if trials_so_far else seed
+            return _OPTUNA_SAMPLERS[self.name](seed=seed, **options)
+        if self.name == "boil":
+            return optuna_caboil.BOILSampler(seed=seed, **options)
+        return optuna_caboil.CABOILSampler(seed=seed, **options)
+
+    def pruner(self, max_steps: int | None, min_steps: int = 0) -> BasePruner:
+        if self.name == "caboil_pruned":
+            min_steps = min(min_steps, max_steps or min_steps)
+            return optuna_caboil.CABOILPruner(max_steps=max_steps, min_steps=min_steps)
+        return MedianPruner(n_warmup_steps=min_steps) if self.name == "tpe" else NopPruner()
+
+
+SINGLE_RUN = Method("random", {}, "single run")  # For a task that searches nothing.
+
+
+def derived_seed(seed: int, index: int) -> int:
+    return int(SeedSequence([seed, index]).generate_state(1)[0])
+
+
+class _MethodKeys(Schema):
+    name: Annotated[str, one_of(option_names("method"))]
+    kappa: NotNegative | None = None
+    n_startup_trials: Index | None = None
+    fidelity: Any = None
+
+
+def read_method(node: dict[str, Any]) -> Method:
+    name = _MethodKeys.read("method", {"name": node.get("name")}).name
+    defaults = read_option("method", name)
+    refuse_unknown("method", node, defaults)
+    given = _MethodKeys.read("method", defaults | node)
+    if given.fidelity not in (None, EPOCHS):
+        raise BadKeyError("method.fidelity", f"is {EPOCHS} or null, got {given.fidelity!r}.")
+    options = {key: getattr(given, key) for key in defaults if key != "name"}
+    changes = [f"{key}={_show(value)}" for key, value in options.items() if value != defaults[key]]
+    return Method(name, options, " ".join([name, *changes]))
+
+
+def _show(value: Any) -> str:
+    return "null" if value is None else str(value).removesuffix(".0")

@@ -1,0 +1,207 @@
+"""One entry of a search space, in our own form, in Hydra's sweep grammar or as W&B writes it."""
+
+import math
+from typing import Annotated, Any
+
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, RangeSweep
+from hydra.errors import HydraException
+from optuna.distributions import FloatDistribution, IntDistribution
+from pydantic import Field
+
+from optuna_caboil.tune.config import hydra_grammar
+from optuna_caboil.tune.config.schema import Number, Positive, Schema, Whole, one_of
+from optuna_caboil.tune.errors import BadKeyError
+
+Domain = FloatDistribution | IntDistribution | list[Any]  # A list holds choices.
+
+_TYPES = ("float", "uniform", "loguniform", "int", "categorical")
+_EXAMPLE = "{type: float, low: 0, high: 1}"
+_NO_EQUIVALENT = ("normal", "q_normal", "log_normal", "q_log_normal", "beta", "q_beta")
+_WANDB_DISTRIBUTIONS = (
+    *("constant", "categorical", "int_uniform", "uniform", "q_uniform"),
+    *("log_uniform", "log_uniform_values", "q_log_uniform", "q_log_uniform_values"),
+    *("inv_log_uniform", "inv_log_uniform_values", *_NO_EQUIVALENT),
+)
+_Choices = Annotated[list[Any], Field(min_length=1)]
+
+
+class _Entry(Schema):
+    when: dict[str, Any] | None = None
+
+
+class _AnyOfOurs(_Entry):
+    type: Annotated[str, one_of(_TYPES)] | None = None
+    low: Any = None
+    high: Any = None
+    log: Any = None
+    step: Any = None
+    choices: Any = None
+
+
+class _Choice(_Entry):
+    type: str = "categorical"
+    choices: _Choices
+
+
+class _Range(_Entry):
+    type: str
+    low: Number
+    high: Number
+    log: bool | None = None
+    step: Positive | None = None
+
+
+class _WholeRange(_Range):
+    low: Whole
+    high: Whole
+    step: Annotated[Whole, Field(gt=0)] | None = None
+
+
+class _Wandb(_Entry):
+    distribution: Annotated[str, one_of(_WANDB_DISTRIBUTIONS)] | None = None
+    value: Any = None
+    values: _Choices | None = None
+    probabilities: list[Number] | None = None
+    min: Number | None = None
+    max: Number | None = None
+    q: Positive = 1
+    mu: Any = None
+    sigma: Any = None
+    a: Any = None
+    b: Any = None
+
+
+def is_entry(node: dict[str, Any]) -> bool:
+    """Whether a mapping describes one parameter, and is not a group of them."""
+    # A model's own argument may be called "step" or "type"; then it holds a range of its own.
+    known = {*_AnyOfOurs.model_fields, *_Wandb.model_fields}
+    if not all(map(_is_range, node.values())):
+        return bool(node.keys() & known)
+    lists = any(isinstance(node.get(key), list) for key in ("choices", "values", "value"))
+    return lists and node.keys() <= known
+
+
+def _is_range(value: Any) -> bool:
+    is_sweep = isinstance(value, str) and ("(" in value or "," in value.strip("0123456789,"))
+    return is_sweep or isinstance(value, dict | list | None)
+
+
+def read_domain(key: str, entry: Any) -> Domain:
+    if isinstance(entry, list):
+        return _Choice.read(key, {"choices": entry}).choices
+    if isinstance(entry, str):
+        return _read_sweep(key, entry)
+    if not isinstance(entry, dict) or not entry:
+        raise BadKeyError(key, f"expected a range such as {_EXAMPLE}, got {entry!r}.")
+    if not entry.keys() & {"type", "choices"} and entry.keys() & _Wandb.model_fields.keys() - {
+        "when"
+    }:
+        return _read_wandb(key, entry)
+    kind = _AnyOfOurs.read(key, entry).type
+    if kind is None and "choices" not in entry:
+        raise BadKeyError(f"{key}.type", f"is missing. Choose from: {', '.join(_TYPES)}.")
+    if kind in (None, "categorical"):
+        return _Choice.read(key, entry).choices
+    given = (_WholeRange if kind == "int" else _Range).read(key, entry)
+    log = kind == "loguniform" if given.log is None else given.log
+    return _numbers(key, given.low, given.high, whole=kind == "int", log=log, step=given.step)
+
+
+def _numbers(
+    key: str,
+    low: float,
+    high: float,
+    *,
+    whole: bool = False,
+    log: bool = False,
+    step: float | None = None,
+    names: tuple[str, str] = ("low", "high"),
+) -> Domain:
+    if low > high:
+        raise BadKeyError(key, f"{names[0]} ({low:g}) is above {names[1]} ({high:g}).")
+    if log and low <= 0:
+        raise BadKeyError(f"{key}.{names[0]}", f"a log range must start above 0, got {low:g}.")
+    if log and step is not None:
+        raise BadKeyError(f"{key}.step", "a log range cannot have a step. List choices instead.")
+    if whole:
+        return IntDistribution(int(low), int(high), log=log, step=int(step or 1))
+    return FloatDistribution(low, high, log=log, step=step)
+
+
+def _read_sweep(key: str, text: str) -> Domain:
+    forms = f"{_EXAMPLE}, choice(a, b), range(1, 9) or tag(log, interval(1e-4, 1))"
+    try:
+        sweep = hydra_grammar.parse(text.strip())
+    except HydraException as error:
+        reason = str(error).partition("\n")[0]
+        raise BadKeyError(key, f"cannot read {text!r} ({reason}). Write {forms}.") from None
+    if not isinstance(sweep, ChoiceSweep | RangeSweep | IntervalSweep):
+        raise BadKeyError(key, f"expected a range such as {forms}, got {text!r}.")
+    if unknown := sweep.tags - {"log"}:
+        raise BadKeyError(key, f"the tag {min(unknown)!r} is not known. Write tag(log, ...).")
+    log = "log" in sweep.tags
+    if isinstance(sweep, ChoiceSweep):
+        return hydra_grammar.unquoted(sweep.list)
+    if isinstance(sweep, IntervalSweep):
+        whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
+        return _numbers(key, sweep.start or 0, sweep.end or 0, whole=whole, log=log)
+    return _read_range_sweep(key, text, sweep, log)
+
+
+def _read_range_sweep(key: str, text: str, sweep: Any, log: bool) -> Domain:
+    count = math.ceil(round((sweep.stop - sweep.start) / sweep.step, 9)) if sweep.step else 0
+    if count < 1:
+        raise BadKeyError(key, f"{text} holds no value. Its end is left out, as in Python.")
+    low, high = sorted([sweep.start, round(sweep.start + (count - 1) * sweep.step, 12)])
+    whole = all(isinstance(number, int) for number in (sweep.start, sweep.stop, sweep.step))
+    step = None if whole and abs(sweep.step) == 1 else abs(sweep.step)
+    return _numbers(key, low, high, whole=whole, log=log, step=step)
+
+
+def _read_wandb(key: str, entry: dict[str, Any]) -> Domain:
+    given = _Wandb.read(key, entry)
+    kind = given.distribution
+    if kind in _NO_EQUIVALENT or entry.keys() & {"mu", "sigma", "a", "b"}:
+        form = "log_uniform_values" if "log" in str(kind) else "uniform"
+        problem = f"has no equivalent. Write {{distribution: {form}, min: LOW, max: HIGH}}."
+        raise BadKeyError(key, f"{kind or 'a distribution without bounds'} {problem}")
+    if len(set(given.probabilities or ())) > 1:
+        problem = "have no equivalent: the search learns which is best. Write {values: [...]}."
+        raise BadKeyError(f"{key}.probabilities", problem)
+    if len(entry.keys() & {"value", "values", "min"}) > 1:
+        raise BadKeyError(key, "takes one of value, values, or min and max.")
+    if "value" in entry and kind in (None, "constant"):
+        return [given.value]
+    if given.values is not None and kind in (None, "categorical"):
+        return given.values
+    if kind in ("constant", "categorical"):
+        raise BadKeyError(f"{key}.{'value' if kind == 'constant' else 'values'}", "is missing.")
+    if given.min is None or given.max is None:
+        raise BadKeyError(f"{key}.{'min' if given.min is None else 'max'}", "is missing.")
+    if kind is None:
+        are_whole = all(isinstance(entry[bound], int) for bound in ("min", "max"))
+        kind = "int_uniform" if are_whole else "uniform"
+    if "q" in entry and not kind.startswith("q_"):
+        raise BadKeyError(f"{key}.q", f"does not go with {kind}. Write distribution: q_uniform.")
+    return _wandb_range(key, kind, given.min, given.max, given.q)
+
+
+def _wandb_range(key: str, kind: str, low: float, high: float, q: float) -> Domain:
+    names, log = ("min", "max"), "log" in kind
+    if low > high:
+        return _numbers(key, low, high, names=names)
+    if kind.endswith("log_uniform"):  # These take the bounds' logarithms.
+        if max(-low, high) > 700:
+            raise BadKeyError(key, f"{kind} takes logarithms. For the values, write {kind}_values.")
+        low, high = (-high, -low) if kind.startswith("inv") else (low, high)
+        low, high = math.exp(low), math.exp(high)
+    if kind == "int_uniform" and (low % 1 or high % 1):
+        raise BadKeyError(key, "int_uniform takes whole numbers. Write distribution: uniform.")
+    if not kind.startswith("q_"):
+        return _numbers(key, low, high, whole=kind == "int_uniform", log=log, names=names)
+    low, high = (round(round(bound / q) * q, 12) for bound in (low, high))
+    if log and q != 1:
+        form = f"{{type: int, low: {low:g}, high: {high:g}, log: true}}"
+        form = form if q % 1 == 0 else "distribution: log_uniform_values"
+        raise BadKeyError(f"{key}.q", f"a log range cannot have a step. Write {form}, or values.")
+    return _numbers(key, low, high, whole=q % 1 == 0, log=log, step=None if log else q, names=names)

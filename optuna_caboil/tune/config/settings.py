@@ -1,0 +1,133 @@
+"""The composed config, checked and typed: all that a worker needs to know."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from optuna_caboil.tune.config.conf_files import option_names
+from optuna_caboil.tune.config.methods import SINGLE_RUN, Method, read_method
+from optuna_caboil.tune.config.schema import Count, Schema, Seconds, Seed, Text, one_of
+from optuna_caboil.tune.config.task import Task, read_task
+from optuna_caboil.tune.errors import BadKeyError, TuneError
+from optuna_caboil.tune.storage.urls import storage_url
+
+DEFAULT_N_TRIALS = 40
+_SMOKE_TRIALS = 3
+
+
+class Wandb(Schema):
+    mode: Annotated[str, one_of(("online", "offline", "disabled"))]
+    entity: Text | None = None
+    project: Text | None = None
+
+
+class _Keys(Schema):
+    task: dict[Any, Any]
+    method: dict[str, Any]
+    seed: Seed
+    n_trials: Count | None = None
+    budget: Seconds | None = None
+    timeout: Seconds | None = None
+    workers: Count
+    devices: Count
+    results_dir: Text
+    storage: Text | None = None
+    heartbeat: Count
+    trial_mode: bool
+    wandb: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: Task
+    method: Method
+    seed: int
+    n_trials: int | None
+    budget: float | None
+    timeout: float | None
+    workers: int
+    devices: int
+    results_dir: Path
+    storage: str  # A URL without its secrets.
+    heartbeat: int
+    trial_mode: bool
+    wandb: Wandb
+
+    def as_config(self) -> dict[str, Any]:
+        """What is worth recording about the search. It holds no secret."""
+        names = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
+        return {
+            "task": self.task.config,
+            "method": {"name": self.method.name, **self.method.options},
+            **{name: getattr(self, name) for name in names},
+        }
+
+
+def torchrun_rank() -> int | None:
+    """This process's rank, if torchrun started it."""
+    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+
+def read_settings(cfg: DictConfig) -> Settings:
+    keys = _Keys.read("", _plain(cfg))
+    task, method = read_task(keys.task), read_method(keys.method)
+    has_limit = keys.budget is not None or keys.timeout is not None
+    default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
+    n_trials, workers = keys.n_trials or default_trials, keys.workers
+    devices = _devices(keys)
+    if not task.space.parameters:
+        method, n_trials, workers = SINGLE_RUN, 1, 1
+
+    results_dir = Path(keys.results_dir).expanduser().absolute()
+    storage, wandb = keys.storage, Wandb.read("wandb", keys.wandb)
+    if keys.trial_mode:
+        results_dir, storage, wandb = results_dir / "trial_mode", None, Wandb(mode="disabled")
+    return Settings(
+        task=task,
+        method=method,
+        seed=keys.seed,
+        n_trials=n_trials,
+        budget=keys.budget,
+        timeout=keys.timeout,
+        workers=workers,
+        devices=devices,
+        results_dir=results_dir,
+        storage=storage_url(storage, results_dir),
+        heartbeat=keys.heartbeat,
+        trial_mode=keys.trial_mode,
+        wandb=wandb,
+    )
+
+
+def _plain(cfg: DictConfig) -> dict[Any, Any]:
+    """The config as a dict, resolved but for the task."""
+    config: Any = OmegaConf.to_container(cfg)
+    if not isinstance(config.get("task"), Mapping):
+        raise TuneError(
+            "Say what to tune: task=FILE.yaml for your own model, or one of "
+            f"{', '.join(option_names('task'))}. --help has examples."
+        )
+    for key in set(map(str, cfg)) - {"task"}:
+        try:
+            node = cfg[key]
+            is_node = OmegaConf.is_config(node)
+            config[key] = OmegaConf.to_container(node, resolve=True) if is_node else node
+        except OmegaConfBaseException as error:
+            raise BadKeyError(key, str(error).splitlines()[0]) from None
+    return config
+
+
+def _devices(keys: _Keys) -> int:
+    if torchrun_rank() is None:
+        return keys.devices
+    ranks = int(os.environ["WORLD_SIZE"])
+    if keys.devices not in (1, ranks):
+        raise BadKeyError("devices", f"is {keys.devices}, but torchrun started {ranks} processes.")
+    if keys.workers > 1:
+        raise BadKeyError("workers", "must be 1 under torchrun: its processes form one worker.")
+    return ranks

@@ -1,0 +1,198 @@
+"""A task's search space: read from its YAML form, and asked of a trial."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import BaseTrial
+
+from optuna_caboil.tune.config.ranges import is_entry, read_domain
+from optuna_caboil.tune.config.task_file import GROUP
+from optuna_caboil.tune.errors import BadKeyError, hint
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One searched argument, named by its dotted path in the task."""
+
+    name: str
+    distribution: BaseDistribution
+    choices: list[Any]  # As the task wrote them; the distribution holds their labels.
+    when: dict[str, list[Any]]  # Searched only if each of these parameters has one of the labels.
+
+    def is_active(self, params: Mapping[str, Any]) -> bool:
+        return all(name in params and params[name] in self.when[name] for name in self.when)
+
+    def argument(self, param: Any) -> Any:
+        """What the model is given for the value that the study stores."""
+        if isinstance(self.distribution, CategoricalDistribution):
+            return self.choices[self.distribution.choices.index(param)]
+        return param
+
+    def examples(self) -> list[Any]:
+        if isinstance(self.distribution, FloatDistribution | IntDistribution):
+            return [self.distribution.low]
+        return _labels(self.choices)
+
+    def label_of(self, choice: Any) -> Any:
+        """What the study stores for a choice, or the choice itself if it is none of ours."""
+        labels = dict(zip(map(_as_written, self.choices), self.examples(), strict=True))
+        return labels.get(_as_written(choice), choice)
+
+    def suggest(self, trial: BaseTrial) -> Any:
+        known = self.distribution
+        if isinstance(known, FloatDistribution):
+            return trial.suggest_float(
+                self.name, known.low, known.high, log=known.log, step=known.step
+            )
+        if isinstance(known, IntDistribution):
+            return trial.suggest_int(
+                self.name, known.low, known.high, log=known.log, step=known.step
+            )
+        return trial.suggest_categorical(self.name, self.examples())
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """The searched parameters, each after those that it depends on."""
+
+    parameters: tuple[Parameter, ...]
+    # Set if format 1's first release took the same text for other parameters.
+    was_misread: bool = False
+
+    def suggest(self, trial: BaseTrial) -> dict[str, Any]:
+        return self._fill(lambda parameter: parameter.suggest(trial))
+
+    def arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """What the task's keys are set to, a key before any that lies below it."""
+        given = sorted((p for p in self.parameters if p.name in params), key=lambda p: p.name)
+        return {parameter.name: parameter.argument(params[parameter.name]) for parameter in given}
+
+    def examples(self) -> list[dict[str, Any]]:
+        """A few points that between them use every parameter and every choice."""
+        points = [self._point({})]
+        for parameter in self.parameters:
+            for value in parameter.examples():
+                point = self._point({**self._enabling(parameter), parameter.name: value})
+                points += [point] if point not in points else []
+        return points
+
+    def _enabling(self, parameter: Parameter) -> dict[str, Any]:
+        fixed: dict[str, Any] = {}
+        for parent in self.parameters:
+            if parent.name in parameter.when:
+                fixed |= self._enabling(parent) | {parent.name: parameter.when[parent.name][0]}
+        return fixed
+
+    def _point(self, fixed: Mapping[str, Any]) -> dict[str, Any]:
+        return self._fill(lambda parameter: fixed.get(parameter.name, parameter.examples()[0]))
+
+    def _fill(self, choose: Callable[[Parameter], Any]) -> dict[str, Any]:
+        params: dict[str, Any] = {}
+        for parameter in self.parameters:
+            if parameter.is_active(params):
+                params[parameter.name] = choose(parameter)
+        return params
+
+
+def read_space(node: Mapping[str, Any], sections: tuple[str, ...] = ()) -> SearchSpace:
+    """Read a nested ``search_space``. Its ``sections`` hold parameters, and cannot be one."""
+    entries = dict(leaf for name in node for leaf in _entries(str(name), node[name], sections))
+    parameters = {name: _read_parameter(name, entry) for name, entry in entries.items()}
+    was_misread = False
+    for name, entry in entries.items():
+        parameter, keys = parameters[name], entry if isinstance(entry, dict) else {}
+        when = _read_when(f"search_space.{name}.when", keys.get("when") or {}, parameters)
+        parameters[name] = replace(parameter, when=when)
+        was_misread |= list(keys) in (["values"], ["value"]) or _are_confused(parameter.choices)
+    try:
+        order = TopologicalSorter({name: p.when for name, p in parameters.items()}).static_order()
+        return SearchSpace(tuple(parameters[name] for name in order), was_misread)
+    except CycleError as error:
+        circle = error.args[1]
+        problem = f"the conditions form a circle: {' -> '.join(circle)}."
+        raise BadKeyError(f"search_space.{circle[0]}.when", problem) from None
+
+
+def _entries(path: str, node: Any, sections: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    if node is None:
+        return
+    if isinstance(node, dict) and list(node) == ["parameters"] and node["parameters"]:
+        node = node["parameters"] if _is_wandb_group(node["parameters"]) else node
+    if isinstance(node, dict) and node and (path in sections or not is_entry(node)):
+        for name, child in node.items():
+            yield from _entries(f"{path}.{name}", child, sections)
+    elif path in sections:
+        problem = f"expected a range for each argument, as in {path}.width: [8, 16], got {node!r}."
+        raise BadKeyError(f"search_space.{path}", problem)
+    else:
+        yield path.removesuffix(GROUP), node
+
+
+def _is_wandb_group(node: Any) -> bool:
+    """Whether these are W&B's nested parameters, and not an argument that is called so."""
+    if not isinstance(node, dict) or is_entry(node):
+        return False
+    ours = {"type", "choices"}
+    return all(isinstance(entry, dict) and not ours & entry.keys() for entry in node.values())
+
+
+def _read_parameter(name: str, entry: Any) -> Parameter:
+    domain = read_domain(f"search_space.{name}", entry)
+    if isinstance(domain, list):
+        return Parameter(name, CategoricalDistribution(_labels(domain)), choices=domain, when={})
+    return Parameter(name, domain, choices=[], when={})
+
+
+def _read_when(
+    key: str, node: dict[str, Any], parameters: dict[str, Parameter]
+) -> dict[str, list[Any]]:
+    parents = {name: parameter for name, parameter in parameters.items() if parameter.choices}
+    when = {}
+    for name, wanted in _conditions("", node, parents):
+        if name not in parents:
+            raise BadKeyError(key, f"{name!r} is not a searched choice. {hint(name, parents)}")
+        parent = parents[name]
+        several = isinstance(wanted, list) and wanted and wanted not in parent.choices
+        when[name] = [parent.label_of(choice) for choice in (wanted if several else [wanted])]
+        for label in when[name]:
+            if label not in parent.examples():
+                known = map(str, parent.examples())
+                raise BadKeyError(key, f"{name} is never {label!r}. {hint(label, known)}")
+    return when
+
+
+def _conditions(
+    prefix: str, node: dict[str, Any], parents: Mapping[str, Parameter]
+) -> Iterator[tuple[str, Any]]:
+    for name, wanted in node.items():
+        if isinstance(wanted, dict) and f"{prefix}{name}" not in parents:
+            yield from _conditions(f"{prefix}{name}.", wanted, parents)
+        else:
+            yield f"{prefix}{name}", wanted
+
+
+def _labels(choices: list[Any]) -> list[Any]:
+    """Optuna stores only scalars as choices, and tells them apart only by ``==``."""
+    return list(map(_as_written if _are_confused(choices) else _scalar, choices))
+
+
+def _are_confused(choices: list[Any]) -> bool:
+    """Whether some differ and yet are equal, as 1, 1.0 and true are."""
+    return len(set(map(_scalar, choices))) < len(set(map(_as_written, choices)))
+
+
+def _scalar(choice: Any) -> Any:
+    return _as_written(choice) if isinstance(choice, list | dict) else choice
+
+
+def _as_written(choice: Any) -> str:
+    return json.dumps(choice, sort_keys=True)

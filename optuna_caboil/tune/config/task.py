@@ -1,0 +1,130 @@
+"""A task: what to train, how it is scored and what is searched."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from optuna_caboil.tune.config.constraints import Constraint, read_constraints
+from optuna_caboil.tune.config.schema import (
+    ONE_OR_MORE,
+    Count,
+    Index,
+    Number,
+    Schema,
+    Seed,
+    Text,
+    one_of,
+    refuse_unknown,
+)
+from optuna_caboil.tune.config.space import SearchSpace, read_space
+from optuna_caboil.tune.config.task_file import SOURCE
+from optuna_caboil.tune.errors import BadKeyError, TuneError
+
+EPOCHS = "epochs"  # The parameter through which a sampler chooses a run's length.
+SECTIONS = ("module", "datamodule", "trainer")
+
+_DIRECTIONS = {
+    word: direction
+    for direction in ("maximize", "minimize")
+    for word in (direction, direction.replace("z", "s"), direction[:3])
+}
+# The key that gives a task its kind, and the keys that only that kind has.
+_KINDS = {
+    "lightning_cli": ("lightning_cli", "script", "overrides"),
+    "hydra_config": ("hydra_config", "script", "overrides"),
+    "module": (*SECTIONS, "max_epochs"),
+}
+
+
+class TaskKeys(Schema):
+    module: dict[Any, Any] | None = None
+    datamodule: dict[Any, Any] | None = None
+    trainer: dict[Any, Any] = Field(default_factory=dict)
+    max_epochs: Count | None = None
+    lightning_cli: Annotated[list[Text], Field(min_length=1), ONE_OR_MORE] | None = None
+    hydra_config: Text | None = None
+    script: Text | None = None
+    overrides: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
+    metric: Text
+    direction: Annotated[str, one_of(_DIRECTIONS)]
+    search_space: dict[Any, Any] = Field(default_factory=dict)
+    constraints: dict[Any, Any] = Field(default_factory=dict)
+    min_steps: Index = 0
+    name: Text
+    targets: Annotated[list[Number], ONE_OR_MORE] = Field(default_factory=list)
+    predict: Text | None = None
+    seed: Seed | None = None
+    code_dir: Text | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    source: str  # The file to name in errors.
+    # As written: an interpolation such as ${oc.env:TOKEN} is resolved only to build a model.
+    config: dict[str, Any]
+    keys: TaskKeys
+    kind: str
+    space: SearchSpace
+    constraints: list[Constraint]
+    folders: list[Path]  # Where its relative paths are looked for, in this order.
+
+    @property
+    def name(self) -> str:
+        return self.keys.name
+
+    @property
+    def metric(self) -> str:
+        return self.keys.metric
+
+    @property
+    def direction(self) -> str:
+        return self.keys.direction
+
+    def find(self, key: str, name: str) -> tuple[Path, Path]:
+        """A file that the task names, and the folder from which it was found."""
+        for folder in self.folders:
+            if (path := folder / Path(name).expanduser()).is_file():
+                return path.resolve(), folder
+        raise BadKeyError(key, f"there is no file {name} in {self.folders[0]}.")
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Add the task's file to the errors about its keys."""
+    try:
+        yield
+    except BadKeyError as error:
+        raise TuneError(f"{source}: {error}") from None
+
+
+def read_task(node: Mapping[str, Any]) -> Task:
+    """Check all of a task that can be checked without the user's code and configs."""
+    config = dict(node)
+    file = config.pop(SOURCE, None)
+    source = file or f"task/{config.get('name')}.yaml"
+    with blaming(source):
+        refuse_unknown("", config, TaskKeys.model_fields)
+        kind = _kind_of(config)
+        keys = TaskKeys.read("", config)
+        if kind == "module":
+            refuse_unknown("search_space", keys.search_space, SECTIONS)
+        space = read_space(keys.search_space, SECTIONS if kind == "module" else ())
+        places = [file and Path(file).parent, keys.code_dir, "."]
+        folders = [Path(place).resolve() for place in places if place]
+        return Task(source, config, keys, kind, space, read_constraints(keys.constraints), folders)
+
+
+def _kind_of(config: Mapping[str, Any]) -> str:
+    given = [key for key, value in config.items() if value is not None]
+    kind = next((kind for kind in _KINDS if kind in given), None)
+    if kind is None:
+        raise BadKeyError("module", "is missing. Or name a config: lightning_cli or hydra_config.")
+    for key in given:
+        if key not in _KINDS[kind] and any(key in keys for keys in _KINDS.values()):
+            remedy = " Set it in the project's config, or with overrides." * (kind != "module")
+            raise BadKeyError(key, f"does not go with {kind}.{remedy}")
+    return kind

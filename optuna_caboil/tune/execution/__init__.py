@@ -1,0 +1,1 @@
+"""Workers: who may start a trial, where it runs, and what happens when it fails."""

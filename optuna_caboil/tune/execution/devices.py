@@ -1,0 +1,110 @@
+"""Share this machine's GPUs or cores among the workers."""
+
+import functools
+import itertools
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from optuna_caboil.processes.children import usable_cores
+from optuna_caboil.tune.config.settings import Settings, torchrun_rank
+from optuna_caboil.tune.errors import BadKeyError
+
+_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"  # On ROCm, the second comes first.
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: list[str]  # As the variable names them.
+    cores: int
+    variable: str = _CUDA
+
+    @classmethod
+    def detect(cls) -> "Hardware":
+        variable = _HIP if torch.version.hip and _HIP in os.environ else _CUDA
+        count, visible = torch.cuda.device_count(), os.environ.get(variable)
+        names = [name.strip() for name in visible.split(",")] if visible else []
+        # Older drivers count several slices of a card as one device.
+        count = len(names) if count and all(map(_is_slice, names or [""])) else count
+        return cls((names or list(map(str, range(count))))[:count], usable_cores(), variable)
+
+
+def _is_slice(gpu: str) -> bool:
+    return gpu.startswith("MIG-")
+
+
+@dataclass(frozen=True)
+class Placement:
+    accelerator: str
+    local_devices: int
+    environments: list[dict[str, str]]  # For each worker, what to add to its environment.
+
+
+def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
+    """Give each worker GPUs of its own, and its share of the cores."""
+    workers, devices = settings.workers, settings.devices
+    if torchrun_rank() is not None:
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+    accelerator = _accelerator(settings, wanted.lower(), hardware)
+    if accelerator == "cuda" and workers * devices > len(hardware.gpus):
+        raise BadKeyError(
+            "workers" if workers > 1 else "devices",
+            f"{workers} worker(s) with {devices} GPU(s) each need {workers * devices}, but "
+            f"{len(hardware.gpus)} can be seen. Ask for fewer, check {hardware.variable}, or "
+            "set the trainer's accelerator to cpu.",
+        )
+    if accelerator == "cuda" and devices > 1 and any(map(_is_slice, hardware.gpus)):
+        raise BadKeyError(
+            "devices", "must be 1 on MIG slices, which NCCL cannot join. Use workers."
+        )
+    # Ranks wait for each other at every step, so unlike workers they cannot share cores.
+    if accelerator == "cpu" and devices > hardware.cores:
+        problem = f"is {devices}, but there is no GPU in use and only {hardware.cores} core(s)."
+        raise BadKeyError("devices", problem)
+
+    environments = []
+    for index in range(workers):
+        threads = str(max(1, hardware.cores // (workers * devices)))
+        environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
+        if accelerator == "cuda":
+            own = hardware.gpus[index * devices : (index + 1) * devices]
+            environment[hardware.variable] = ",".join(own)
+        environments.append(environment)
+    return Placement(accelerator, devices, environments)
+
+
+def jobs_that_fit(devices_per_job: int) -> int:
+    hardware = Hardware.detect()
+    return max(1, (len(hardware.gpus) or hardware.cores) // devices_per_job)
+
+
+@functools.cache
+def claim_gpus(sweep_dir: Path, count: int) -> FileLock:
+    """Narrow this process of a parallel sweep to GPUs that the others do not use.
+
+    The cache keeps the claim for all the process's jobs: once CUDA has started, it cannot move.
+    """
+    for slot in itertools.count():
+        lock = FileLock(sweep_dir / f".slot-{slot}.lock")
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            break
+    hardware = Hardware.detect()
+    if shares := len(hardware.gpus) // count:
+        first = slot % shares * count
+        os.environ[hardware.variable] = ",".join(hardware.gpus[first : first + count])
+    return lock
+
+
+def _accelerator(settings: Settings, wanted: str, hardware: Hardware) -> str:
+    if wanted not in ("auto", "gpu"):
+        return wanted
+    if hardware.gpus:
+        return "cuda"
+    if torch.backends.mps.is_available() and settings.workers * settings.devices == 1:
+        return "mps"
+    return "cpu" if wanted == "auto" else "cuda"

@@ -1,0 +1,83 @@
+"""Tell a bad configuration, which costs one trial, from a fault that would fail them all."""
+
+import itertools
+import sys
+import traceback
+from pathlib import Path
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from tqdm import tqdm
+
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.study.trials import was_lost
+from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.errors import GOES_ON, TuneError
+from optuna_caboil.tune.projects.environment import unresolved
+from optuna_caboil.tune.storage.database import storage_failure
+from optuna_caboil.tune.storage.studies import note_giving_up
+
+_LIMIT_WITHOUT_A_SCORE = 3
+_LIMIT = 10
+
+
+def describe(error: BaseException) -> str:
+    """One line, fit to be stored in the study."""
+    line = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return unresolved(hide_passwords(line))[:500]
+
+
+def report_failure(
+    settings: Settings, study: optuna.Study, trial: FrozenTrial, error: BaseException, seat: str
+) -> None:
+    """Tell of a failed trial in a line, or end a search in which nothing succeeds.
+
+    Args:
+        seat: How the names of this worker, and of those that it has replaced, begin.
+    """
+    if isinstance(error, TuneError):
+        note_giving_up(study)
+        raise error
+    if failure := storage_failure(error, settings.storage):
+        raise failure
+    tqdm.write(f"Trial {trial.number} failed: {describe(error)}", file=sys.stderr)
+
+    trials = storage.all_trials(study)
+    own = [t for t in trials if t.system_attrs.get(keys.WORKER, "").startswith(seat)]
+    failed = itertools.takewhile(lambda t: t.state == TrialState.FAIL, reversed(own))
+    in_a_row = sum(not was_lost(other) for other in failed)
+    if in_a_row >= (_LIMIT if any(t.value is not None for t in trials) else _LIMIT_WITHOUT_A_SCORE):
+        note_giving_up(study)
+        raise TuneError(
+            f"{settings.task.source}: {in_a_row} trials in a row failed, so the search stops. "
+            f"The last had {trial.params}:\n{_where(error)}{describe(error)}\n{GOES_ON}"
+        )
+
+
+class CrashWatch:
+    """Lets lost processes be replaced, for as long as trials finish in between."""
+
+    def __init__(self, workers: int = 1) -> None:
+        self._limit = _LIMIT_WITHOUT_A_SCORE * workers
+        self._scored = self._in_a_row = 0
+
+    def note(self, study: optuna.Study, cause: str) -> None:
+        scored = sum(trial.value is not None for trial in storage.all_trials(study))
+        self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
+        self._scored = scored
+        if self._in_a_row >= self._limit:
+            raise TuneError(
+                f"{self._in_a_row} crashes with no trial finished in between. {cause}\n{GOES_ON}"
+            )
+        tqdm.write(f"Starting a worker again after a crash. {cause}", file=sys.stderr)
+
+
+def _where(error: BaseException) -> str:
+    """The innermost frames outside the installed libraries: usually the user's own."""
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not {"site-packages", "dist-packages", "optuna_caboil"} & set(Path(frame.filename).parts)
+    ]
+    return "".join(traceback.format_list(own[-3:]))

@@ -1,0 +1,136 @@
+"""Decide, one worker at a time, whether the study may have another trial."""
+
+import time
+import warnings
+from collections.abc import Sequence
+
+import optuna
+from optuna.exceptions import ExperimentalWarning
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.policy.runs import Role
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import best_trial, role_of, to_config
+from optuna_caboil.tune import interrupts
+from optuna_caboil.tune.execution.limits import Limits
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue, retry_lost
+
+_POLL_SECONDS = 0.25
+# A run's length is projected from its first steps, which are its slowest.
+_LEAST_TIME_FOR_LAST_RUN = 0.5
+
+
+class Gate:
+    """Holds the database's lock from counting the trials until the new one exists.
+
+    So ``n_trials`` is exact over all workers, and no two of them take the same queued trial.
+    """
+
+    def __init__(self, training: Training, database: Database, study: optuna.Study) -> None:
+        self._training, self._database, self._study = training, database, study
+        self._limits = Limits(training, study)
+        self._lock = database.lock(study.study_name)
+        self._holds_lock = False
+        # An earlier release's heartbeats are in its own time zone, perhaps hours ahead.
+        self._trusts_heartbeats = not database.is_server
+
+    def admit(self) -> bool:
+        """Return True with the lock held, or False once the study is over.
+
+        While the last trials run elsewhere it waits, as they may die and need running again.
+        """
+        while True:
+            interrupts.raise_if_interrupted()
+            self._acquire()
+            trials = self._trials_after_burying_the_dead()
+            running = any(trial.state == TrialState.RUNNING for trial in trials)
+            if self._may_start(trials, running):
+                return True
+            self.close()
+            if not running or not self._limits.have_time(trials, _LEAST_TIME_FOR_LAST_RUN):
+                return False
+            time.sleep(_POLL_SECONDS)
+
+    def is_over(self) -> bool:
+        """Whether nothing is left to do, so that no process need be started."""
+        trials = storage.all_trials(self._study)
+        states = {trial.state for trial in trials}
+        settled = TrialState.COMPLETE in states and TrialState.RUNNING not in states
+        return settled and not self._limits.have_room(trials)
+
+    def enter(self, number: int, worker: str) -> FrozenTrial | None:
+        """Let the next worker in, now that the admitted trial exists.
+
+        An outage ends the lock. If another worker has taken the last place meanwhile, the trial
+        goes back into the queue, and the result is None.
+        """
+        self._acquire()
+        others = list(storage.all_trials(self._study))
+        trial = others.pop(number)
+        has_place = FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
+        if has_place:
+            self._start_heartbeat(trial, worker)
+        else:
+            storage.set_state(self._study, trial, TrialState.WAITING)
+        self.close()
+        return trial if has_place else None
+
+    def close(self) -> None:
+        if self._holds_lock:
+            self._holds_lock = False
+            self._lock.release(force=True)
+
+    def _acquire(self) -> None:
+        self._holds_lock = True
+        self._lock.acquire()
+
+    def _trials_after_burying_the_dead(self) -> list[FrozenTrial]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ExperimentalWarning)
+            optuna.storages.fail_stale_trials(self._study)
+        trials = storage.all_trials(self._study)
+        for trial in (trial for trial in trials if trial.state == TrialState.RUNNING):
+            # Its worker died before the first heartbeat, and without one it would never go stale.
+            if keys.WORKER not in trial.system_attrs:
+                self._start_heartbeat(trial, "unknown")
+            elif not self._trusts_heartbeats:
+                storage.record_heartbeat(self._database.storage, trial)
+        self._trusts_heartbeats = True
+        return storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
+
+    def _start_heartbeat(self, trial: FrozenTrial, worker: str) -> None:
+        storage.record_heartbeat(self._database.storage, trial)
+        storage.set_system_attr(self._study, trial, keys.WORKER, worker)
+
+    def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
+        has_room = self._limits.have_room(trials)
+        has_finished = any(trial.state == TrialState.COMPLETE for trial in trials)
+        if has_finished or not self._training.settings.method.prunes:
+            return has_room
+        # The user must leave with a finished run, however short the search.
+        leader = best_trial(self._study, trials, TrialState.PRUNED)
+        if not self._limits.have_time([leader] if leader else [], _LEAST_TIME_FOR_LAST_RUN):
+            return False
+        states = {trial.state for trial in trials if _is_never_stopped(trial)}
+        if any(t.state == TrialState.WAITING and FINISHING_RUN in t.system_attrs for t in trials):
+            return True
+        is_last = not self._limits.have_room(trials, for_trials=2)
+        if is_last and TrialState.RUNNING not in states and (has_room or not running):
+            self._enqueue_finishing_run(leader)
+            return True
+        return has_room
+
+    def _enqueue_finishing_run(self, leader: FrozenTrial | None) -> None:
+        if leader is None:
+            enqueue(self._study, {}, {FINISHING_RUN: True})
+            return
+        # With a plan, the samplers of other workers know that this run is seen to.
+        config = to_config(leader.params, leader.distributions)
+        plan = {"role": Role.LEADER.value, "config": config, "repeats": leader.number}
+        enqueue(self._study, leader.params, {FINISHING_RUN: True, keys.PLAN: plan})
+
+
+def _is_never_stopped(trial: FrozenTrial) -> bool:
+    return FINISHING_RUN in trial.system_attrs or role_of(trial) in (Role.LEADER, Role.HEDGE)

@@ -1,0 +1,45 @@
+"""Whether ``n_trials``, ``budget`` and ``timeout`` leave room for more trials."""
+
+import statistics
+import time
+from collections.abc import Sequence
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.study import budget, costs
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.storage.retries import counted_trials
+from optuna_caboil.tune.storage.studies import full_steps
+
+
+class Limits:
+    def __init__(self, training: Training, study: optuna.Study) -> None:
+        self._training, self._settings, self._study = training, training.settings, study
+
+    def have_room(self, trials: Sequence[FrozenTrial], *, for_trials: int = 1) -> bool:
+        total = self._settings.budget
+        if total is not None and budget.is_spent(self._study, trials, total, more=for_trials - 1):
+            return False
+        return self.have_count(trials, for_trials) and self.have_time(trials, for_trials)
+
+    def have_count(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
+        n_trials = self._settings.n_trials
+        return n_trials is None or len(counted_trials(trials)) + for_trials <= n_trials
+
+    def have_time(self, trials: Sequence[FrozenTrial], for_runs: float = 1) -> bool:
+        """Whether so many full runs, one after another, are expected to end by the deadline."""
+        if self._settings.timeout is None:
+            return True
+        return time.time() + for_runs * self.seconds_of_a_full_run(trials) < self._training.deadline
+
+    def seconds_of_a_full_run(self, trials: Sequence[FrozenTrial]) -> float:
+        """The median of the finished runs, or else of what stopped ones would have taken, or 0."""
+        steps = full_steps(self._study)
+        paid = [(t, cost) for t in trials if (cost := costs.supplied_cost(t)) and t.last_step]
+        seconds = [cost for trial, cost in paid if trial.state == TrialState.COMPLETE] or [
+            cost * max((steps or 0) / (trial.last_step or 1), 1)
+            for trial, cost in paid
+            if trial.state == TrialState.PRUNED
+        ]
+        return statistics.median(seconds or [0]) / self._settings.devices

@@ -1,0 +1,111 @@
+"""Where work runs: in this process, or in children that are replaced when they are lost."""
+
+import functools
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+
+from optuna_caboil.processes.children import Child, ChildLostError, Children
+from optuna_caboil.tune.config.settings import torchrun_rank
+from optuna_caboil.tune.errors import DeviceFaultError
+from optuna_caboil.tune.execution.failures import CrashWatch
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.execution.worker import work
+from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
+from optuna_caboil.tune.output.progress import Progress
+from optuna_caboil.tune.output.quiet import quiet_libraries
+from optuna_caboil.tune.projects.project import Params
+from optuna_caboil.tune.storage.database import explaining_failures
+
+_POLL_SECONDS = 0.5
+_POLLS_PER_UPDATE = 4  # Reading the study takes processor time from the workers.
+
+# It outlasts the search, as a sweep runs its next one in the same process.
+own_device_is_broken = threading.Event()
+
+
+def run_workers(
+    training: Training, environments: list[dict[str, str]], study: optuna.Study
+) -> None:
+    starts_ranks = training.settings.devices > 1
+    if len(environments) == 1 and (starts_ranks or _may_train_here(training)):
+        try:
+            return work(training, 0, shows_progress=True)
+        except DeviceFaultError:
+            own_device_is_broken.set()
+    _run_pool(training, environments, study)
+
+
+def run_test(training: Training, params: Params, number: int) -> dict[str, float]:
+    test = functools.partial(training.test, params, number)
+    if _may_train_here(training):
+        return test()
+    with closing(Children()) as children:
+        return children.start("The test", _Job(training, test), {}).result()
+
+
+def _may_train_here(training: Training) -> bool:
+    """A GPU's memory and its faults stay with a process, so only children get to use one."""
+    is_sound_cpu = training.accelerator == "cpu" and not own_device_is_broken.is_set()
+    return is_sound_cpu or torchrun_rank() is not None
+
+
+@dataclass(frozen=True)
+class _Job:
+    training: Training
+    function: Callable[[], Any]
+
+    def run(self) -> Any:
+        with (
+            raising_on_signals(),
+            quiet_libraries(self.training.shown_warnings),
+            explaining_failures(self.training.settings.storage),
+        ):
+            return self.function()
+
+    def abandon(self) -> None:
+        os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait()  # The main thread stores its trial, and ends the process.
+
+
+def _run_pool(training: Training, environments: list[dict[str, str]], study: optuna.Study) -> None:
+    crashes = CrashWatch(len(environments))
+    with closing(Progress(training, study)) as progress, closing(Children()) as children:
+
+        def start(index: int) -> Child:
+            job = _Job(training, functools.partial(work, training, index))
+            return children.start(f"Worker {index}", job, environments[index])
+
+        running = {index: start(index) for index in range(len(environments))}
+        polls = itertools.count()
+        while running:
+            time.sleep(_POLL_SECONDS)
+            for index in [index for index in running if running[index].has_ended]:
+                is_lost = _needs_replacing(running.pop(index), crashes, study)
+                if is_lost and time.time() < training.deadline:
+                    running[index] = start(index)
+            if next(polls) % _POLLS_PER_UPDATE == 0 or not running:
+                progress.update()
+
+
+def _needs_replacing(worker: Child, crashes: CrashWatch, study: optuna.Study) -> bool:
+    """Raises the error for which the worker has given up the search, if it has."""
+    try:
+        worker.result()
+        return False
+    except ChildLostError as error:
+        crashes.note(study, str(error))
+    except Interrupted:
+        raise_if_interrupted()
+        crashes.note(study, "It was told to stop, but the search was not.")
+    except DeviceFaultError:
+        pass
+    return True

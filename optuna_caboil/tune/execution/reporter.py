@@ -1,0 +1,115 @@
+"""What the application adds to ``CABOILCallback``: steps on one scale, constraints, the deadline
+and the best checkpoint."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from optuna.trial import BaseTrial
+
+from optuna_caboil.lightning import CABOILCallback, steps
+from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
+from optuna_caboil.lightning.trial_callback import mean_over_ranks
+from optuna_caboil.study import keys
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.errors import TuneError
+
+CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What the study tells a trial. Ranks other than 0 have the defaults."""
+
+    to_beat: float = math.nan
+    deadline: float = math.inf
+    # Given the step at which this run will end, returns the one at which the study's runs do.
+    settle_steps: Callable[[int], int] | None = None
+    on_row: Callable[[dict[str, Any]], object] | None = None
+
+
+class Reporter(CABOILCallback):
+    """
+    Args:
+        counts_updates: Whether steps are optimiser steps, in place of epochs or batches.
+    """
+
+    def __init__(
+        self,
+        trial: BaseTrial,
+        task: Task,
+        briefing: Briefing,
+        checkpoint: Path,
+        *,
+        counts_updates: bool,
+    ) -> None:
+        super().__init__(trial, task.metric)
+        self._task, self._briefing, self._checkpoint = task, briefing, checkpoint
+        self._counts_updates = counts_updates
+        self._own_steps: int | None = None
+        self._full_steps: int | None = None
+        self._constrained: dict[str, float] = {}
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        last, settle = steps.last_validation(trainer), self._briefing.settle_steps
+        if self._counts_updates:
+            self._own_steps = last.updates if last else trainer.max_steps
+        elif last is not None:
+            self._own_steps = (
+                last.batches if steps.validates_within_epochs(trainer) else last.epochs
+            )
+        full_steps = settle(self._own_steps) if settle and self._own_steps else None
+        self._full_steps = trainer.strategy.broadcast(full_steps)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._read_constraints(trainer)
+        wanted = {"metric": self._task.metric} if not self._reported else {}
+        if self._pruned is None and not math.isnan(self.best_score):
+            unread = (c.metric for c in self._task.constraints if c.metric not in self._constrained)
+            wanted |= {f"constraints.{metric}": metric for metric in unread}
+        for key, metric in wanted.items():
+            raise TuneError(
+                f"{self._task.source}: {key}: the module does not log {metric!r}. "
+                f"It logs: {', '.join(sorted(trainer.callback_metrics)) or 'nothing'}."
+            )
+
+    def _step_of(self, trainer: Trainer, done: int) -> int:
+        # A searched batch size changes how many batches a run has, and curves must be comparable.
+        done = trainer.global_step if self._counts_updates else done
+        if self._full_steps and self._own_steps:
+            done = done * self._full_steps // self._own_steps
+        return max(done, 1)
+
+    def _on_best_score(self, trainer: Trainer) -> None:
+        self._constrained = {}
+        is_feasible = self._read_constraints(trainer)
+        # Saving is collective, and only rank 0 knows the study's best. Most trials write nothing.
+        leads = self._improves(self.best_score, self._briefing.to_beat)
+        if trainer.strategy.broadcast(leads and is_feasible):
+            trainer.save_checkpoint(self._checkpoint)
+
+    def _should_stop(self, trainer: Trainer, step: int) -> bool:
+        if step == self._full_steps:
+            return False
+        if trainer.strategy.broadcast(time.time() >= self._briefing.deadline):
+            self._trial.set_user_attr(keys.STOP_REASON, f"timeout: the time is up (step {step})")
+            return True
+        return super()._should_stop(trainer, step)
+
+    def _read_constraints(self, trainer: Trainer) -> bool:
+        """Store those that the best validation still lacks. Return whether none is broken."""
+        metrics, known = trainer.callback_metrics, self._constrained
+        due = [c for c in self._task.constraints if c.metric in metrics and c.metric not in known]
+        for constraint in due:
+            value = known[constraint.metric] = mean_over_ranks(trainer, metrics[constraint.metric])
+            # Trial.set_constraint keeps the first value that it is given.
+            set_system_attr(self._trial, f"{keys.CONSTRAINT}{constraint}", constraint.excess(value))
+        if due:
+            shown = {name: value if math.isfinite(value) else None for name, value in known.items()}
+            self._trial.set_user_attr(CONSTRAINED, shown)
+        read = (c for c in self._task.constraints if c.metric in known)
+        return all(constraint.excess(known[constraint.metric]) <= 0 for constraint in read)

@@ -1,0 +1,174 @@
+"""One call of ``study.optimize`` by one worker, from opening the study to its last trial."""
+
+import functools
+import gc
+import math
+import uuid
+from contextlib import ExitStack, closing, suppress
+
+import optuna
+import torch.distributed as dist
+from optuna.exceptions import UpdateFinishedTrialError
+from optuna.pruners import NopPruner
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from optuna_caboil.lightning.devices import breaks_device, free_memory
+from optuna_caboil.lightning.distributed.ddp import run_on_ranks
+from optuna_caboil.lightning.distributed.search import Search
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import best_trial
+from optuna_caboil.tune import interrupts
+from optuna_caboil.tune.execution.checkpoints import remove_beaten
+from optuna_caboil.tune.execution.failures import describe, report_failure
+from optuna_caboil.tune.execution.gate import Gate
+from optuna_caboil.tune.execution.reporter import Briefing
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.output.progress import Progress
+from optuna_caboil.tune.output.quiet import quiet_libraries
+from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.storage.database import Database, storage_failure
+from optuna_caboil.tune.storage.retries import FINISHING_RUN
+from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
+
+
+class StudyOverError(Exception):
+    """There is no first trial to run, and ``optimize`` can be stopped only after one."""
+
+
+class TrialTakenAway(BaseException):
+    """This worker was cut off for so long that another failed its trial, or took its place.
+
+    Optuna would catch an ``Exception``, and then fail itself on storing the trial's end again.
+    """
+
+
+class Shift:
+    """With several devices, every rank has a copy and rank 0 opens it."""
+
+    def __init__(self, training: Training, index: int, *, shows_progress: bool) -> None:
+        self.seat = f"{training.command_id}/{index}/"
+        self.name = self.seat + uuid.uuid4().hex[:8]
+        self._training, self._settings = training, training.settings
+        self._index, self._shows_progress = index, shows_progress
+        self._resources = ExitStack()
+        self._error: BaseException | None = None
+        self._is_broken = False
+        self._study: optuna.Study | None = None
+
+    def run(self) -> None:
+        with self._resources:
+            if self._settings.devices == 1:
+                self._open().optimize(self._alone, callbacks=[self._go_on], catch=Exception)
+            else:
+                self._run_on_ranks()
+
+    def _run_on_ranks(self) -> None:
+        search = Search(
+            self._open,
+            self._objective,
+            on_cuda=self._training.accelerator == "cuda",
+            callbacks=[self._go_on],
+            catch=(Exception,),
+            on_failure=self._note_failure,
+            returns_study=False,
+        )
+        with suppress(StudyOverError):
+            run_on_ranks(search, self._training.local_devices)
+        if dist.is_initialized():
+            dist.destroy_process_group()  # Under torchrun: rank 0 tests on its own.
+
+    def _open(self) -> optuna.Study:
+        training, settings, enter = self._training, self._settings, self._resources.enter_context
+        enter(quiet_libraries(training.shown_warnings))
+        database = Database(settings.storage, settings.heartbeat, is_known=True)
+        self._database = enter(closing(database))
+        study = self._study = load_study(training.study_name, database)
+        self._set_pruner(full_steps(study) or training.max_steps)
+        settings.method.sampler(settings.seed, 0)  # Imported now, and not under the lock.
+        training.warm_up()
+        self._resources.callback(gc.unfreeze)
+        self._tracker = enter(Tracker.of(study, settings, self._index))
+        self._progress = enter(closing(Progress(training, study, shown=self._shows_progress)))
+        self._gate = enter(closing(Gate(training, database, study)))
+        if not self._gate.admit():
+            self._resources.close()
+            raise StudyOverError
+        # Counted under the gate's lock, so no other worker or resumption has the same number.
+        started = sum(trial.state != TrialState.WAITING for trial in storage.all_trials(study))
+        study.sampler = settings.method.sampler(settings.seed, started)
+        return study
+
+    def _set_pruner(self, steps: int | None) -> None:
+        assert self._study is not None
+        self._steps = steps
+        pruner = self._settings.method.pruner(steps, self._settings.task.keys.min_steps)
+        self._pruner = self._study.pruner = pruner
+
+    def _settle_steps(self, own: int) -> int:
+        assert self._study is not None
+        steps = settle_full_steps(self._study, self._database, own)
+        if steps != self._steps and self._study.pruner is self._pruner:
+            self._set_pruner(steps)
+        return steps
+
+    def _alone(self, trial: Trial) -> float:
+        free_memory()
+        try:
+            return self._objective(trial)
+        except optuna.TrialPruned:
+            raise
+        except Exception as error:
+            self._note_failure(trial, error, breaks_device(error))
+            raise
+
+    def _objective(self, trial: Trial) -> float:
+        if (study := self._study) is None:
+            with quiet_libraries(self._training.shown_warnings):
+                return self._training.fit(trial, Briefing())
+        try:
+            if (stored := self._gate.enter(trial.number, self.name)) is None:
+                raise TrialTakenAway
+            study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
+            trial.set_user_attr("training_seed", self._training.seed_of(trial.number))
+            best = best_trial(study)
+            briefing = Briefing(
+                to_beat=math.nan if best is None else best.values[0],
+                deadline=self._training.deadline,
+                settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
+                on_row=functools.partial(self._tracker.log_epoch, trial.number),
+            )
+            if math.isnan(score := self._training.fit(trial, briefing)):
+                raise FloatingPointError(f"{self._settings.task.metric} was never a number")
+            return score
+        except UpdateFinishedTrialError:
+            raise TrialTakenAway from None
+        except (Exception, TrialTakenAway):
+            raise
+        except BaseException as interruption:
+            raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.
+
+    def _note_failure(self, trial: Trial, error: BaseException, is_broken: bool) -> None:
+        """Blame the configuration, unless it is the machine's fault: then it is run again."""
+        self._error, self._is_broken = error, is_broken
+        if not interrupts.is_interrupted() and not storage_failure(error, self._settings.storage):
+            trial.set_user_attr(keys.ERROR, describe(error))
+
+    def _go_on(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        # A rank runs no code of ours after optimize, so the search is tidied up from here.
+        with ExitStack() as ending:
+            ending.push(self._resources)
+            interrupts.raise_if_interrupted()
+            # Its traceback holds on to the model's memory.
+            error, self._error = self._error, None
+            if error is not None and self._is_broken:
+                raise error
+            remove_beaten(study, self._training.folder)
+            self._tracker(study, trial)
+            self._progress.update()
+            if error is not None:
+                report_failure(self._settings, study, trial, error, self.seat)
+            if self._gate.admit():
+                ending.pop_all()
+            else:
+                self._progress.update()
+                study.stop()

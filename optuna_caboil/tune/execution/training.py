@@ -1,0 +1,161 @@
+"""Train or test one configuration of the user's project."""
+
+import functools
+import gc
+import math
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from optuna.trial import Trial
+
+from optuna_caboil.lightning import EpochLog
+from optuna_caboil.lightning.devices import free_memory
+from optuna_caboil.study import clock
+from optuna_caboil.tune.config.methods import derived_seed
+from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.execution.checkpoints import checkpoint_path, trial_folder
+from optuna_caboil.tune.execution.reporter import Briefing, Reporter
+from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.environment import SaveNoSecrets
+from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
+from optuna_caboil.tune.projects.targets import listed, locate
+from optuna_caboil.tune.storage.studies import study_folder, study_name
+
+_SMOKE_EPOCHS = 2
+_SMOKE_TRAINER = {
+    "limit_train_batches": 5,
+    "limit_val_batches": 5,
+    "limit_test_batches": 5,
+    "val_check_interval": None,
+    "check_val_every_n_epoch": 1,
+    "min_epochs": None,
+    "min_steps": None,
+    "max_steps": -1,
+}
+
+
+def shortened(outline: Outline) -> Outline:
+    """For ``trial_mode``."""
+    epochs = min(outline.max_epochs or _SMOKE_EPOCHS, _SMOKE_EPOCHS)
+    return Outline(outline.fingerprint, outline.seed, outline.accelerator, epochs)
+
+
+@dataclass
+class Training:
+    """All that the processes of one command share."""
+
+    settings: Settings
+    outline: Outline
+    accelerator: str
+    local_devices: int  # Under torchrun, a trial's devices may be on several machines.
+    shown_warnings: Path
+    deadline: float = math.inf
+    command_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Each process loads the user's code for itself.
+        return {name: value for name, value in vars(self).items() if name != "project"}
+
+    @functools.cached_property
+    def project(self) -> Project:
+        return open_project(self.settings.task)
+
+    @property
+    def study_name(self) -> str:
+        return study_name(self.settings, self.outline.fingerprint)
+
+    @property
+    def folder(self) -> Path:
+        return study_folder(self.settings, self.study_name)
+
+    @property
+    def max_steps(self) -> int | None:
+        """The last step that a full run reports, where the config alone tells."""
+        by_epochs = self.outline.val_check_interval is None and self.outline.max_steps is None
+        return self.outline.last_validated_epoch if by_epochs else None
+
+    def seed_of(self, number: int) -> int:
+        fixed = self.outline.seed
+        return derived_seed(self.settings.seed, number) if fixed is None else fixed
+
+    def rehearse(self) -> None:
+        self.project.rehearse(self.folder / "rehearsal", self._adapter([], devices=1))
+
+    def warm_up(self) -> None:
+        """Pay now what a process pays only once, or the first trial would seem the costliest."""
+        device = "cuda" if self.accelerator == "cuda" else "cpu"
+        torch.optim.SGD([torch.zeros(1, device=device)])  # Lazy imports, and CUDA's start.
+        self.project.warm_up(self.folder / "rehearsal", self._adapter([], devices=1))
+        free_memory()
+        gc.freeze()  # The libraries' objects would make each trial's collection take a second.
+
+    def fit(self, trial: Trial, briefing: Briefing) -> float:
+        settings, task, outline = self.settings, self.settings.task, self.outline
+        params = task.space.suggest(trial)
+        if settings.method.chooses_length:
+            longest = outline.last_validated_epoch or outline.max_epochs or 1
+            stride = min(outline.check_val_every_n_epoch, longest)
+            params[EPOCHS] = trial.suggest_int(EPOCHS, stride, longest, step=stride)
+
+        clock.note_suggestion(trial)  # Whatever the sampler, the trial pays for all that follows.
+        checkpoint = checkpoint_path(self.folder, trial.number)
+        reporter = Reporter(
+            trial, task, briefing, checkpoint, counts_updates=outline.counts_updates
+        )
+        predict = locate("predict", task.keys.predict) if task.keys.predict else None
+        log = EpochLog(
+            trial, predict=predict, monitor=predict and task.metric, on_row=briefing.on_row
+        )
+        adapt = self._adapter([reporter, log, SaveNoSecrets()], settings.devices)
+        folder = trial_folder(self.folder, trial.number)
+        with self.project.build(params, self.seed_of(trial.number), folder, adapt) as parts:
+            (parts.fit or parts.trainer.fit)(model=parts.module, datamodule=parts.datamodule)
+        return reporter.best_score
+
+    def test(self, params: Params, number: int) -> dict[str, float]:
+        """A trial's test metrics; none if the task has no test step or no test data."""
+        free_memory()
+        folder, adapt = trial_folder(self.folder, number), self._adapter([], devices=1)
+        with self.project.build(params, self.seed_of(number), folder, adapt) as parts:
+            sources = [source for source in (parts.module, parts.datamodule) if source is not None]
+            has_data = any(is_overridden("test_dataloader", source) for source in sources)
+            if not has_data or not is_overridden("test_step", parts.module):
+                return {}
+            results = parts.trainer.test(
+                parts.module,
+                datamodule=parts.datamodule,
+                ckpt_path=checkpoint_path(self.folder, number),
+                verbose=False,
+                weights_only=False,
+            )
+        return {name: float(value) for result in results for name, value in result.items()}
+
+    def _adapter(self, callbacks: Sequence[Callback], devices: int) -> Adapt:
+        def adapt(options: dict[str, Any]) -> dict[str, Any]:
+            ours: dict[str, Any] = {
+                "callbacks": [*listed(options.get("callbacks")), *callbacks],
+                "accelerator": self.accelerator,
+                "devices": min(self.local_devices, devices),
+                "num_nodes": max(devices // self.local_devices, 1),
+            }
+            if devices == 1:
+                # Or Lightning would take a Slurm job's or torchrun's ranks for its own.
+                plugins = listed(options.get("plugins"))
+                plugins = [p for p in plugins if not isinstance(p, ClusterEnvironment)]
+                ours |= {"strategy": "auto", "plugins": [*plugins, LightningEnvironment()]}
+            elif options.get("strategy", "auto") in ("auto", "ddp_spawn", "ddp_fork"):
+                ours["strategy"] = "ddp"
+            if self.settings.trial_mode:
+                epochs = options.get("max_epochs") or -1
+                ours |= _SMOKE_TRAINER | {"max_epochs": 1 if epochs == 1 else _SMOKE_EPOCHS}
+            return options | ours
+
+        return adapt

@@ -1,0 +1,19 @@
+"""The three ways to say what is trained: by listing it, by LightningCLI, and by Hydra."""
+
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.projects.project import Project
+
+
+def open_project(task: Task) -> Project:
+    # Only the kind in use is imported, as each needs other libraries.
+    if task.kind == "lightning_cli":
+        from optuna_caboil.tune.projects.cli_project import CliProject
+
+        return CliProject(task)
+    if task.kind == "hydra_config":
+        from optuna_caboil.tune.projects.hydra_project import HydraProject
+
+        return HydraProject(task)
+    from optuna_caboil.tune.projects.listed_project import ListedProject
+
+    return ListedProject(task)

@@ -1,0 +1,163 @@
+"""What projects with a config and a script of their own share."""
+
+import contextlib
+import os
+import shlex
+import sys
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.loggers.logger import DummyLogger
+
+from optuna_caboil.tune.config.task import EPOCHS, Task
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects.project import Adapt, Params, Project, relative
+from optuna_caboil.tune.projects.targets import listed, make_importable
+
+_CONFIG_FOLDERS = ("conf", "config", "configs")
+_ROOT_MARKS = (".project-root", ".git", "pyproject.toml", "setup.py")
+_USUAL_SCRIPTS = ("main.py", "train.py")
+_NOT_SOURCE = ("tests", "results", "logs", "notebooks")
+
+
+class ConfiguredProject(Project):
+    """Trials run in the project's root, as its own runs do, but write only to their own folders.
+
+    Args:
+        configs: The project's files, as the task names them.
+    """
+
+    def __init__(self, task: Task, configs: Sequence[str]) -> None:
+        super().__init__(task)
+        found = [task.find(task.kind, name) for name in configs]
+        self.configs, base = [path for path, _ in found], found[0][1]
+        named = task.keys.script
+        self.script = task.find("script", named)[0] if named else self._find_script(base)
+        folders = [base, *(path.parent for path in self.configs[:1])]
+        folders = [path.parent if path.name in _CONFIG_FOLDERS else path for path in folders]
+        if self.script is not None:
+            folders.append(self.script.parent)
+        # A config may lie far from the code, as in a shared folder.
+        near = [path for path in folders if path in base.parents or path.is_relative_to(base)]
+        self.root = Path(os.path.commonpath(near))
+        make_importable(self.root)
+        make_importable(self.script and self.script.parent)
+
+    @abstractmethod
+    def _is_script(self, path: Path, source: str) -> bool:
+        """Whether this may be the file with which the project trains."""
+
+    def describe(self) -> str:
+        script = f" with {relative(self.script, Path.cwd())}" if self.script else ""
+        return (
+            f"Tuning {relative(self.configs[0], Path.cwd())}{script}. Trials override its loggers "
+            "and progress bar (off), ckpt_path (none), output and checkpoint folders (one for each "
+            "trial), devices, and its seed unless it fixes one."
+        )
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        arguments = sys.argv
+        sys.argv = [str(self.script or "main.py")]
+        try:
+            with contextlib.chdir(self.root):
+                yield
+        finally:
+            sys.argv = arguments
+
+    def _run_script(self, module: ModuleType) -> None:
+        assert self.script is not None
+        module.__file__ = str(self.script)
+        try:
+            exec(compile(self.script.read_bytes(), self.script, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            problem = f"running {self.script} failed: {type(error).__name__}: {error}"
+            raise BadKeyError("script", problem) from None
+
+    def _arguments(self, params: Params) -> dict[str, Any]:
+        """What the project's keys are set to."""
+        length = {"trainer.max_epochs": params[EPOCHS]} if EPOCHS in params else {}
+        is_searched = any(parameter.name == EPOCHS for parameter in self.task.space.parameters)
+        return self.task.space.arguments(params) | ({} if is_searched else length)
+
+    def _kept_apart(self, folder: Path, adapt: Adapt) -> Adapt:
+        def keep_apart(options: dict[str, Any]) -> dict[str, Any]:
+            callbacks = listed(options.get("callbacks"))
+            callbacks = [c for c in callbacks if not isinstance(c, ProgressBar | ModelSummary)]
+            ours = {
+                "callbacks": [*callbacks, _CheckpointsIn(folder / "checkpoints")],
+                "logger": options.get("logger") is not False and _NoLogs(folder),
+                "default_root_dir": folder,
+                "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks),
+                "enable_progress_bar": False,
+                "enable_model_summary": False,
+            }
+            return adapt(options | ours)
+
+        return keep_apart
+
+    def _task_with(self, overrides: list[str], folder: Path) -> dict[str, Any]:
+        """The task that trains one configuration, from wherever the project is."""
+        config = {key: value for key, value in self.task.config.items() if key != "search_space"}
+        paths = [relative(path, self.root) for path in self.configs]
+        config[self.task.kind] = paths if len(paths) > 1 else paths[0]
+        if self.script is not None:
+            config["script"] = relative(self.script, self.root)
+        return config | {"overrides": overrides, "code_dir": relative(self.root, folder)}
+
+    def _command(self, arguments: Sequence[str]) -> str:
+        script = relative(self.script, self.root) if self.script else "main.py"
+        command = shlex.join(["python", script, *arguments])
+        move = shlex.join(["cd", relative(self.root, Path.cwd())])
+        return command if self.root == Path.cwd().resolve() else f"{move} && {command}"
+
+    def _find_script(self, base: Path) -> Path | None:
+        places = [(base, "*.py"), (base, "*/*.py"), (base, "src/*/*.py")]
+        if base.name in _CONFIG_FOLDERS or any((base.parent / m).exists() for m in _ROOT_MARKS):
+            places += [(base.parent, "*.py"), (base.parent, "src/*.py")]
+        for folder, pattern in places:
+            scripts = [
+                path
+                for path in sorted(folder.glob(pattern))
+                if (path.parent == folder or path.parent.name not in _NOT_SOURCE)
+                and path.is_file()
+                and self._is_script(path, path.read_text("utf-8", errors="replace"))
+            ]
+            scripts = [path for path in scripts if path.name in _USUAL_SCRIPTS] or scripts
+            if len(scripts) > 1:
+                names = ", ".join(relative(path, base) for path in scripts)
+                raise BadKeyError("script", f"is needed, to say which of these trains: {names}.")
+            if scripts:
+                return scripts[0]
+        return None
+
+
+class _NoLogs(DummyLogger):
+    """Takes every call, so that code which needs a logger runs as it does in the project."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = str(folder)
+
+    @property
+    def save_dir(self) -> str:
+        return self._folder
+
+    log_dir = save_dir
+
+
+class _CheckpointsIn(Callback):
+    """Lightning sets checkpoint callbacks up last, also those that the module adds."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        for callback in trainer.checkpoint_callbacks:
+            if isinstance(callback, ModelCheckpoint):
+                callback.dirpath = self._folder

@@ -1,0 +1,1 @@
+"""The database, its studies, and trials that are run again."""

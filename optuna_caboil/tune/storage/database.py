@@ -1,0 +1,113 @@
+"""The database that holds the studies and is the workers' only coordinator."""
+
+import errno
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+from filelock import BaseFileLock, FileLock
+from optuna.exceptions import ExperimentalWarning
+
+from optuna_caboil.lightning.devices import causes
+from optuna_caboil.tune.errors import GOES_ON, TuneError
+from optuna_caboil.tune.storage import postgres
+from optuna_caboil.tune.storage.outages import Contact, DatabaseError, PatientStorage
+from optuna_caboil.tune.storage.sqlite_log import sync_at_checkpoints, write_ahead_log
+
+_MISSED_HEARTBEATS = 3  # A trial is dead after this many.
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+Lock = BaseFileLock | postgres.AdvisoryLock
+
+
+class Database:
+    """Optuna's storage with heartbeats on, and locks that end with the process that holds them.
+
+    Args:
+        is_known: Whether this command has reached it before. If not, an error is no outage.
+    """
+
+    def __init__(self, url: str, heartbeat: int, *, is_known: bool = False) -> None:
+        parsed = sqlalchemy.make_url(url)
+        self._file = Path(str(parsed.database)) if parsed.get_backend_name() == "sqlite" else None
+        self.is_server = self._file is None
+        options: dict[str, Any] = postgres.engine_options(parsed)
+        if self._file is not None:
+            options = {"connect_args": {"timeout": 120}}
+            options["pool_events"] = [(sync_at_checkpoints, "connect")]
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+        self._contact = Contact(
+            waits=is_known and self.is_server,
+            slow_seconds=heartbeat if self.is_server else math.inf,
+        )
+        self._engine = sqlalchemy.create_engine(url, **options)
+        with ExitStack() as opened, ExitStack() as opening:
+            opening.callback(self._engine.dispose)
+            opening.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore", ExperimentalWarning)
+            # Optuna's creation of its tables is not safe against another process doing the same.
+            opening.enter_context(self.locked("tables"))
+            if (file := self._file) is not None:
+                self._contact.call(lambda: opened.enter_context(write_ahead_log(file)))
+            self.storage = self._contact.call(
+                lambda: PatientStorage(
+                    url.replace("{", "{{").replace("}", "}}"),  # Optuna formats the URL.
+                    self._contact,
+                    engine_kwargs=options,
+                    heartbeat_interval=heartbeat,
+                    grace_period=_MISSED_HEARTBEATS * heartbeat,
+                )
+            )
+            opened.callback(self.storage.engine.dispose)
+            opened.callback(self.storage.remove_session)
+            self._opened = opened.pop_all()
+        self._engine = self.storage.engine
+        if self.is_server:
+            # For all this process knows, an outage has only just ended.
+            self._contact.waits, self._contact.unbroken_since = True, time.monotonic()
+
+    def lock(self, name: str) -> Lock:
+        if self._file is not None:
+            # One lock for the whole file: SQLite lets one process write at a time anyway.
+            return FileLock(f"{self._file}.lock")
+        return postgres.AdvisoryLock(self._engine, self._contact, name)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[Lock]:
+        lock = self.lock(name)
+        lock.acquire()
+        try:
+            yield lock
+        finally:
+            lock.release(force=True)
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+def storage_failure(error: BaseException, url: str) -> TuneError | None:
+    """A short account of ``error``, if the study's database or a full disk is behind it."""
+    for cause in causes(error):
+        if isinstance(cause, DatabaseError):
+            return TuneError(f"Cannot use the database {url}: {cause}\n{GOES_ON}")
+        if isinstance(cause, OSError) and cause.errno in _DISK_ERRORS:
+            file = cause.filename or "a file"
+            return TuneError(f"Cannot write {file}: {cause.strerror}.\n{GOES_ON}")
+    return None
+
+
+@contextmanager
+def explaining_failures(url: str) -> Iterator[None]:
+    try:
+        yield
+    except TuneError:
+        raise
+    except Exception as error:
+        if failure := storage_failure(error, url):
+            raise failure from None
+        raise

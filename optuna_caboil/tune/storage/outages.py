@@ -1,0 +1,130 @@
+"""Waiting for a database server that has gone away, and Optuna's storage taught to do so."""
+
+import functools
+import math
+import sqlite3
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
+from optuna.storages import BaseStorage, RDBStorage
+from optuna.trial import TrialState
+from sqlalchemy import exc
+from tqdm import tqdm
+
+from optuna_caboil.lightning.devices import causes
+from optuna_caboil.study import clock
+from optuna_caboil.tune import interrupts
+
+_Result = TypeVar("_Result")
+
+PATIENCE_SECONDS = 330.0  # Five minutes, and time for the server to come up.
+_RETRY_SECONDS = 0.5
+_LOST_CONNECTION = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+
+
+class DatabaseError(StorageInternalError):
+    """The study's database failed, and not one that the user's code opened."""
+
+
+class Contact:
+    """Makes calls to one database, from any thread, and knows since when it has been answering.
+
+    Args:
+        waits: Whether an error may be an outage.
+        slow_seconds: A call that takes longer has met an outage too, though it did not fail.
+    """
+
+    def __init__(self, *, waits: bool, slow_seconds: float) -> None:
+        self.waits, self._slow_seconds = waits, slow_seconds
+        self.unbroken_since = -math.inf
+        self._lost_at: float | None = None
+
+    def call(self, action: Callable[[], _Result]) -> _Result:
+        with clock.stopped():
+            while True:
+                began = time.monotonic()
+                try:
+                    result = action()
+                except (StorageInternalError, exc.SQLAlchemyError, sqlite3.Error) as error:
+                    self._wait_or_raise(error)
+                    continue
+                if self._lost_at is not None or time.monotonic() - began > self._slow_seconds:
+                    self.unbroken_since, self._lost_at = time.monotonic(), None
+                return result
+
+    def _wait_or_raise(self, error: Exception) -> None:
+        if isinstance(error, DatabaseError):
+            raise error
+        known = (c for c in causes(error) if isinstance(c, exc.SQLAlchemyError | sqlite3.Error))
+        cause = next(known, error)
+        reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
+        is_outage = isinstance(cause, _LOST_CONNECTION) or getattr(
+            cause, "connection_invalidated", False
+        )
+        if not self.waits or not is_outage or interrupts.is_interrupted():
+            raise DatabaseError(reason) from error
+        if (lost_at := self._lost_at) is None:
+            lost_at = self._lost_at = time.monotonic()
+            tqdm.write(f"Waiting up to five minutes for the database: {reason}", file=sys.stderr)
+        if time.monotonic() - lost_at > PATIENCE_SECONDS:
+            raise DatabaseError(f"it has been away for over five minutes: {reason}") from error
+        time.sleep(_RETRY_SECONDS)
+
+
+class PatientStorage(RDBStorage):
+    """Repeats any call that meets an outage.
+
+    A write whose answer was lost is then made twice. Only a new trial differs for that: it leaves a
+    twin without a worker, which the gate treats as any trial whose worker has died.
+    """
+
+    def __init__(self, url: str, contact: Contact, **options: Any) -> None:
+        self._contact = contact
+        super().__init__(url, **options)
+
+    def record_heartbeat(self, trial_id: int) -> None:
+        # An error would end Optuna's thread, and the trial would train on without a heartbeat.
+        with suppress(DatabaseError):
+            self._contact.call(lambda: RDBStorage.record_heartbeat(self, trial_id))
+
+    def set_trial_state_values(
+        self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
+    ) -> bool:
+        attempts = 0
+
+        def attempt() -> bool:
+            nonlocal attempts
+            attempts += 1
+            return RDBStorage.set_trial_state_values(self, trial_id, state, values)
+
+        try:
+            return self._contact.call(attempt)
+        except UpdateFinishedTrialError:
+            if attempts > 1 and self.get_trial(trial_id).state == state:
+                return True
+            raise
+
+    def _get_stale_trial_ids(self, study_id: int) -> list[int]:
+        stale = self._contact.call(lambda: RDBStorage._get_stale_trial_ids(self, study_id))
+        # After an outage every heartbeat is old, until the other workers are back too.
+        in_touch = time.monotonic() - self._contact.unbroken_since
+        return stale if in_touch > (self.grace_period or 0) else []
+
+
+def _patient(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: PatientStorage, *arguments: Any, **options: Any) -> Any:
+        return self._contact.call(lambda: method(self, *arguments, **options))
+
+    return call
+
+
+# Optuna's cache reads and creates trials through the two private names.
+for _name in (*vars(BaseStorage), "_get_trials", "_create_new_trial"):
+    _is_own = _name in vars(PatientStorage) or _name.startswith("__")
+    if not _is_own and callable(vars(RDBStorage).get(_name)):
+        setattr(PatientStorage, _name, _patient(getattr(RDBStorage, _name)))

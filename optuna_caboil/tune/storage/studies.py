@@ -1,0 +1,121 @@
+"""Which study a command means, and where its files go."""
+
+import hashlib
+import re
+import warnings
+from pathlib import Path
+
+import optuna
+from optuna.exceptions import ExperimentalWarning
+from optuna.trial import TrialState
+
+from optuna_caboil.study import budget, storage
+from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.storage.database import Database
+
+_GAVE_UP = "caboil:tune:gave_up"  # A study system attribute.
+_FULL_STEPS = "caboil:tune:full_steps"  # Likewise.
+
+
+def study_name(settings: Settings, fingerprint: str) -> str:
+    method = settings.method.label.replace(" ", "-")
+    return f"{settings.task.name}-{fingerprint}-{method}-seed{settings.seed}"
+
+
+def study_folder(settings: Settings, name: str) -> Path:
+    # No "=": the folder's path is typed as the value of an override.
+    folder = re.sub(r"[^\w.-]", "_", name.replace("=", "")).lstrip(".")[:80]
+    if folder != name.replace("=", ""):
+        folder += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return settings.results_dir / folder
+
+
+def open_study(settings: Settings, fingerprint: str, database: Database) -> optuna.Study:
+    """Create the command's study, or load it after checking that it still means the same."""
+    name = study_name(settings, fingerprint)
+    with database.locked("studies"):
+        names = optuna.get_all_study_names(database.storage)
+        if name in names and (settings.trial_mode or _is_false_start(name, database)):
+            optuna.delete_study(study_name=name, storage=database.storage)
+        study = optuna.create_study(
+            storage=database.storage,
+            study_name=name,
+            direction=optuna.study.StudyDirection[settings.task.direction.upper()],
+            load_if_exists=True,
+        )
+        try:
+            storage.claim_format(study)
+        except ValueError as error:
+            raise TuneError(str(error)) from None
+        if "metric" not in study.user_attrs:
+            _describe(study, settings, fingerprint, names)
+        _refuse_other_goal(study, settings)
+        study.set_user_attr("targets", settings.task.keys.targets)
+        budget.declare(study, settings.budget)
+    return study
+
+
+def load_study(name: str, database: Database) -> optuna.Study:
+    return optuna.load_study(study_name=name, storage=database.storage)
+
+
+def full_steps(study: optuna.Study) -> int | None:
+    """The step at which the study's full runs end, once one has begun."""
+    return storage.study_attrs(study).get(_FULL_STEPS)
+
+
+def settle_full_steps(study: optuna.Study, database: Database, steps: int) -> int:
+    """The first run to ask decides, so that all curves are on one scale."""
+    if full_steps(study) is None:
+        with database.locked(study.study_name):
+            storage.set_study_attr(study, _FULL_STEPS, full_steps(study) or steps)
+    return full_steps(study) or steps
+
+
+def note_giving_up(study: optuna.Study) -> None:
+    storage.set_study_attr(study, _GAVE_UP, True)
+
+
+def _is_false_start(name: str, database: Database) -> bool:
+    """Whether a fault ended the study before any trial had a result.
+
+    Its failures would count against ``n_trials``, and teach the sampler to avoid sound regions.
+    """
+    study = load_study(name, database)
+    states = {trial.state for trial in storage.all_trials(study)}
+    is_empty = states <= {TrialState.FAIL, TrialState.WAITING}
+    return is_empty and _GAVE_UP in storage.study_attrs(study)
+
+
+def _describe(
+    study: optuna.Study, settings: Settings, fingerprint: str, other_studies: list[str]
+) -> None:
+    task = settings.task
+    # A report compares the studies of one label, so each version of a task needs its own.
+    pattern = re.compile(rf"{re.escape(task.name)}-([0-9a-f]{{8}})-")
+    versions = [match[1] for name in other_studies if (match := pattern.match(name))]
+    is_first = not versions or versions[0] == fingerprint
+    if not is_first and fingerprint not in versions:
+        print(f"The task {task.name} has changed since its last search, so a new study begins.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExperimentalWarning)
+        study.set_metric_names([task.metric])
+    study.set_user_attr("task", task.name if is_first else f"{task.name} {fingerprint}")
+    study.set_user_attr("method", settings.method.label)
+    study.set_user_attr("seed", settings.seed)
+    study.set_user_attr("cost_unit", "s")
+    study.set_user_attr("metric", task.metric)  # Last: it marks the description as complete.
+
+
+def _refuse_other_goal(study: optuna.Study, settings: Settings) -> None:
+    task = settings.task
+    metric, direction = study.user_attrs["metric"], study.direction.name.lower()
+    if (metric, direction) == (task.metric, task.direction):
+        return
+    key = "metric" if metric != task.metric else "direction"
+    raise TuneError(
+        f"{task.source}: {key}: study {study.study_name} was begun to {direction} {metric}, so it "
+        f"cannot go on to {task.direction} {task.metric}.\n"
+        "Change it back, or start a new study with task.name=NAME."
+    )
