@@ -32,3 +32,10 @@ def test_a_package_imports_nothing_from_above_it(package, forbidden):
     names = set(imports_of(package))
     assert any(name.startswith("optuna_caboil") for name in names)
     assert [name for name in names if name.startswith(forbidden + ABOVE_THE_CORE)] == []
+
+
+@pytest.mark.parametrize("package", ["analysis", "lightning", "processes"])
+def test_only_the_application_imports_the_application(package):
+    names = list(imports_of(package))
+    assert names
+    assert [name for name in names if name.startswith(("optuna_caboil.tune", "hydra."))] == []

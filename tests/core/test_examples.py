@@ -21,6 +21,26 @@ def test_an_example_finds_a_good_model(name, low, high, capsys):
     assert f"Best score {study.best_value:.3f}" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("name", "last_step", "low", "high"),
+    [
+        ("hugging_face.py", 32, 1, 3.5),
+        ("lightgbm_rounds.py", 32, 0, 0.4),
+        ("cross_validation.py", 16, 0.9, 1),
+    ],
+)
+def test_a_recipe_gives_the_pruner_curves_and_costs(
+    name, last_step, low, high, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    study = runpy.run_path(str(EXAMPLES / name), run_name="__main__")["study"]
+    assert low < study.best_value <= high
+    assert study.best_trial.last_step == last_step
+    assert min(trial.last_step for trial in study.trials) < last_step
+    assert all(trial.user_attrs["cost"] > 0 for trial in study.trials)
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_an_example_is_short(path):
     assert len(path.read_text().splitlines()) < 40

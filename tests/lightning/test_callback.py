@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import CSVLogger
 from optuna.trial import TrialState
 from torch.utils.data import DataLoader, IterableDataset
 
+from optuna_caboil import CABOILSampler
 from optuna_caboil.lightning import CABOILCallback
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from tests.lightning.toys import BATCHES, PruneAt, Scripted, make_trainer
@@ -64,6 +65,20 @@ def test_each_validation_is_one_step_and_the_last_is_never_pruned(model, options
 def test_a_metric_logged_at_the_end_of_a_training_epoch_is_not_stale(options):
     trial = run(Scripted(), monitor="epochs_done", **options)
     assert trial.intermediate_values == {1: 1, 2: 2, 3: 3, 4: 4}
+
+
+@pytest.mark.parametrize("epochs", [[1, 3, 5], [2, 4, 6]])
+@pytest.mark.parametrize("options", [{}, {"val_check_interval": 3}])
+def test_an_occasional_metric_is_reported_when_it_is_measured(epochs, options):
+    class Model(Scripted):
+        def validation_step(self, batch):
+            self.log("loss", 0.0)
+            if self.current_epoch + 1 in epochs:
+                self.log("score", 0.5)  # The same value again is still a new measurement.
+
+    steps = [BATCHES * epoch - 1 for epoch in epochs] if options else epochs
+    trial = run(Model(), max_epochs=6, **options)
+    assert trial.intermediate_values == dict.fromkeys(steps, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -188,6 +203,14 @@ def test_bad_arguments_are_named():
         CABOILCallback(optuna.create_study(directions=["minimize"] * 2).ask(), "score")
 
 
+def test_a_wrapper_that_hides_the_study_is_refused():
+    class Wrapper(optuna.trial.BaseTrial): ...
+
+    Wrapper.__abstractmethods__ = frozenset()
+    with pytest.raises(TypeError, match=r"A Wrapper hides its study.*optimize_ddp"):
+        CABOILCallback(Wrapper(), "score")
+
+
 def test_a_trainer_from_pytorch_lightning_is_refused():
     import pytorch_lightning
 
@@ -256,6 +279,14 @@ class TestCost:
         self.fit(CABOILCallback(study.ask(), "score"), datamodule=SlowData())
         assert study.pruner.asked == [(1, 104), (2, 108)]
         assert study.trials[0].user_attrs["cost"] == 112
+
+    def test_includes_building_the_model_before_the_callback(self):
+        trial = optuna.create_study(sampler=CABOILSampler()).ask()
+        self.now += 1000
+        trial.suggest_float("x", 0, 1)
+        self.now += 100
+        self.fit(CABOILCallback(trial, "score"))
+        assert trial.user_attrs["cost"] == 112
 
     def test_leaves_out_sampling_after_the_callback_was_made(self):
         trial = optuna.create_study().ask()

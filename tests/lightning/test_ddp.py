@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import optuna
@@ -116,6 +117,25 @@ def test_ranks_shard_the_data_until_one_runs_out_of_memory(tmp_path):
     assert {name: attrs[EPOCHS][0][name] for name in alone} == pytest.approx(alone)
     assert study.best_value == pytest.approx(alone["val_loss"])
     assert sum(map(sum, attrs[CONFUSION]["matrix"])) == 2352
+
+
+def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_path):
+    def objective(trial):
+        group = torch.distributed.group.WORLD
+        torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=1), group)
+        trial.suggest_float("x", 0, 1)
+        if trial.number == 1:
+            if group.rank() == 0:  # As DDP does, part of the way through backward.
+                torch.distributed.all_reduce(torch.ones(1), async_op=True)
+            ddp_searches.run_out_of_memory()
+        return 0
+
+    options = {"devices": 2, "accelerator": "cpu", "n_trials": 3, "catch": Exception}
+    with pytest.raises(torch.OutOfMemoryError):
+        optimize_ddp(
+            lambda: open_study(tmp_path), objective, callbacks=[lambda *_: time.sleep(3)], **options
+        )
+    assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
 def test_a_killed_rank_ends_the_search(tmp_path):

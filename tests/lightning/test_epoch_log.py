@@ -5,6 +5,7 @@ import optuna
 import pytest
 import sqlalchemy
 import torch
+from lightning.pytorch.plugins import MixedPrecision
 
 from lightning_modules.classifier import predict
 from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
@@ -57,6 +58,17 @@ def test_the_training_loss_is_of_the_whole_epoch(on_step, on_epoch, loss):
         "epoch_seconds",
         "score",
     }
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_gradient_norm_is_unscaled_under_mixed_precision(fused):
+    class Model(Scripted):
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), fused=fused)
+
+    precision = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    (row,) = stored(Model(), plugins=precision, max_epochs=1)[EPOCHS]
+    assert row["grad_norm"] == pytest.approx(3)
 
 
 def test_numbers_that_are_not_finite_become_none():

@@ -1,5 +1,6 @@
 import functools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,3 +91,18 @@ def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(FileNotFoundError, match=r"no network.*set data_dir"):
         CIFAR10DataModule().prepare_data()
+
+
+def test_a_job_never_sees_another_jobs_partial_download(tmp_path, monkeypatch):
+    def download(root, download):
+        folder = write_files(Path(root), 4)
+        with pytest.raises(FileNotFoundError, match="lacks CIFAR-10's data_batch_1"):
+            CIFAR10DataModule().setup()
+        assert folder.is_relative_to(tmp_path)
+
+    monkeypatch.setattr(cifar10, "CIFAR10", download)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    data = CIFAR10DataModule()
+    data.prepare_data()
+    data.setup()
+    assert sum(len(labels) for _, labels in data.test_dataloader()) == 4

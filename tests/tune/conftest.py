@@ -35,6 +35,11 @@ class Result:
     out: str
     err: str
 
+    def line(self, label):
+        """What the summary prints after this label."""
+        (line,) = (line for line in self.out.splitlines() if line.startswith(label))
+        return line.removeprefix(label).strip()
+
 
 class Project:
     """A user's folder, with a model and a task file, in which the command is run."""

@@ -33,8 +33,7 @@ def test_the_user_leaves_with_checkpoint_test_metrics_and_commands(project):
 
 def test_the_printed_command_trains_the_best_trial_again(project):
     result = project.tune("method=caboil", "n_trials=4", "seed=7")
-    (line,) = (line for line in result.out.splitlines() if line.startswith("Train again"))
-    program, *arguments = shlex.split(line.removeprefix("Train again"))
+    program, *arguments = shlex.split(result.line("Train again"))
     assert program == "caboil-tune"
 
     project.tune(*arguments, defaults=())

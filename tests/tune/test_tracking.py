@@ -4,6 +4,7 @@ import sys
 
 import optuna
 import pytest
+import wandb
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.output.tracking import Tracker
@@ -117,6 +118,24 @@ def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, caplog)
     assert study.best_value == 0.9
     (warning,) = [r for r in caplog.records if r.name == "optuna_caboil.tune.tracking"]
     assert "no/slashes" in warning.getMessage()
+
+
+def test_wandb_waits_a_limited_time_and_an_unfinished_upload_is_told(tmp_path, monkeypatch, caplog):
+    finish, waits = wandb.Run.finish, []
+
+    def finish_late(run, **options):
+        waits.extend([wandb.setup().settings.login_timeout, run.settings.finish_timeout])
+        raises = run.settings.finish_timeout_raises
+        finish(run, **options)
+        if raises:
+            raise TimeoutError
+
+    monkeypatch.setattr(wandb.Run, "finish", finish_late)
+    study = optuna.create_study()
+    with tracker_for(study, tmp_path) as tracker:
+        search(study, tracker, 1)
+    assert [0 < seconds <= 300 for seconds in waits] == [True, True]
+    assert "To send the rest: wandb sync" in caplog.text
 
 
 def test_the_objectives_error_is_not_swallowed(tmp_path):

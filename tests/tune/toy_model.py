@@ -32,12 +32,12 @@ class Line(LightningModule):
         accident=None,
         at=(),
         crowd=0,
-        pause=0.0,
+        build_seconds=0.0,
     ):
         super().__init__()
         self.lr, self.optimizer, self.momentum = lr, optimizer, momentum
         self.accident, self.at, self.crowd = accident, at, crowd
-        self.pause = pause
+        time.sleep(build_seconds)
         self.others_alive = len(ALIVE)
         ALIVE.add(self)
         self.slope = torch.nn.Parameter(torch.rand(()) - 3)
@@ -54,7 +54,6 @@ class Line(LightningModule):
         self.fit_number = _next_number(f"fits-{self.global_rank}", f"{self.lr!r}")
 
     def on_train_epoch_start(self):
-        time.sleep(self.pause)
         is_due = self.current_epoch == 1 and self.fit_number in self.at
         if is_due and self.global_rank == self.trainer.world_size - 1:
             _ACCIDENTS[self.accident]()
@@ -64,7 +63,6 @@ class Line(LightningModule):
 
     def validation_step(self, batch):
         self.log_dict({"val_loss": self._loss(batch), "val_slope": self.slope}, sync_dist=True)
-
         self.log_dict({"val_rate": self.lr, "val_alive": self.others_alive}, sync_dist=True)
 
     def test_step(self, batch):

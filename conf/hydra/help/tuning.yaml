@@ -13,7 +13,14 @@ template: |-
     caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe
   The same command again goes on where it stopped.
 
-  A task file:
+  A task file for a LightningCLI project (for Hydra, write hydra_config: configs/train.yaml):
+    lightning_cli: fit.yaml
+    metric: val_loss
+    direction: minimize
+    search_space:
+      optimizer.init_args.lr: tag(log, interval(1e-5, 0.1))
+
+  A task file that lists the classes:
     module: {_target_: model.Net}
     datamodule: {_target_: data.Images, batch_size: 64}
     metric: val_loss
@@ -27,8 +34,9 @@ template: |-
   Keys:
     method=NAME       caboil_pruned, caboil, boil, tpe, gp or random (now: ${method.name})
     method.kappa=K    how much to avoid runs of uncertain cost (1)
-    n_trials=N        trials in the whole study (40, or no limit if there is a budget)
+    n_trials=N        trials in the whole study (40, or no limit with a budget or timeout)
     budget=TIME       summed device time of the whole study: 90, 45m or 2h
+    timeout=TIME      wall-clock time of this command, in the same forms
     seed=N            seeds the search and each trial's training (0)
     workers=N         trials at a time, each on its own GPU or share of the cores (1)
     devices=N         devices for each trial, with DDP (1)

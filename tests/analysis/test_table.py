@@ -1,0 +1,32 @@
+"""A report's trials.csv, as it comes back from a spreadsheet."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from optuna_caboil.analysis import compare_methods
+
+EXPERIMENT = Path(__file__).parents[2] / "benchmarks" / "experiment" / "pruned.csv"
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda table: table.sort_values("score"), {}),
+        (lambda table: table[::-1], {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}),
+        (lambda table: table.rename(columns=str.upper).iloc[:, ::-1], {"sep": "\t"}),
+    ],
+    ids=["sorted", "reversed in German", "other columns"],
+)
+def test_it_gives_the_same_comparison(tmp_path, change, options):
+    saved = tmp_path / "trials.csv"
+    change(pd.read_csv(EXPERIMENT)).to_csv(saved, index=False, **options)
+    pd.testing.assert_frame_equal(compare_methods(saved), compare_methods(EXPERIMENT))
+
+
+def test_a_row_that_was_pasted_twice_is_named(tmp_path):
+    table = pd.read_csv(EXPERIMENT)
+    pd.concat([table, table[:1]]).to_csv(tmp_path / "trials.csv", index=False)
+    with pytest.raises(ValueError, match="has trial 0 more than once"):
+        compare_methods(tmp_path / "trials.csv")

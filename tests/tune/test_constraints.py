@@ -1,0 +1,63 @@
+"""Limits on other metrics. In the toy model a higher rate is better, and ``val_rate`` logs it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from optuna_caboil.analysis.records import record_study
+
+
+def limit(project, constraints):
+    project.edit("metric:", f"seed: 1\nconstraints: {constraints}\nmetric:")
+
+
+def test_the_search_the_answer_and_the_report_respect_a_limit(project):
+    limit(project, "{val_rate: {max: 0.05}}")
+    result = project.tune("method=caboil_pruned", "n_trials=20")
+
+    study = project.study()
+    finished = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
+    allowed = [trial for trial in finished if trial.params["module.lr"] <= 0.05]
+    best = min(allowed, key=lambda trial: trial.value)
+    assert min(trial.value for trial in finished) < best.value
+    assert best.params["module.lr"] > 0.03
+    assert sum(trial.params["module.lr"] > 0.1 for trial in study.trials[10:]) <= 2
+
+    (checkpoint,) = Path("results").rglob("*.ckpt")
+    record = json.loads(checkpoint.with_name("best.json").read_text())
+    assert (record["trial"], checkpoint.name) == (best.number, f"trial-{best.number}.ckpt")
+    assert record["constrained"] == {"val_rate": pytest.approx(best.params["module.lr"])}
+    assert "val_rate" in result.out
+    assert record_study(study).best_so_far[-1] == best.value
+
+
+def test_a_limit_is_read_at_the_best_validation(project):
+    # The slope overshoots further with each epoch, so the first is the best, and lands above 2.
+    project.edit("low: 1e-3, high: 0.5", "low: 2.5, high: 3")
+    limit(project, "{val_slope: {min: 2, max: 15}}")
+    project.tune("task.max_epochs=2")
+    for trial in project.study().trials:
+        first, second = (row["val_slope"] for row in trial.system_attrs["caboil:epochs"])
+        assert second < 2
+        assert trial.user_attrs["constrained"] == {"val_slope": first}
+
+
+def test_the_nearest_trial_is_shown_if_none_meets_the_limit(project):
+    limit(project, "{val_rate: {min: 7}}")
+    message = project.refuse("n_trials=4")
+    nearest = max(project.study().trials, key=lambda trial: trial.params["module.lr"])
+    assert f"No finished trial meets val_rate >= 7. The nearest is trial {nearest.number}" in message
+    assert not list(Path("results").rglob("*.ckpt"))
+
+
+def test_a_limit_on_a_metric_that_is_never_logged_ends_the_first_trial(project):
+    limit(project, "{val/latency: {max: 20}}")
+    assert "line.yaml: constraints.val/latency: the module does not log" in project.refuse()
+    assert project.states() == ["FAIL"]
+
+
+@pytest.mark.parametrize("bounds", ["20", "{below: 20}", "{min: 2, max: 1}", "{max: fast}"])
+def test_a_bad_limit_is_named(project, bounds):
+    limit(project, f"{{val_rate: {bounds}}}")
+    assert "line.yaml: constraints.val_rate" in project.refuse()

@@ -1,0 +1,140 @@
+"""Real LightningCLI and Hydra projects, tuned from their own configs."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+PROJECTS = Path(__file__).with_name("projects")
+LICENCE = "k3y-0f-the-data"
+BOTH = pytest.mark.parametrize("own", ["cli", "template"], indirect=True)
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+@pytest.fixture
+def own(request, project, monkeypatch):
+    """The user's folder, holding the project of this name."""
+    shutil.copytree(PROJECTS / request.param, project.folder, dirs_exist_ok=True)
+    shutil.copy(PROJECTS / "regression.py", project.folder)
+    (project.folder / "tune.yaml").replace(project.task)
+    monkeypatch.setenv("DATA_LICENCE", LICENCE)
+    return project
+
+
+def edit(path, old, new):
+    assert old in Path(path).read_text()
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+def files_outside_results():
+    files = (path for path in Path().rglob("*") if path.is_file())
+    return {p: p.read_bytes() for p in files if not {"results", "__pycache__"} & set(p.parts)}
+
+
+@BOTH
+def test_the_winner_gets_the_same_curve_through_the_projects_own_entry_point(own):
+    before = files_outside_results()
+    result = own.tune("method=caboil_pruned", "n_trials=5")
+
+    assert files_outside_results() == before
+    assert result.out.count("Trials override") == 1
+    assert "test/loss" in result.out
+    assert LICENCE not in result.out + result.err
+    assert own.files_holding(LICENCE) == []
+    command = result.line("In your project")
+    assert json.loads(next(Path("results").glob("*/best.json")).read_text())["command"] == command
+
+    python, *arguments = shlex.split(command)
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert (python, done.returncode) == ("python", 0), done.stderr
+    (log,) = Path("logs").rglob("metrics.csv")
+    curve = list(own.study().best_trial.intermediate_values.values())
+    assert len(curve) == 4
+    assert pd.read_csv(log)["val/loss"].dropna().tolist() == pytest.approx(curve, rel=1e-6)
+
+
+@BOTH
+def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, monkeypatch):
+    best = own.tune().line("Train again").removeprefix("caboil-tune task=")
+    moved = own.folder.rename(own.folder.with_name("moved"))
+    monkeypatch.chdir(moved)
+    os.environ.pop("PROJECT_ROOT", None)
+    own.tune("n_trials=3")
+    assert own.states() == ["COMPLETE"] * 3
+
+    curve = own.study().best_trial.intermediate_values
+    monkeypatch.chdir(moved.parent)
+    own.tune(f"task=moved/{best}", defaults=())
+    assert own.study().best_trial.intermediate_values == curve
+
+
+@BOTH
+def test_workers_in_other_processes_load_the_project(own):
+    own.tune("workers=2", "n_trials=3")
+    assert own.states() == ["COMPLETE"] * 3
+
+
+@BOTH
+def test_an_edit_of_the_projects_config_begins_a_new_study(own):
+    own.tune("n_trials=1")
+    edit("fit.yaml" if Path("fit.yaml").exists() else "configs/data/sums.yaml", "es: 5", "es: 6")
+    assert "has changed" in own.tune("n_trials=1").out
+    assert len(own.studies()) == 2
+
+
+@BOTH
+def test_the_published_method_sets_the_projects_epochs(own):
+    own.tune("method=caboil", "n_trials=3")
+    assert all(len(t.intermediate_values) == t.params["epochs"] for t in own.study().trials)
+
+
+@pytest.mark.parametrize("own", ["template"], indirect=True)
+def test_a_config_group_is_a_choice(own):
+    own.edit("tag(log, interval(1e-2, 0.5))", "[0.1]")
+    own.tune("n_trials=6", "task.seed=1")
+    scores = {(trial.params["model"], trial.value) for trial in own.study().trials}
+    assert sorted(model for model, _ in scores) == ["adam", "sgd"]
+    assert len({score for _, score in scores}) == 2
+
+
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_several_configs_merge_and_need_no_script(own):
+    Path("main.py").unlink()
+    edit("fit.yaml", "token: ${oc.env:DATA_LICENCE}", "features: 3")
+    edit("fit.yaml", "data:\n  features: 5", "data: {class_path: regression.Sums}")
+    Path("short.yaml").write_text("trainer: {max_epochs: 2}")
+    own.edit("fit.yaml", "[fit.yaml, short.yaml]")
+    own.tune()
+    assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]] * 2
+
+
+@pytest.mark.parametrize(
+    ("own", "file", "old", "new", "expected"),
+    [
+        ("cli", "line.yaml", "args.width", "args.widht", ["init_args.widht", "fit.yaml", "width"]),
+        ("cli", "line.yaml", "optimizer.", "optimiser.", ["search_space.optimiser", "fit.yaml"]),
+        ("cli", "line.yaml", "[8, 16]", "[8, wide]", ["search_space.model.init_args.width"]),
+        ("cli", "line.yaml", "fit.yaml", "fat.yaml", ["lightning_cli", "no file fat.yaml"]),
+        ("cli", "fit.yaml", "max_epochs", "max_epocs", ["lightning_cli: fit.yaml", "max_epocs"]),
+        ("cli", "fit.yaml", "DATA_LICENCE", "UNSET", ["lightning_cli: fit.yaml", "UNSET"]),
+        ("cli", "line.yaml", "metric:", "max_epochs: 2\nmetric:", ["max_epochs: does not go"]),
+        ("template", "line.yaml", ".lr", ".rl", ["search_space.model.optimizer.rl", "train.yaml"]),
+        ("template", "line.yaml", "adam", "adan", ["search_space.model:", "train.yaml", "adan"]),
+        ("template", "line.yaml", "=small", "=smal", ["train.yaml", "experiment/smal"]),
+        ("template", "configs/train.yaml", ": sums", ": sum", ["train.yaml", "data/sum"]),
+        ("template", "configs/model/adam.yaml", "DATA_LICENCE", "UNSET", ["model.token", "UNSET"]),
+    ],
+    indirect=["own"],
+)
+def test_a_mistake_names_the_file_and_the_key_before_any_training(own, file, old, new, expected):
+    edit(file, old, new)
+    message = own.refuse()
+    assert [part for part in ["line.yaml", *expected] if part not in message] == [], message
+    assert not Path("results/studies.db").exists()

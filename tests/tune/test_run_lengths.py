@@ -1,0 +1,95 @@
+"""Runs that are counted in steps, and the deadline."""
+
+import time
+from pathlib import Path
+
+import pytest
+from lightning.pytorch import Trainer
+
+from optuna_caboil.tune.storage.studies import full_steps
+
+
+@pytest.mark.parametrize(
+    ("trainer", "steps"),
+    [
+        ("{max_steps: 12}", [4, 8, 12]),
+        ("{max_steps: 10, val_check_interval: 2}", [2, 4, 6, 8, 10]),
+        ("{max_steps: 10, val_check_interval: 3, check_val_every_n_epoch: null}", [3, 6, 9]),
+        ("{max_steps: 4, val_check_interval: 2, accumulate_grad_batches: 2}", [1, 2, 3, 4]),
+    ],
+)
+def test_a_run_counted_in_steps_reports_optimiser_steps(project, recwarn, trainer, steps):
+    project.edit("max_epochs: 3", f"trainer: {trainer}")
+    project.tune("method=caboil_pruned", "task.datamodule.batch_size=2", "n_trials=4")
+
+    study = project.study()
+    assert list(study.best_trial.intermediate_values) == steps
+    assert full_steps(study) == steps[-1]
+    assert not [warning for warning in recwarn if "max_steps" in str(warning.message)]
+
+
+def test_curves_share_one_scale_though_the_batch_size_is_searched(project):
+    project.edit("search_space:", "search_space:\n  datamodule.batch_size: [1, 4]")
+    project.tune("task.trainer.val_check_interval=0.5", "n_trials=6")
+
+    trials = project.study().trials
+    assert {trial.params["datamodule.batch_size"] for trial in trials} == {1, 4}
+    assert len({tuple(trial.intermediate_values) for trial in trials}) == 1
+
+
+@pytest.mark.parametrize("min_steps", [0, 9])
+def test_no_run_is_stopped_before_min_steps(project, min_steps):
+    arguments = ("method=caboil_pruned", "n_trials=8", "task.max_epochs=16")
+    project.tune(*arguments, f"task.min_steps={min_steps}")
+    stops = [trial.last_step for trial in project.study().trials if trial.state.name == "PRUNED"]
+    assert min(stops) == 9 if min_steps else min(stops) < 9
+
+
+def test_a_method_that_chooses_epochs_needs_them(project):
+    project.edit("max_epochs: 3", "trainer: {max_steps: 5}")
+    assert "the task has no max_epochs" in project.refuse("method=caboil")
+
+
+@pytest.fixture
+def hours(monkeypatch):
+    """The clocks jump by an hour with each validation. Returns the hours that have passed so."""
+    passed = [0]
+    for name in ("time", "monotonic"):
+        real = getattr(time, name)
+        monkeypatch.setattr(time, name, lambda real=real: real() + 3600 * passed[0])
+    fit = Trainer.fit
+
+    def slow_fit(trainer, model, **options):
+        model.on_validation_start = lambda: passed.__setitem__(0, passed[0] + 1)
+        fit(trainer, model, **options)
+
+    monkeypatch.setattr(Trainer, "fit", slow_fit)
+    return lambda: passed[0]
+
+
+WITHOUT_N_TRIALS = {"defaults": ("task=line.yaml", "method=random")}
+
+
+def test_a_timeout_lifts_the_limit_on_trials_and_starts_no_run_that_would_not_end(project, hours):
+    project.tune("timeout=83.5h", "task.max_epochs=2", **WITHOUT_N_TRIALS)
+    assert project.states() == ["COMPLETE"] * 41
+    assert hours() == 82
+
+
+def test_a_timeout_keeps_time_for_a_full_run(project, hours):
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is stopped.
+    project.tune("method=caboil_pruned", "timeout=51h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
+
+    assert project.states()[:3] == ["PRUNED", "PRUNED", "COMPLETE"]
+    assert hours() <= 51
+    assert [path.name for path in Path("results").rglob("*.ckpt")] == ["trial-2.ckpt"]
+
+
+def test_a_run_is_cut_at_the_timeout_and_the_study_goes_on_with_a_longer_one(project, hours):
+    message = project.refuse("timeout=2.5h", "task.max_epochs=10", **WITHOUT_N_TRIALS)
+    assert "No trial finished within the timeout. A full run takes about 36,0" in message
+    assert hours() == 3
+    assert project.study().trials[0].user_attrs["stop_reason"].startswith("timeout")
+
+    project.tune("timeout=11h", "task.max_epochs=10", **WITHOUT_N_TRIALS)
+    assert project.states() == ["PRUNED", "COMPLETE"]

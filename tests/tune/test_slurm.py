@@ -1,0 +1,86 @@
+"""Sweeps on a real Slurm cluster of one node."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from optuna_caboil.study.trials import was_lost
+from tests.tune import servers
+from tests.tune.servers import wait_for
+
+SEARCH = ("method=random", "n_trials=3", "task.module.accident=wait", "task.module.at=[1]")
+LAUNCHER = ("hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null")
+
+
+@pytest.fixture
+def cluster(project):
+    with servers.slurm() as environment:
+        os.environ.update(environment)  # The project's fixture puts it back.
+        yield
+
+
+def slurm(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture
+def sweep(project, cluster):
+    """The command that has submitted a job, which is now in the middle of its second trial."""
+    command = [sys.executable, "-m", "optuna_caboil.tune", "-m", "task=line.yaml"]
+    with Path("log").open("w") as log:
+        process = subprocess.Popen([*command, *SEARCH, *LAUNCHER], stdout=log, stderr=log)
+    try:
+        wait_for(lambda: Path("waiting").exists() or process.poll() is not None)
+        assert process.poll() is None, Path("log").read_text()
+        process.job = slurm("squeue", "-h", "-o", "%i")
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def assert_the_interrupted_trial_was_run_again(project):
+    trials = project.study().trials
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
+    assert was_lost(trials[1])
+    assert trials[2].params == trials[1].params
+
+
+def finish_after_requeueing(project, sweep):
+    def has_ended():
+        # Slurm holds a requeued job back for a while.
+        with suppress(subprocess.CalledProcessError):
+            if slurm("squeue", "-h", "-o", "%T") == "PENDING":
+                slurm("scontrol", "update", f"JobId={sweep.job}", "StartTime=now")
+        return sweep.poll() is not None
+
+    wait_for(has_ended, 400)
+    assert sweep.returncode == 0, Path("log").read_text()
+    assert len(project.trainers()) == 2
+    assert_the_interrupted_trial_was_run_again(project)
+
+
+def test_a_job_that_runs_out_of_time_is_queued_again(project, sweep):
+    # With two minutes left, Slurm's warning is due.
+    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=2")
+    finish_after_requeueing(project, sweep)
+
+
+def test_a_preempted_job_is_queued_again(project, sweep):
+    slurm("scancel", "--signal=TERM", sweep.job)
+    wait_for(lambda: "WAITING" in project.states())
+    slurm("scancel", "--signal=USR2", sweep.job)
+    finish_after_requeueing(project, sweep)
+
+
+def test_a_cancelled_job_leaves_a_study_that_goes_on(project, sweep):
+    slurm("scancel", sweep.job)
+    wait_for(lambda: not slurm("squeue", "-h"))
+    assert project.states() == ["COMPLETE", "FAIL", "WAITING"]
+
+    project.tune(*SEARCH)
+    assert_the_interrupted_trial_was_run_again(project)
