@@ -1,6 +1,5 @@
 """The tuners that race: ours, their peers, and ours with one setting changed."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,7 +62,6 @@ def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entr
 _POLICY_ABLATIONS = {
     **_ablation("first_rung", 1 / 4),
     **_ablation("kept_share", 1),
-    **_ablation("proven_among", math.inf),
     **_ablation("optimism", 1e9),
     **_ablation("taking_off", 1e9),
     **_ablation("head_start", 0),

@@ -18,6 +18,7 @@ from optuna_caboil.tune.output.outcome import conclude
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.environment import guard
 from optuna_caboil.tune.projects.targets import locate
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import open_study
@@ -66,7 +67,9 @@ def _prepare(
         project = open_project(settings.task)
         if predict := settings.task.keys.predict:
             locate("predict", predict)
-        outline = shortened(project.check()) if settings.trial_mode else project.check()
+        outline = project.check()
+    guard(outline.variables)
+    outline = shortened(outline) if settings.trial_mode else outline
     if settings.method.chooses_length and outline.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."
         raise BadKeyError("method", problem)

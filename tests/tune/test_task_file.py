@@ -238,10 +238,10 @@ def test_a_range_can_be_typed_on_the_command_line(project):
 
 def test_the_manual_takes_one_file_and_one_command(project):
     manual = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text()
-    blocks = dict(reversed(re.findall(r"```(\w*)\n(.*?)```", manual, re.DOTALL)))
+    blocks = dict(re.findall(r"```(\w*)\n(.*?)```", manual, re.DOTALL))  # The last of each kind.
     Path("model.py").write_text(blocks["python"])
-    Path("digits.yaml").write_text(blocks["yaml"])
-    program, *arguments = blocks[""].split()
+    Path("tune.yaml").write_text(blocks["yaml"])
+    program, *arguments = blocks["sh"].split()
 
     result = project.tune(*arguments, "trial_mode=true", defaults=())
 

@@ -19,7 +19,7 @@ from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.projects.configured_project import ConfiguredProject
-from optuna_caboil.tune.projects.environment import unresolved
+from optuna_caboil.tune.projects.environment import unresolved, variables_read_by
 from optuna_caboil.tune.projects.project import Adapt, Export, Outline, Params, Parts, relative
 
 _MAKES_CLI = re.compile(r"LightningCLI|\w*CLI\(|^from \S*\bcli import", re.MULTILINE)
@@ -81,8 +81,8 @@ class CliProject(ConfiguredProject):
             prefix = re.sub(r"\W", "_", str(cli.parser.env_prefix)).upper()
             values = {value for name, value in os.environ.items() if name.startswith(f"{prefix}_")}
             config = _without(config, values)
-        written = json.dumps([overrides, *map(_with_included, self.configs)])
-        content = yaml.safe_dump(unresolved(config, written), sort_keys=False)
+        read = variables_read_by(json.dumps([overrides, *map(_with_included, self.configs)]))
+        content = yaml.safe_dump(unresolved(config, read), sort_keys=False)
         path = folder / "best_config.yaml"
         command = [*self._subcommand(), "-c", relative(path, self.root)]
         return Export(self._task_with(overrides, folder), {path: content}, self._command(command))

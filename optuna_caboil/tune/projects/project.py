@@ -14,6 +14,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects.environment import variables_read_by
 from optuna_caboil.tune.projects.targets import make_importable
 
 Params = Mapping[str, Any]
@@ -37,6 +38,7 @@ class Outline:
     max_steps: int | None = None
     check_val_every_n_epoch: int = 1
     val_check_interval: Any = None
+    variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
 
     @classmethod
     def of(
@@ -51,6 +53,7 @@ class Outline:
         return cls(
             hashlib.sha256(content.encode()).hexdigest()[:8],
             seed if task.keys.seed is None else task.keys.seed,
+            variables=variables_read_by(content),
             **{name: value for name, value in given.items() if value not in (None, -1)},
         )
 
