@@ -1,6 +1,6 @@
 """Resident memory after many trials of a large model, against that after ten.
 
-    python -m benchmarks.memory
+python -m benchmarks.memory
 """
 
 import argparse

@@ -12,7 +12,7 @@ from optuna_caboil import CABOILPruner, CABOILSampler
 STEPS = 32
 lines = torch.tensor(list(inspect.getsource(argparse).encode())).unfold(0, 16, 16)
 samples = [{"input_ids": line, "labels": line} for line in lines]
-config = GPT2Config(256, 16, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+config = GPT2Config(vocab_size=256, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
 
 options = {"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "no", "report_to": "none"}
 trainer = Trainer(

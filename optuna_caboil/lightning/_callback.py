@@ -5,8 +5,6 @@ import warnings
 
 import optuna
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.trainer.states import TrainerStatus
 from optuna.trial import BaseTrial
 
 from optuna_caboil.lightning import _internals, steps
@@ -167,9 +165,7 @@ class CABOILCallback(TrialCallback):
 
     def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
         if exception is self._pruned:
-            trainer.state.status = TrainerStatus.FINISHED
-            for logger in trainer.loggers:
-                _finish_as_success(logger)
+            _internals.count_as_finished(trainer)
         elif isinstance(exception, KeyboardInterrupt):
             # Lightning would go on to sys.exit, after which Optuna leaves the trial running.
             if datamodule := getattr(trainer, "datamodule", None):
@@ -178,13 +174,3 @@ class CABOILCallback(TrialCallback):
                 logger.finalize("failed")
             _internals.release_model(trainer)
             raise exception
-
-
-def _finish_as_success(logger: Logger) -> None:
-    """Lightning is about to finalise the logger as failed, as it does after any exception."""
-
-    def finalize(status: str) -> None:
-        del vars(logger)["finalize"]
-        logger.finalize("success")
-
-    vars(logger)["finalize"] = finalize

@@ -3,6 +3,8 @@
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.trainer.states import TrainerStatus
 
 
 def batches_done(trainer: Trainer) -> int:
@@ -26,6 +28,21 @@ def has_met_minimums(trainer: Trainer) -> bool:
 def release_model(trainer: Trainer) -> None:
     """Move the model off its device, and give back the signals that a fit takes over."""
     trainer._teardown()
+
+
+def count_as_finished(trainer: Trainer) -> None:
+    """After any exception Lightning marks the fit as interrupted, and its loggers as failed."""
+    trainer.state.status = TrainerStatus.FINISHED
+    for logger in trainer.loggers:
+        _finish_as_success(logger)
+
+
+def _finish_as_success(logger: Logger) -> None:
+    def finalize(status: str) -> None:
+        del vars(logger)["finalize"]
+        logger.finalize("success")
+
+    vars(logger)["finalize"] = finalize
 
 
 def describe_profile(trainer: Any) -> None:

@@ -1,9 +1,11 @@
 """Hydra's side of the command: compose each job's config, and end in a message, not a traceback."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
+from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
 from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
 
@@ -52,14 +55,25 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
 
 
 def _job(cfg: DictConfig) -> None:
-    began = time.time()
+    began = _first_start()
     try:
         run_interruptibly(lambda: _check_and_search(cfg, began))
     except (TuneError, OSError) as error:
         if HydraConfig.get().mode != RunMode.MULTIRUN:
             _fail(error)
-        print(f"Error: {error}", file=sys.stderr)  # Now: the other jobs may take hours.
-        raise _SweepJobError(str(error)) from None
+        _tell(error)  # Now: the other jobs may take hours.
+        raise _SweepJobError(unresolved(str(error))) from None
+
+
+def _first_start() -> float:
+    """When this job began. Slurm may have queued it again since, and a timeout spans that."""
+    config = HydraConfig.get()
+    if config.mode != RunMode.MULTIRUN or "SLURM_JOB_ID" not in os.environ:
+        return time.time()
+    mark = Path(config.runtime.output_dir, f".began-{os.environ['SLURM_JOB_ID']}-{config.job.num}")
+    if not mark.exists():
+        mark.write_text(str(time.time()))
+    return float(mark.read_text())
 
 
 def _check_and_search(cfg: DictConfig, began: float) -> None:
@@ -72,9 +86,12 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
 
         claim_gpus(sweep_dir, settings.workers * settings.devices)
 
+    from optuna_caboil.tune.projects.targets import forgetting_project_code
     from optuna_caboil.tune.search import search
 
-    search(settings, began)
+    is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
+    with forgetting_project_code() if is_sweep else nullcontext():
+        search(settings, began)
 
 
 def _parallel_sweep_dir() -> Path | None:
@@ -100,5 +117,9 @@ def _missing_option(error: MissingConfigException) -> str:
 
 
 def _fail(cause: object) -> NoReturn:
-    print(f"Error: {cause}", file=sys.stderr)
+    _tell(cause)
     sys.exit(1)
+
+
+def _tell(cause: object) -> None:
+    print(unresolved(f"Error: {cause}"), file=sys.stderr)

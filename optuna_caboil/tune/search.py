@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from optuna_caboil.analysis.dashboard import publish_figures
+from optuna_caboil.tune.config.environment import guard
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming
 from optuna_caboil.tune.errors import BadKeyError
@@ -18,7 +19,6 @@ from optuna_caboil.tune.output.outcome import conclude
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.environment import guard
 from optuna_caboil.tune.projects.targets import locate
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import open_study

@@ -187,7 +187,7 @@ def test_an_objective_can_be_run_again_on_a_finished_trial():
     ("monitor", "options", "logged"),
     [
         ("scor", {}, "'epochs_done', 'score'"),
-        ("scor", {"val_check_interval": 1}, "'score'"),
+        ("scor", {"val_check_interval": 1}, "'epochs_done', 'score'"),
         ("score", {"check_val_every_n_epoch": 9}, "'epochs_done'"),
     ],
 )

@@ -113,6 +113,10 @@ def _is_alive(pid):
     return state.stdout.strip()[:1] not in ("", "Z")
 
 
+def _old_lightning_modules():
+    return [name for name in sys.modules if name.partition(".")[0] == "pytorch_lightning"]
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch, capfd):
     folder = tmp_path / PROJECT_FOLDER
@@ -121,12 +125,18 @@ def project(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    # The application makes pytorch_lightning another name of lightning.pytorch, unless imported.
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    for name in _old_lightning_modules():
+        monkeypatch.delitem(sys.modules, name)
     environment = dict(os.environ)
     yield Project(folder, capfd)
     # The application passes passwords, and Lightning its seed, through the environment.
     os.environ.clear()
     os.environ.update(environment)
     own_device_is_broken.clear()
+    for name in _old_lightning_modules():
+        del sys.modules[name]
     for name, module in list(sys.modules.items()):
         place = vars(module).get("__file__") or str(vars(module).get("__path__"))
         if str(tmp_path) in place:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from optuna.trial import TrialState
 
 from optuna_caboil.analysis.records import record_study
 
@@ -47,13 +48,17 @@ def test_the_nearest_trial_is_shown_if_none_meets_the_limit(project):
     limit(project, "{val_rate: {min: 7}}")
     message = project.refuse("n_trials=4")
     nearest = max(project.study().trials, key=lambda trial: trial.params["module.lr"])
-    assert f"No finished trial meets val_rate >= 7. The nearest is trial {nearest.number}" in message
+    assert (
+        f"No finished trial meets val_rate >= 7. The nearest is trial {nearest.number}" in message
+    )
     assert not list(Path("results").rglob("*.ckpt"))
 
 
 def test_a_limit_on_a_metric_that_is_never_logged_ends_the_first_trial(project):
     limit(project, "{val/latency: {max: 20}}")
-    assert "line.yaml: constraints.val/latency: the module does not log" in project.refuse()
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So it would be stopped.
+    message = project.refuse("method=caboil_pruned", "task.max_epochs=24")
+    assert "line.yaml: constraints.val/latency: the module does not log" in message
     assert project.states() == ["FAIL"]
 
 
@@ -61,3 +66,18 @@ def test_a_limit_on_a_metric_that_is_never_logged_ends_the_first_trial(project):
 def test_a_bad_limit_is_named(project, bounds):
     limit(project, f"{{val_rate: {bounds}}}")
     assert "line.yaml: constraints.val_rate" in project.refuse()
+
+
+def test_a_stopped_run_is_finished_if_no_finished_one_meets_the_limit(project):
+    limit(project, "{val_rate: {max: 0.01}}")
+    arguments = ("method=caboil_pruned", "task.max_epochs=16")
+    project.refuse(*arguments, "n_trials=1")
+    study = project.study()
+    study.enqueue_trial({"module.lr": 0.002})
+    trial = study.ask(study.trials[0].distributions)
+    trial.report(5.0, 1)
+    trial.set_constraint("val_rate <= 0.01", -0.008)
+    study.tell(trial, state=TrialState.PRUNED)
+
+    assert project.tune(*arguments, "n_trials=3").line("Best trial:") == "2"
+    assert project.study().trials[2].params == {"module.lr": 0.002}

@@ -44,7 +44,9 @@ def test_an_outage_costs_no_trial_and_heartbeats_go_on(project, server):
             server.start()
             now = ask(server, "SELECT (now() AT TIME ZONE 'UTC')::text")
             later = f"heartbeat > timestamp '{now}' + interval '7 s'"
-            wait_for(lambda: ask(server, f"SELECT count(*) FROM trial_heartbeats WHERE {later}"), 60)
+            wait_for(
+                lambda: ask(server, f"SELECT count(*) FROM trial_heartbeats WHERE {later}"), 60
+            )
         finally:
             Path("leave").touch()
 

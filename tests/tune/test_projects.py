@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 PROJECTS = Path(__file__).with_name("projects")
 LICENCE = "k3y-0f-the-data"
@@ -113,6 +114,68 @@ def test_several_configs_merge_and_need_no_script(own):
     own.edit("fit.yaml", "[fit.yaml, short.yaml]")
     own.tune()
     assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]] * 2
+
+
+@pytest.mark.parametrize("own", ["template"], indirect=True)
+def test_a_secret_deep_in_the_hyperparameters_is_not_saved(own, monkeypatch):
+    monkeypatch.setenv("TOKENIZER", "tanh-net")
+    edit("configs/model/adam.yaml", "hub:", "hub:\n  name: tanh-net")
+    own.edit("choice(sgd, adam)", "[adam]")
+    own.tune()
+    assert own.files_holding(LICENCE) == []
+    saved = torch.load(own.files_holding("tanh-net")[0], weights_only=False)["hyper_parameters"]
+    assert saved["hub"]["token"] == LICENCE  # Read from the environment again.
+
+
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_trials_neither_build_the_projects_logger_nor_touch_its_crash_checkpoint(own):
+    Path("remote.py").write_text(
+        "from lightning.pytorch.loggers import CSVLogger\n"
+        "class Logger(CSVLogger):\n"
+        "    def __init__(self, save_dir: str): raise OSError('a remote run has begun')"
+    )
+    edit("fit.yaml", "lightning.pytorch.loggers.CSVLogger", "remote.Logger")
+    rescue = (
+        "{class_path: lightning.pytorch.callbacks.OnExceptionCheckpoint, init_args: {dirpath: .}}"
+    )
+    edit("fit.yaml", "  callbacks:", f"  callbacks:\n    - {rescue}")
+    Path("on_exception.ckpt").write_text("days of training")
+    before = files_outside_results()
+    own.tune()
+    assert own.states() == ["COMPLETE"] * 2
+    assert files_outside_results() == before
+
+
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_a_script_in_a_package_is_found_and_one_for_another_job_is_not_run(own):
+    Path("fetch.py").write_text("from jsonargparse import CLI\nCLI(lambda: open('ran', 'x'))")
+    Path("kit").mkdir()
+    Path("main.py").rename("kit/main.py")
+    Path("kit/data.py").write_text("from regression import Sums")
+    edit("kit/main.py", "from regression", "from .data")
+    assert own.tune().line("In your project").startswith("python -m kit.main fit -c ")
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("own", ["template"], indirect=True)
+def test_a_script_may_hold_a_dataclass_and_a_bad_corner_costs_only_its_trials(own):
+    structured = "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    size: int = 1"
+    edit(
+        "src/train.py", "import os", f"from __future__ import annotations\n{structured}\nimport os"
+    )
+    own.edit("search_space:", "search_space:\n  model.width: range(-1, 99)")
+    own.tune()
+    assert "COMPLETE" in own.states()
+
+
+def test_a_sweep_over_two_projects_trains_the_code_of_each(project):
+    for name, start in (("a", "- 3"), ("b", "- 3000")):
+        Path(name).mkdir()
+        Path(name, "net.py").write_text(Path("toy_model.py").read_text().replace("- 3", start))
+        Path(name, f"{name}.yaml").write_text(project.task.read_text().replace("toy_model", "net"))
+    project.tune("-m", "task=a/a.yaml,b/b.yaml")
+    first, second = sorted(project.studies(), key=lambda study: study.study_name)
+    assert 1000 * first.best_value < second.best_value
 
 
 @pytest.mark.parametrize(

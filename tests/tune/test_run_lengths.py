@@ -78,10 +78,10 @@ def test_a_timeout_lifts_the_limit_on_trials_and_starts_no_run_that_would_not_en
 
 def test_a_timeout_keeps_time_for_a_full_run(project, hours):
     project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is stopped.
-    project.tune("method=caboil_pruned", "timeout=51h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
+    project.tune("method=caboil_pruned", "timeout=52h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
 
     assert project.states()[:3] == ["PRUNED", "PRUNED", "COMPLETE"]
-    assert hours() <= 51
+    assert hours() <= 52
     assert [path.name for path in Path("results").rglob("*.ckpt")] == ["trial-2.ckpt"]
 
 
@@ -93,3 +93,10 @@ def test_a_run_is_cut_at_the_timeout_and_the_study_goes_on_with_a_longer_one(pro
 
     project.tune("timeout=11h", "task.max_epochs=10", **WITHOUT_N_TRIALS)
     assert project.states() == ["PRUNED", "COMPLETE"]
+
+
+def test_a_first_run_that_would_outlast_the_timeout_does_not_end_the_search(project, hours):
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")
+    arguments = ("method=caboil_pruned", "timeout=13h", "task.max_epochs=24")
+    assert "No trial finished within the timeout" in project.refuse(*arguments, **WITHOUT_N_TRIALS)
+    assert project.states() == ["PRUNED"] * 3

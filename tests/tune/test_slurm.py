@@ -12,7 +12,13 @@ from optuna_caboil.study.trials import was_lost
 from tests.tune import servers
 from tests.tune.servers import wait_for
 
-SEARCH = ("method=random", "n_trials=3", "task.module.accident=wait", "task.module.at=[1]")
+SEARCH = (
+    "method=random",
+    "n_trials=3",
+    "timeout=1h",
+    "task.module.accident=wait",
+    "task.module.at=[1]",
+)
 LAUNCHER = ("hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null")
 
 
@@ -61,6 +67,8 @@ def finish_after_requeueing(project, sweep):
     wait_for(has_ended, 400)
     assert sweep.returncode == 0, Path("log").read_text()
     assert len(project.trainers()) == 2
+    (first_start,) = Path("results").rglob(".began-*")  # The timeout does not start again.
+    assert float(first_start.read_text()) < Path("waiting").stat().st_mtime
     assert_the_interrupted_trial_was_run_again(project)
 
 

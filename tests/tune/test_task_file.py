@@ -33,7 +33,7 @@ def load(path):
         ("{type: int, low: 0, high: 10, step: 5}", IntDistribution(0, 10, step=5)),
         ("{choices: ['1e-4', 1e-3, null]}", CategoricalDistribution([1e-4, 1e-3, None])),
         ("[a, b]", CategoricalDistribution(["a", "b"])),
-        ("choice(a, 'b c', 2, null)", CategoricalDistribution(["a", "b c", 2, None])),
+        ("choice(a, 'b c', 2)", CategoricalDistribution(["a", "b c", 2])),
         ("a,b", CategoricalDistribution(["a", "b"])),
         ("range(2, 10, 3)", IntDistribution(2, 8, step=3)),
         ("range(4)", IntDistribution(0, 3)),

@@ -116,7 +116,7 @@ def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, caplog)
     with tracker_for(study, tmp_path, project="no/slashes") as tracker:
         search(study, tracker, 2)
     assert study.best_value == 0.9
-    (warning,) = [r for r in caplog.records if r.name == "optuna_caboil.tune.tracking"]
+    (warning,) = [r for r in caplog.records if r.name == "optuna_caboil.tune.output.tracking"]
     assert "no/slashes" in warning.getMessage()
 
 

@@ -11,6 +11,7 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from optuna_caboil.lightning.distributed.group import Group
 from optuna_caboil.study import storage
+from optuna_caboil.study.trials import earlier_attempts
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def is_retry(trial: BaseTrial) -> bool:
     """Whether the trial repeats one whose worker died."""
     if (real := real_trial(trial)) is None:
         return False
-    return "failed_trial" in storage.stored_trial(real.study, cast(FrozenTrial, real)).system_attrs
+    return bool(earlier_attempts(storage.stored_trial(real.study, cast(FrozenTrial, real))))
 
 
 def set_system_attr(trial: BaseTrial, key: str, value: Any) -> None:

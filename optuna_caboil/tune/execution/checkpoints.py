@@ -1,12 +1,15 @@
-"""Keep the files of the best trial and of running ones, and no others."""
+"""Keep the files of the best trial and of running ones, and no secrets in them."""
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import optuna
+from lightning.pytorch import Callback, LightningModule, Trainer
 
 from optuna_caboil.study import storage
 from optuna_caboil.study.trials import best_trial
+from optuna_caboil.tune.config.environment import unresolved
 
 
 def trial_folder(folder: Path, number: int) -> Path:
@@ -29,3 +32,13 @@ def remove_beaten(study: optuna.Study, folder: Path) -> None:
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink(missing_ok=True)
+
+
+class SaveNoSecrets(Callback):
+    """``save_hyperparameters()`` puts a constructor's arguments into every checkpoint."""
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
+            checkpoint[key] = unresolved(checkpoint[key])

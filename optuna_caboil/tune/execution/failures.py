@@ -12,9 +12,9 @@ from tqdm import tqdm
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.study.trials import was_lost
+from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
-from optuna_caboil.tune.projects.environment import unresolved
 from optuna_caboil.tune.storage.database import storage_failure
 from optuna_caboil.tune.storage.studies import note_giving_up
 

@@ -20,6 +20,7 @@ from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue, retry_los
 _POLL_SECONDS = 0.25
 # A run's length is projected from its first steps, which are its slowest.
 _LEAST_TIME_FOR_LAST_RUN = 0.5
+_TRIES_FOR_A_SHORTER_RUN = 3  # While every run so far would outlast the timeout.
 
 
 class Gate:
@@ -105,22 +106,43 @@ class Gate:
         storage.set_system_attr(self._study, trial, keys.WORKER, worker)
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
-        has_room = self._limits.have_room(trials)
-        has_finished = any(trial.state == TrialState.COMPLETE for trial in trials)
-        if has_finished or not self._training.settings.method.prunes:
+        limits, has_room = self._limits, self._limits.have_room(trials)
+        if not self._needs_finishing_run(trials):
             return has_room
         # The user must leave with a finished run, however short the search.
-        leader = best_trial(self._study, trials, TrialState.PRUNED)
-        if not self._limits.have_time([leader] if leader else [], _LEAST_TIME_FOR_LAST_RUN):
+        stopped = [trial for trial in trials if trial.state == TrialState.PRUNED]
+        too_long = {
+            t.number for t in stopped if not limits.have_time([t], _LEAST_TIME_FOR_LAST_RUN)
+        }
+        if not limits.have_time([]):
             return False
-        states = {trial.state for trial in trials if _is_never_stopped(trial)}
+        if stopped and len(too_long) == len(stopped):
+            return len(stopped) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
         if any(t.state == TrialState.WAITING and FINISHING_RUN in t.system_attrs for t in trials):
             return True
-        is_last = not self._limits.have_room(trials, for_trials=2)
-        if is_last and TrialState.RUNNING not in states and (has_room or not running):
+        fitting = [trial for trial in trials if trial.number not in too_long]
+        leader = best_trial(self._study, fitting, TrialState.PRUNED)
+        if leader is None and any(trial.state == TrialState.COMPLETE for trial in trials):
+            return has_room
+        is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)
+        states = {trial.state for trial in trials if _is_never_stopped(trial)}
+        if (
+            is_last
+            and TrialState.RUNNING not in states
+            and (limits.have_means(trials) or not running)
+        ):
             self._enqueue_finishing_run(leader)
             return True
         return has_room
+
+    def _needs_finishing_run(self, trials: Sequence[FrozenTrial]) -> bool:
+        """Whether there is no best trial. One that then breaks a constraint gets no successor."""
+        was_run = any(
+            trial.state == TrialState.COMPLETE and FINISHING_RUN in trial.system_attrs
+            for trial in trials
+        )
+        prunes = self._training.settings.method.prunes
+        return prunes and not was_run and best_trial(self._study, trials) is None
 
     def _enqueue_finishing_run(self, leader: FrozenTrial | None) -> None:
         if leader is None:

@@ -17,21 +17,29 @@ class Limits:
     def __init__(self, training: Training, study: optuna.Study) -> None:
         self._training, self._settings, self._study = training, training.settings, study
 
-    def have_room(self, trials: Sequence[FrozenTrial], *, for_trials: int = 1) -> bool:
+    def have_room(self, trials: Sequence[FrozenTrial]) -> bool:
+        return self.have_means(trials) and self.have_time(trials)
+
+    def have_means(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
+        """By ``n_trials`` and ``budget``."""
         total = self._settings.budget
         if total is not None and budget.is_spent(self._study, trials, total, more=for_trials - 1):
             return False
-        return self.have_count(trials, for_trials) and self.have_time(trials, for_trials)
+        return self.have_count(trials, for_trials)
 
     def have_count(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
         n_trials = self._settings.n_trials
         return n_trials is None or len(counted_trials(trials)) + for_trials <= n_trials
 
-    def have_time(self, trials: Sequence[FrozenTrial], for_runs: float = 1) -> bool:
-        """Whether so many full runs, one after another, are expected to end by the deadline."""
+    def have_time(
+        self, trials: Sequence[FrozenTrial], for_runs: float = 1, *, then: FrozenTrial | None = None
+    ) -> bool:
+        """Whether so many full runs like these, and then that one, should end by the deadline."""
         if self._settings.timeout is None:
             return True
-        return time.time() + for_runs * self.seconds_of_a_full_run(trials) < self._training.deadline
+        seconds = for_runs * self.seconds_of_a_full_run(trials)
+        seconds += self.seconds_of_a_full_run([then]) if then else 0
+        return time.time() + seconds < self._training.deadline
 
     def seconds_of_a_full_run(self, trials: Sequence[FrozenTrial]) -> float:
         """The median of the finished runs, or else of what stopped ones would have taken, or 0."""

@@ -27,6 +27,7 @@ class Briefing:
 
     to_beat: float = math.nan
     deadline: float = math.inf
+    proves_constraints: bool = False  # No trial has yet shown that their metrics are logged.
     # Given the step at which this run will end, returns the one at which the study's runs do.
     settle_steps: Callable[[int], int] | None = None
     on_row: Callable[[dict[str, Any]], object] | None = None
@@ -98,6 +99,9 @@ class Reporter(CABOILCallback):
         if trainer.strategy.broadcast(time.time() >= self._briefing.deadline):
             self._trial.set_user_attr(keys.STOP_REASON, f"timeout: the time is up (step {step})")
             return True
+        unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
+        if trainer.strategy.broadcast(unseen and self._briefing.proves_constraints):
+            return False  # Only its end can tell a late metric from a misspelt one.
         return super()._should_stop(trainer, step)
 
     def _read_constraints(self, trainer: Trainer) -> bool:

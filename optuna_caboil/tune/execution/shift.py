@@ -134,6 +134,7 @@ class Shift:
             briefing = Briefing(
                 to_beat=math.nan if best is None else best.values[0],
                 deadline=self._training.deadline,
+                proves_constraints=best is None,
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
             )

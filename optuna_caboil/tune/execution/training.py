@@ -21,10 +21,9 @@ from optuna_caboil.study import clock
 from optuna_caboil.tune.config.methods import derived_seed
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, trial_folder
+from optuna_caboil.tune.execution.checkpoints import SaveNoSecrets, checkpoint_path, trial_folder
 from optuna_caboil.tune.execution.reporter import Briefing, Reporter
 from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.environment import SaveNoSecrets
 from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
 from optuna_caboil.tune.projects.targets import listed, locate
 from optuna_caboil.tune.storage.studies import study_folder, study_name

@@ -11,7 +11,10 @@ from typing import Any
 import lightning.pytorch  # noqa: F401  (Importing it sets its loggers' levels, so that comes first.)
 
 _CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "optuna")
-_ADVICE = "does not have many workers|smaller than the logging interval|GPU available but not used"
+_ADVICE = (
+    "does not have many workers|smaller than the logging interval|GPU available but not used"
+    "|`srun` command is available"
+)
 
 
 @contextmanager

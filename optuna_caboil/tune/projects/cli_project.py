@@ -15,14 +15,15 @@ from typing import Any, NamedTuple
 import yaml
 from lightning.pytorch.cli import LightningCLI
 
+from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.configured_project import ConfiguredProject
-from optuna_caboil.tune.projects.environment import unresolved, variables_read_by
+from optuna_caboil.tune.projects.configured_project import USUAL_SCRIPTS, ConfiguredProject
 from optuna_caboil.tune.projects.project import Adapt, Export, Outline, Params, Parts, relative
 
-_MAKES_CLI = re.compile(r"LightningCLI|\w*CLI\(|^from \S*\bcli import", re.MULTILINE)
+_MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
+_MAY_MAKE_CLI = re.compile(r"\bCLI\(|^from \S*\bcli import", re.MULTILINE)
 _RUNS = re.compile(r"__main__|^[\w =]*CLI\(", re.MULTILINE)
 
 
@@ -61,6 +62,9 @@ class CliProject(ConfiguredProject):
             trainer_class = cli.trainer_class
             cli.trainer_class = lambda **options: trainer_class(**adapt(options))
             cli.save_config_callback = None  # It would save secrets resolved.
+            config = cli.config[cli.subcommand] if cli.subcommand else cli.config
+            if config.get("trainer.logger"):
+                config["trainer.logger"] = None  # Some begin a remote run as they are built.
 
         def fit(**arguments: Any) -> None:
             getattr(cli, "before_fit", lambda: None)()
@@ -88,7 +92,9 @@ class CliProject(ConfiguredProject):
         return Export(self._task_with(overrides, folder), {path: content}, self._command(command))
 
     def _is_script(self, path: Path, source: str) -> bool:
-        return bool(_MAKES_CLI.search(source) and _RUNS.search(source))
+        # The script is run, so one that may be for another job is not taken on a guess.
+        is_likely = path.name in USUAL_SCRIPTS and _MAY_MAKE_CLI.search(source)
+        return bool((_MAKES_CLI.search(source) or is_likely) and _RUNS.search(source))
 
     @contextmanager
     def _entered(self) -> Iterator[None]:

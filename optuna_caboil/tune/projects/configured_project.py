@@ -1,7 +1,9 @@
 """What projects with a config and a script of their own share."""
 
 import contextlib
+import itertools
 import os
+import re
 import shlex
 import sys
 from abc import abstractmethod
@@ -11,8 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.profilers import Profiler
 
 from optuna_caboil.tune.config.task import EPOCHS, Task
 from optuna_caboil.tune.errors import BadKeyError
@@ -21,7 +24,7 @@ from optuna_caboil.tune.projects.targets import listed, make_importable
 
 _CONFIG_FOLDERS = ("conf", "config", "configs")
 _ROOT_MARKS = (".project-root", ".git", "pyproject.toml", "setup.py")
-_USUAL_SCRIPTS = ("main.py", "train.py")
+USUAL_SCRIPTS = ("main.py", "train.py")
 _NOT_SOURCE = ("tests", "results", "logs", "notebooks")
 
 
@@ -46,7 +49,8 @@ class ConfiguredProject(Project):
         near = [path for path in folders if path in base.parents or path.is_relative_to(base)]
         self.root = Path(os.path.commonpath(near))
         make_importable(self.root)
-        make_importable(self.script and self.script.parent)
+        self._package = _package_of(self.script) if self.script else []
+        make_importable(self.script and self.script.parents[len(self._package)])
 
     @abstractmethod
     def _is_script(self, path: Path, source: str) -> bool:
@@ -72,7 +76,8 @@ class ConfiguredProject(Project):
 
     def _run_script(self, module: ModuleType) -> None:
         assert self.script is not None
-        module.__file__ = str(self.script)
+        module.__file__, module.__package__ = str(self.script), ".".join(self._package) or None
+        sys.modules[module.__name__] = module  # Where a dataclass looks for its annotations.
         try:
             exec(compile(self.script.read_bytes(), self.script, "exec"), vars(module))
         except (Exception, SystemExit) as error:
@@ -89,8 +94,10 @@ class ConfiguredProject(Project):
         def keep_apart(options: dict[str, Any]) -> dict[str, Any]:
             callbacks = listed(options.get("callbacks"))
             callbacks = [c for c in callbacks if not isinstance(c, ProgressBar | ModelSummary)]
+            # Now, as Lightning resumes from an OnExceptionCheckpoint's file before any hook.
+            _redirect([*callbacks, options.get("profiler")], folder)
             ours = {
-                "callbacks": [*callbacks, _CheckpointsIn(folder / "checkpoints")],
+                "callbacks": [*callbacks, _CheckpointsIn(folder)],
                 "logger": options.get("logger") is not False and _NoLogs(folder),
                 "default_root_dir": folder,
                 "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks),
@@ -112,7 +119,10 @@ class ConfiguredProject(Project):
 
     def _command(self, arguments: Sequence[str]) -> str:
         script = relative(self.script, self.root) if self.script else "main.py"
-        command = shlex.join(["python", script, *arguments])
+        entry = [script]
+        if self.script and self._package:
+            entry = ["-m", ".".join([*self._package, self.script.stem])]
+        command = shlex.join(["python", *entry, *arguments])
         move = shlex.join(["cd", relative(self.root, Path.cwd())])
         return command if self.root == Path.cwd().resolve() else f"{move} && {command}"
 
@@ -128,13 +138,29 @@ class ConfiguredProject(Project):
                 and path.is_file()
                 and self._is_script(path, path.read_text("utf-8", errors="replace"))
             ]
-            scripts = [path for path in scripts if path.name in _USUAL_SCRIPTS] or scripts
+            scripts = [path for path in scripts if path.name in USUAL_SCRIPTS] or scripts
             if len(scripts) > 1:
                 names = ", ".join(relative(path, base) for path in scripts)
                 raise BadKeyError("script", f"is needed, to say which of these trains: {names}.")
             if scripts:
                 return scripts[0]
         return None
+
+
+def _package_of(script: Path) -> list[str]:
+    """The names of the packages around a script that only ``python -m`` can run."""
+    if not re.search(rb"^\s*from \.", script.read_bytes(), re.MULTILINE):
+        return []
+    outer = itertools.takewhile(lambda path: (path / "__init__.py").exists(), script.parents[1:])
+    return [path.name for path in (script.parent, *outer)][::-1]
+
+
+def _redirect(writers: Sequence[Any], folder: Path) -> None:
+    for writer in writers:
+        if isinstance(writer, Checkpoint | Profiler) and hasattr(writer, "dirpath"):
+            writer.dirpath = str(
+                folder / "checkpoints" if isinstance(writer, Checkpoint) else folder
+            )
 
 
 class _NoLogs(DummyLogger):
@@ -155,9 +181,7 @@ class _CheckpointsIn(Callback):
     """Lightning sets checkpoint callbacks up last, also those that the module adds."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = str(folder)
+        self._folder = folder
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        for callback in trainer.checkpoint_callbacks:
-            if isinstance(callback, ModelCheckpoint):
-                callback.dirpath = self._folder
+        _redirect(trainer.checkpoint_callbacks, self._folder)

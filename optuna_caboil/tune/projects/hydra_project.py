@@ -22,7 +22,7 @@ from yaml import YAMLError
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import Task, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.configured_project import ConfiguredProject
+from optuna_caboil.tune.projects.configured_project import USUAL_SCRIPTS, ConfiguredProject
 from optuna_caboil.tune.projects.project import (
     Adapt,
     Export,
@@ -101,7 +101,7 @@ class HydraProject(ConfiguredProject):
     def _is_script(self, path: Path, source: str) -> bool:
         # Without the guard, loading it would train.
         is_entry = "hydra.main" in source and "__main__" in source
-        return is_entry and (self._name in _config_names(source) or path.stem in ("main", "train"))
+        return is_entry and (self._name in _config_names(source) or path.name in USUAL_SCRIPTS)
 
     @functools.cached_property
     def _script_module(self) -> ModuleType:

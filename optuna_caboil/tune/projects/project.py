@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
+from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.environment import variables_read_by
 from optuna_caboil.tune.projects.targets import make_importable
 
 Params = Mapping[str, Any]
@@ -48,12 +48,13 @@ class Outline:
         parts = [*identity, task.keys.seed, *map(str, task.constraints)]
         parts += ["read anew"] if task.space.was_misread else []
         # Twice, as keys can be sorted only once they are all text.
-        content = json.dumps(json.loads(json.dumps(parts)), sort_keys=True)
+        content = json.dumps(json.loads(json.dumps(parts, default=str)), sort_keys=True)
         given = {name: trainer.get(name) for name in _OUTLINED}
         return cls(
             hashlib.sha256(content.encode()).hexdigest()[:8],
             seed if task.keys.seed is None else task.keys.seed,
-            variables=variables_read_by(content),
+            # A listed task has always saved its other variables, and checkpoints load by them.
+            variables=() if task.kind == "module" else variables_read_by(content),
             **{name: value for name, value in given.items() if value not in (None, -1)},
         )
 
@@ -110,10 +111,14 @@ class Project(ABC):
 
     def rehearse(self, folder: Path, adapt: Adapt) -> None:
         """Build one configuration and fetch the data, before any worker or trial exists."""
-        with (
-            blaming_key(self.task.kind),
-            self.build(self.task.space.examples()[0], 0, folder, adapt) as parts,
-        ):
+        with blaming_key(self.task.kind):
+            try:
+                self._prepare_data({}, folder, adapt)  # A corner of the space may be a bad one.
+            except Exception:  # The config may leave a value to the search.
+                self._prepare_data(self.task.space.examples()[0], folder, adapt)
+
+    def _prepare_data(self, params: Params, folder: Path, adapt: Adapt) -> None:
+        with self.build(params, 0, folder, adapt) as parts:
             if parts.datamodule is not None:
                 parts.datamodule.prepare_data()
 

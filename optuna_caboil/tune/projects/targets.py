@@ -5,7 +5,8 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,28 @@ def make_importable(code_dir: Path | str | None) -> None:
         if folder is not None and str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     alias_pytorch_lightning()
+
+
+@contextmanager
+def forgetting_project_code() -> Iterator[None]:
+    """The next job of a sweep may tune another project, with modules of the same names."""
+    path, known = list(sys.path), set(sys.modules)
+    try:
+        yield
+    finally:
+        added = {Path(folder) for folder in sys.path if folder not in path}
+        own = {name for name in sys.modules.keys() - known if _homes(name) & added}
+        sys.path[:] = path
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]
+
+
+def _homes(name: str) -> set[Path]:
+    """The folders in which a module or package was found."""
+    module = getattr(sys.modules[name], "__dict__", {})
+    is_top_level = "." not in name
+    places = is_top_level and (module.get("__path__") or [module.get("__file__")])
+    return {Path(place).parent for place in places or () if place}
 
 
 def check_targets(nodes: Mapping[str, Any], searched: Collection[str]) -> None:

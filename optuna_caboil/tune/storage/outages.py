@@ -84,7 +84,14 @@ class PatientStorage(RDBStorage):
 
     def __init__(self, url: str, contact: Contact, **options: Any) -> None:
         self._contact = contact
-        super().__init__(url, **options)
+        # Optuna's own check takes two connections at once, and the pool has one.
+        super().__init__(url, skip_compatibility_check=True, **options)
+        if self.get_current_version() != self.get_head_version():
+            self.engine.dispose()
+            raise DatabaseError(
+                "its tables are of another version of Optuna. Upgrade Optuna or, if they are "
+                "older, run: optuna storage upgrade --storage URL"
+            )
 
     def record_heartbeat(self, trial_id: int) -> None:
         # An error would end Optuna's thread, and the trial would train on without a heartbeat.

@@ -26,7 +26,7 @@ class Net(LightningModule):
 
 
 class NetWithOptimizer(Net):
-    def __init__(self, optimizer, **options):
+    def __init__(self, optimizer, hub=None, **options):
         super().__init__(**options)
         self.make_optimizer = optimizer
 
