@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -99,3 +100,10 @@ def test_a_closed_database_is_one_plain_file(tmp_path):
         pass
     assert {"studies.db-wal", "studies.db-shm"}.isdisjoint(os.listdir(tmp_path))
     assert (tmp_path / "studies.db").read_bytes()[18:20] == b"\x01\x01"  # No write-ahead log.
+
+
+def test_tables_of_an_older_optuna_are_refused_with_the_remedy(project):
+    project.tune()
+    with closing(sqlite3.connect("results/studies.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'v2.4.0.a'")
+    assert "optuna storage upgrade" in project.refuse()

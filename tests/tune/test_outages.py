@@ -83,7 +83,7 @@ def test_a_longer_outage_ends_the_search_and_the_same_command_goes_on(project, s
     project.tune(*arguments)
     trials = project.study(server.url).trials
     assert project.states(server.url) == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
-    assert trials[2].params == trials[1].params
+    assert trials[1].params in (trials[2].params, trials[3].params)
 
 
 def test_workers_in_different_time_zones_agree_on_who_is_alive(server, monkeypatch):

@@ -125,12 +125,8 @@ class Gate:
         if leader is None and any(trial.state == TrialState.COMPLETE for trial in trials):
             return has_room
         is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)
-        states = {trial.state for trial in trials if _is_never_stopped(trial)}
-        if (
-            is_last
-            and TrialState.RUNNING not in states
-            and (limits.have_means(trials) or not running)
-        ):
+        is_coming = any(t.state == TrialState.RUNNING and _is_never_stopped(t) for t in trials)
+        if is_last and not is_coming and (limits.have_means(trials) or not running):
             self._enqueue_finishing_run(leader)
             return True
         return has_room

@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy
 from filelock import BaseFileLock, FileLock
 from optuna.exceptions import ExperimentalWarning
+from optuna.storages import RDBStorage
 
 from optuna_caboil.lightning.devices import causes
 from optuna_caboil.tune.errors import GOES_ON, TuneError
@@ -36,7 +37,7 @@ class Database:
         parsed = sqlalchemy.make_url(url)
         self._file = Path(str(parsed.database)) if parsed.get_backend_name() == "sqlite" else None
         self.is_server = self._file is None
-        options: dict[str, Any] = postgres.engine_options(parsed)
+        options: dict[str, Any] = postgres.connection_options(parsed)
         if self._file is not None:
             options = {"connect_args": {"timeout": 120}}
             options["pool_events"] = [(sync_at_checkpoints, "connect")]
@@ -45,7 +46,9 @@ class Database:
             waits=is_known and self.is_server,
             slow_seconds=heartbeat if self.is_server else math.inf,
         )
-        self._engine = sqlalchemy.create_engine(url, **options)
+        pooled = options | postgres.POOL if self.is_server else options
+        self._engine = sqlalchemy.create_engine(url, **pooled)
+        template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats the URL.
         with ExitStack() as opened, ExitStack() as opening:
             opening.callback(self._engine.dispose)
             opening.enter_context(warnings.catch_warnings())
@@ -54,11 +57,12 @@ class Database:
             opening.enter_context(self.locked("tables"))
             if (file := self._file) is not None:
                 self._contact.call(lambda: opened.enter_context(write_ahead_log(file)))
+            self._contact.call(lambda: _create_or_check_tables(template, options))
             self.storage = self._contact.call(
                 lambda: PatientStorage(
-                    url.replace("{", "{{").replace("}", "}}"),  # Optuna formats the URL.
+                    template,
                     self._contact,
-                    engine_kwargs=options,
+                    engine_kwargs=pooled,
                     heartbeat_interval=heartbeat,
                     grace_period=_MISSED_HEARTBEATS * heartbeat,
                 )
@@ -88,6 +92,14 @@ class Database:
 
     def close(self) -> None:
         self._opened.close()
+
+
+def _create_or_check_tables(url: str, options: dict[str, Any]) -> None:
+    """Without a pool, as Optuna takes two connections at once for this."""
+    try:
+        RDBStorage(url, engine_kwargs=options | {"poolclass": sqlalchemy.NullPool})
+    except RuntimeError as error:  # They are of another version. Optuna's text has the remedy.
+        raise DatabaseError(str(error)) from error
 
 
 def storage_failure(error: BaseException, url: str) -> TuneError | None:

@@ -76,7 +76,7 @@ class Contact:
 
 
 class PatientStorage(RDBStorage):
-    """Repeats any call that meets an outage.
+    """Repeats any call that meets an outage. The tables must exist.
 
     A write whose answer was lost is then made twice. Only a new trial differs for that: it leaves a
     twin without a worker, which the gate treats as any trial whose worker has died.
@@ -84,14 +84,7 @@ class PatientStorage(RDBStorage):
 
     def __init__(self, url: str, contact: Contact, **options: Any) -> None:
         self._contact = contact
-        # Optuna's own check takes two connections at once, and the pool has one.
-        super().__init__(url, skip_compatibility_check=True, **options)
-        if self.get_current_version() != self.get_head_version():
-            self.engine.dispose()
-            raise DatabaseError(
-                "its tables are of another version of Optuna. Upgrade Optuna or, if they are "
-                "older, run: optuna storage upgrade --storage URL"
-            )
+        super().__init__(url, skip_compatibility_check=True, skip_table_creation=True, **options)
 
     def record_heartbeat(self, trial_id: int) -> None:
         # An error would end Optuna's thread, and the trial would train on without a heartbeat.

@@ -13,10 +13,11 @@ SILENCE_SECONDS = 30  # After this, either end takes the other for gone and free
 _POLL_SECONDS = 0.05
 # Through pg_settings, so that a server too old for a setting goes without it.
 _SET = "SELECT set_config(name, '{1}', false) FROM pg_settings WHERE name = '{0}'"
+# One connection for each process, which its threads and its lock share.
+POOL = {"pool_size": 1, "max_overflow": 0, "pool_pre_ping": True}
 
 
-def engine_options(url: sqlalchemy.URL) -> dict[str, Any]:
-    """One connection for each process, which its threads and its lock share."""
+def connection_options(url: sqlalchemy.URL) -> dict[str, Any]:
     client = {
         "connect_timeout": 10,
         "keepalives_idle": SILENCE_SECONDS,
@@ -26,9 +27,6 @@ def engine_options(url: sqlalchemy.URL) -> dict[str, Any]:
     client = {name: value for name, value in client.items() if name not in url.query}
     return {
         "connect_args": client | secret_options(),
-        "pool_size": 1,
-        "max_overflow": 0,
-        "pool_pre_ping": True,
         "pool_events": [(_prepare_session, "connect")],
     }
 
