@@ -67,9 +67,12 @@ def read_table(path: Path) -> list[StudyRecord]:
         )
         table = table.rename(columns=lambda name: name.strip().lower()).fillna("")
         if missing := [column for column in _REQUIRED if column not in table]:
-            raise ValueError(f"it is not a report's trials.csv, as it lacks {', '.join(missing)}.")
+            names = ", ".join(missing)
+            raise ValueError(f"it is not a report's trials.csv, as its first row lacks {names}.")
         table = table.filter([*_REQUIRED, _ORDER]).map(lambda cell: from_csv_cell(cell.strip()))
         table = table[table.any(axis="columns")]
+        if len(strays := table.index[table["trial"] == ""]):
+            raise ValueError(f"row {strays[0] + 2} names no trial. Remove totals and notes.")
         return [_study(rows.to_dict("records")) for _, rows in table.groupby("study")]
     except FileNotFoundError:
         raise ValueError(f"Cannot read {path}: there is no such file.") from None

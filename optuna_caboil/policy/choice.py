@@ -20,6 +20,7 @@ from optuna_caboil.models.kernel import Points
 from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
 from optuna_caboil.models.warp import Warp
 from optuna_caboil.policy.belief import Learner
+from optuna_caboil.policy.candidates import Candidates
 from optuna_caboil.policy.forecast import final_scores
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.plans import Plan, Request
@@ -55,7 +56,7 @@ class Policy:
             return Plan(Role.HEDGE, candidates.at(request.start()))
         if self._is_starting(request.number, history):
             return Plan(Role.START, candidates.at(request.start()))
-        return self._plan_by_model(request)
+        return self._plan_by_model(request, candidates)
 
     def blind_role(self, number: int) -> Role:
         return Role.HEDGE if self.stops_runs and number + 1 == _FINISHED_BY else Role.START
@@ -90,7 +91,7 @@ class Policy:
             return number < self.n_startup_trials
         return self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
 
-    def _plan_by_model(self, request: Request) -> Plan:
+    def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings
         can_stop = self._can_stop(history)
         least = settings.least_challengers if can_stop else settings.least_challengers_unpruned
@@ -98,9 +99,9 @@ class Policy:
         margin = settings.margin if can_stop else 0.0
         if request.lot < max(least, min(earned, settings.most_earned)):
             score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
-            return Plan(Role.SEARCH, request.candidates().maximise(score), is_challenger=True)
+            return Plan(Role.SEARCH, candidates.maximise(score), is_challenger=True)
         score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates
-        return Plan(Role.SEARCH, request.candidates().best_of_few(score, count))
+        return Plan(Role.SEARCH, candidates.best_of_few(score, count))
 
 
 def wrongly_stopped(history: History) -> Run | None:

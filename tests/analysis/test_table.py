@@ -30,3 +30,11 @@ def test_a_row_that_was_pasted_twice_is_named(tmp_path):
     pd.concat([table, table[:1]]).to_csv(tmp_path / "trials.csv", index=False)
     with pytest.raises(ValueError, match="has trial 0 more than once"):
         compare_methods(tmp_path / "trials.csv")
+
+
+def test_a_row_of_totals_is_named(tmp_path):
+    table = pd.read_csv(EXPERIMENT)[:3]
+    total = pd.DataFrame([{"study": "Total", "cost": table["cost"].sum()}])
+    pd.concat([table, total]).to_csv(tmp_path / "trials.csv", index=False)
+    with pytest.raises(ValueError, match="row 5 names no trial"):
+        compare_methods(tmp_path / "trials.csv")
