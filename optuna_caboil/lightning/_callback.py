@@ -62,8 +62,17 @@ class CABOILCallback(TrialCallback):
         return self._best_score
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._require_a_validation(trainer)
         if not self._reported:
             raise ValueError(self._not_logged(trainer, self._monitor))
+
+    def _require_a_validation(self, trainer: Trainer) -> None:
+        if trainer.enable_validation and not self._reported and not self._misses:
+            raise ValueError(
+                f"Training ended after {trainer.global_step} steps, before its first validation, "
+                f"so there is no {self._monitor!r}. Train for longer, or validate sooner with the "
+                "Trainer's val_check_interval or check_val_every_n_epoch."
+            )
 
     def _begin_fit(self, trainer: Trainer) -> None:
         self._stopwatch = Stopwatch(trainer.strategy.root_device)

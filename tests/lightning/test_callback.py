@@ -188,12 +188,16 @@ def test_an_objective_can_be_run_again_on_a_finished_trial():
     [
         ("scor", {}, "'epochs_done', 'score'"),
         ("scor", {"val_check_interval": 1}, "'epochs_done', 'score'"),
-        ("score", {"check_val_every_n_epoch": 9}, "'epochs_done'"),
     ],
 )
 def test_a_missing_metric_lists_those_that_exist(monitor, options, logged):
     with pytest.raises(ValueError, match=f"monitors '{monitor}'.* are: {logged}\\."):
         run(Scripted(), monitor=monitor, **options)
+
+
+def test_a_fit_that_is_never_validated_says_so():
+    with pytest.raises(ValueError, match="before its first validation, so there is no 'score'"):
+        run(Scripted(), check_val_every_n_epoch=9)
 
 
 def test_bad_arguments_are_named():

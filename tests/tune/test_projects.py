@@ -116,6 +116,15 @@ def test_several_configs_merge_and_need_no_script(own):
     assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]] * 2
 
 
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_a_link_made_on_instantiation_holds_and_its_target_cannot_be_searched(own):
+    edit("main.py", 'args.features")', 'args.features", apply_on="instantiate")')
+    own.tune()
+    assert own.states() == ["COMPLETE"] * 2
+    own.edit("args.width", "args.features")
+    assert "features: is set by the script's link_arguments" in own.refuse()
+
+
 @pytest.mark.parametrize("own", ["template"], indirect=True)
 def test_a_secret_deep_in_the_hyperparameters_is_not_saved(own, monkeypatch):
     monkeypatch.setenv("TOKENIZER", "tanh-net")
@@ -182,6 +191,8 @@ def test_a_sweep_over_two_projects_trains_the_code_of_each(project):
     ("own", "file", "old", "new", "expected"),
     [
         ("cli", "line.yaml", "args.width", "args.widht", ["init_args.widht", "fit.yaml", "width"]),
+        ("cli", "line.yaml", "args.width", "args.features", ["features: is set by the script's"]),
+        ("cli", "line.yaml", "init_args.width", "features", ["features: is set by the script's"]),
         ("cli", "line.yaml", "optimizer.", "optimiser.", ["search_space.optimiser", "fit.yaml"]),
         ("cli", "line.yaml", "[8, 16]", "[8, wide]", ["search_space.model.init_args.width"]),
         ("cli", "line.yaml", "fit.yaml", "fat.yaml", ["lightning_cli", "no file fat.yaml"]),
@@ -189,6 +200,7 @@ def test_a_sweep_over_two_projects_trains_the_code_of_each(project):
         ("cli", "fit.yaml", "DATA_LICENCE", "UNSET", ["lightning_cli: fit.yaml", "UNSET"]),
         ("cli", "line.yaml", "metric:", "max_epochs: 2\nmetric:", ["max_epochs: does not go"]),
         ("template", "line.yaml", ".lr", ".rl", ["search_space.model.optimizer.rl", "train.yaml"]),
+        ("template", "line.yaml", ".lr", ".lrr", ["Did you mean 'model.optimizer.lr'?"]),
         ("template", "line.yaml", "adam", "adan", ["search_space.model:", "train.yaml", "adan"]),
         ("template", "line.yaml", "=small", "=smal", ["train.yaml", "experiment/smal"]),
         ("template", "configs/train.yaml", ": sums", ": sum", ["train.yaml", "data/sum"]),

@@ -37,6 +37,18 @@ def test_curves_share_one_scale_though_the_batch_size_is_searched(project):
     assert len({tuple(trial.intermediate_values) for trial in trials}) == 1
 
 
+def test_a_run_that_ends_before_its_first_validation_fails_alone(project):
+    project.edit("max_epochs: 3", "trainer: {max_steps: 4}")
+    project.edit("search_space:", "search_space:\n  datamodule.batch_size: [1, 2, 4, 8]")
+    result = project.tune("n_trials=8")
+
+    outcomes = {
+        (t.params["datamodule.batch_size"] > 1, t.state.name) for t in project.study().trials
+    }
+    assert outcomes == {(False, "FAIL"), (True, "COMPLETE")}
+    assert "after 4 steps, before its first validation" in result.err
+
+
 @pytest.mark.parametrize("min_steps", [0, 9])
 def test_no_run_is_stopped_before_min_steps(project, min_steps):
     arguments = ("method=caboil_pruned", "n_trials=8", "task.max_epochs=16")
@@ -100,3 +112,7 @@ def test_a_first_run_that_would_outlast_the_timeout_does_not_end_the_search(proj
     arguments = ("method=caboil_pruned", "timeout=13h", "task.max_epochs=24")
     assert "No trial finished within the timeout" in project.refuse(*arguments, **WITHOUT_N_TRIALS)
     assert project.states() == ["PRUNED"] * 3
+
+
+def test_a_timeout_that_the_start_uses_up_is_named(project):
+    assert "took all the timeout" in project.refuse("timeout=0.001")

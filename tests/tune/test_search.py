@@ -155,7 +155,7 @@ def test_the_smallest_budget_still_finishes_a_run(project):
 
 def test_trial_mode_is_short_apart_and_never_tracked(project):
     arguments = ("trial_mode=true", "wandb.mode=offline", "storage=sqlite:///real.db")
-    project.tune(*arguments)
+    assert "cuts every run short" in project.tune(*arguments).line("Note")
     first = project.study("sqlite:///results/trial_mode/studies.db").trials
     project.tune(*arguments)
 

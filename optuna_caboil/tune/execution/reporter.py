@@ -67,6 +67,7 @@ class Reporter(CABOILCallback):
         self._full_steps = trainer.strategy.broadcast(full_steps)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._require_a_validation(trainer)  # Another batch size may reach one.
         self._read_constraints(trainer)
         wanted = {"metric": self._task.metric} if not self._reported else {}
         if self._pruned is None and not math.isnan(self.best_score):

@@ -65,6 +65,8 @@ def conclude(study: optuna.Study, training: Training) -> str:
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
         "Report": shlex.join(["caboil-report", settings.storage]),
     }
+    if settings.trial_mode:
+        places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
     return f"Best trial: {best.number}\n{_trial_table(best, task.metric, tested)}\n{_table(places)}"
 
 
@@ -86,6 +88,8 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
             "Loosen the constraints, widen the search space, or raise the limit and go on."
         )
     if training.settings.timeout is not None:
+        if not trials:
+            return "Loading the libraries, the project and its data took all the timeout. Raise it."
         seconds = Limits(training, study).seconds_of_a_full_run(trials)
         length = f" A full run takes about {seconds:,.0f} s." if seconds else ""
         return f"No trial finished within the timeout.{length} Raise it, and the study goes on."

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
@@ -18,13 +18,19 @@ from lightning.pytorch.cli import LightningCLI
 from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.config.yaml_files import read_yaml
-from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.configured_project import USUAL_SCRIPTS, ConfiguredProject
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects.configured_project import (
+    USUAL_SCRIPTS,
+    ConfiguredProject,
+    nearest_key,
+    paths_in,
+)
 from optuna_caboil.tune.projects.project import Adapt, Export, Outline, Params, Parts, relative
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
 _MAY_MAKE_CLI = re.compile(r"\bCLI\(|^from \S*\bcli import", re.MULTILINE)
 _RUNS = re.compile(r"__main__|^[\w =]*CLI\(", re.MULTILINE)
+_NO_SUCH_OPTION = re.compile(r"Option '[^']*' is not accepted")  # Amid the parser's long account.
 
 
 class _Reached(BaseException):
@@ -172,7 +178,9 @@ class CliProject(ConfiguredProject):
 
     def _checked(self, params: Params) -> dict[str, Any]:
         try:
-            return _dump(self._run(self._overrides(params)))
+            cli = self._run(self._overrides(params))
+            _refuse_linked(cli, params)
+            return _dump(cli)
         except BadKeyError:
             raise
         except Exception as error:
@@ -186,9 +194,10 @@ class CliProject(ConfiguredProject):
                 problem = " ".join(str(error).split())
         blamed = [name for name in params if name.rpartition(".")[2] in problem]
         if known is not None and params:
-            missing = [name for name in blamed if name not in _paths(known)]
+            missing = [name for name in blamed if name not in paths_in(known)]
             name = (missing or blamed or list(params))[0]
-            nearest = f" {hint(name, _paths(known, like=name))}" if missing else ""
+            nearest = f" {nearest_key(name, known)}" if missing else ""
+            problem = next(iter(_NO_SUCH_OPTION.findall(problem)), problem)
             raise BadKeyError(f"search_space.{name}", f"{files}: {problem.rstrip('.')}.{nearest}")
         script = "" if self.script else " If a script names the classes, give its path as script."
         raise BadKeyError("lightning_cli", f"{files}: {problem.rstrip('.')}.{script}")
@@ -217,12 +226,18 @@ def _with_included(path: Path) -> list[Any]:
     return [content, *(read_yaml(file, "the config") for file in named if file.is_file())]
 
 
-def _paths(node: Any, like: str = "") -> list[str]:
-    """The dotted paths in a config; with ``like``, those of that path's section."""
-    if not isinstance(node, dict):
-        return []
-    paths = [*node, *(f"{name}.{path}" for name in node for path in _paths(node[name]))]
-    return [path for path in paths if path.startswith(like.partition(".")[0])] or list(node)
+def _refuse_linked(cli: Any, searched: Iterable[str]) -> None:
+    """The parser takes a value for a link's target and then overwrites it. A dump leaves it out."""
+    parsed = (cli.config[cli.subcommand] if cli.subcommand else cli.config).as_dict()
+    linked = {_short(path) for path in set(paths_in(parsed)) - set(paths_in(_dump(cli)))}
+    for name in searched:
+        if "." in name and _short(name) in linked:
+            problem = "is set by the script's link_arguments. Search the key that it comes from."
+            raise BadKeyError(f"search_space.{name}", problem)
+
+
+def _short(path: str) -> str:
+    return path.replace(".init_args.", ".")
 
 
 def _without(node: Any, values: set[str]) -> Any:

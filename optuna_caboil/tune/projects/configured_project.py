@@ -18,7 +18,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.profilers import Profiler
 
 from optuna_caboil.tune.config.task import EPOCHS, Task
-from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.projects.project import Adapt, Params, Project, relative
 from optuna_caboil.tune.projects.targets import listed, make_importable
 
@@ -145,6 +145,20 @@ class ConfiguredProject(Project):
             if scripts:
                 return scripts[0]
         return None
+
+
+def paths_in(config: Any) -> list[str]:
+    """The dotted path of every key."""
+    if not isinstance(config, dict):
+        return []
+    below = (f"{name}.{path}" for name in config for path in paths_in(config[name]))
+    return [*map(str, config), *below]
+
+
+def nearest_key(name: str, config: dict[str, Any]) -> str:
+    """A hint for a key that the config lacks."""
+    in_section = [path for path in paths_in(config) if path.startswith(name.partition(".")[0])]
+    return hint(name, in_section or list(config))
 
 
 def _package_of(script: Path) -> list[str]:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +22,11 @@ from yaml import YAMLError
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import Task, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.configured_project import USUAL_SCRIPTS, ConfiguredProject
+from optuna_caboil.tune.projects.configured_project import (
+    USUAL_SCRIPTS,
+    ConfiguredProject,
+    nearest_key,
+)
 from optuna_caboil.tune.projects.project import (
     Adapt,
     Export,
@@ -159,9 +163,13 @@ class HydraProject(ConfiguredProject):
         for name, override in searched.items():
             if override in problem or f"{name}/{override.partition('=')[2]}'" in problem:
                 file = relative(self.configs[0], self.root)
-                remedy = f" To add a key, search +{name}." if "To append" in problem else ""
-                problem = problem.partition(" To append")[0]
-                raise BadKeyError(f"search_space.{name}", f"{file}: {problem}{remedy}")
+                problem, is_unknown, _ = problem.partition(" To append")
+                if is_unknown:
+                    with suppress(*_COMPOSING_ERRORS):
+                        earlier = self._compose(overrides[: overrides.index(override)])
+                        problem += f" {nearest_key(name, _plain(earlier))}"
+                    problem += f" To add a key, search +{name}."
+                raise BadKeyError(f"search_space.{name}", f"{file}: {problem}")
         raise self._blame(problem)
 
     def _built_keys(self, cfg: DictConfig) -> list[str]:

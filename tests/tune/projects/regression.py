@@ -37,7 +37,7 @@ class NetWithOptimizer(Net):
 class Sums(LightningDataModule):
     def __init__(self, features: int = 3, batch_size: int = 8):
         super().__init__()
-        self.batch_size = batch_size
+        self.features, self.batch_size = features, batch_size
         inputs = torch.randn(32, features, generator=torch.Generator().manual_seed(0))
         self.samples = TensorDataset(inputs, inputs.sum(1, keepdim=True))
 
