@@ -62,6 +62,7 @@ def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entr
 _POLICY_ABLATIONS = {
     **_ablation("first_rung", 1 / 4),
     **_ablation("kept_share", 1),
+    **_ablation("proven_among", 1e9),
     **_ablation("optimism", 1e9),
     **_ablation("taking_off", 1e9),
     **_ablation("head_start", 0),

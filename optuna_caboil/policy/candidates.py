@@ -1,5 +1,6 @@
 """Draws candidates from the space, and climbs towards the one that scores best."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -48,7 +49,14 @@ class Candidates:
 
     def repeat(self, config: Mapping[str, float]) -> Candidate:
         """The allowed point nearest to a configuration, tried or not."""
-        return self._candidate(self._draws_of([config])[0], 0.0)
+        nearest = self._candidate(self._draws_of([config])[0], 0.0)
+        # The way through the unit cube rounds, and a rerun must train the very same values.
+        same = {
+            name: config[name]
+            for name, value in nearest.config.items()
+            if math.isclose(config.get(name, math.nan), value, rel_tol=1e-12)
+        }
+        return nearest._replace(config=nearest.config | same)
 
     def best_of_few(self, score: Callable[[np.ndarray], np.ndarray], count: int) -> Candidate:
         """The best of a few random points, which lean to the middle of each numeric range."""

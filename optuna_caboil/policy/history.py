@@ -114,6 +114,11 @@ class History:
         return any(run.curve and len(run.curve.steps) > 1 for run in self.informative)
 
     @cached_property
+    def n_long_runs(self) -> int:
+        """How many of the first runs have come at least half of the way."""
+        return sum(self.reached(run) >= 0.5 for run in self.informative[:_FIRST_RUNS])
+
+    @cached_property
     def typical_first_score(self) -> float:
         return float(np.median(self._first_scores))
 

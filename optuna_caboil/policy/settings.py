@@ -11,6 +11,9 @@ class Settings:
     # The share of the runs at a rung that may go on. Over half, as early ranks are rough.
     kept_share: float = 0.62
 
+    # Among this many long runs, the best one's early rank shows how far ranks can be trusted.
+    proven_among: float = 4
+
     # A run may gain this many times its latest gain with each doubling of its steps. Above 1 it
     # allows for schedules that pay late.
     optimism: float = 2.5

@@ -46,7 +46,7 @@ def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) ->
     rivals = _scores_at(history, rung, step)
     place = 1 + (rivals >= score).sum()  # A run that only equals an earlier one adds nothing.
     share = (place - 0.5) / (len(rivals) + 1)
-    if place > 1 and share > settings.kept_share:
+    if place > 1 and share > _kept_share(history, rivals, step, settings):
         return f"unpromising: it is in place {place} of the {len(rivals) + 1} runs that came so far"
 
     if best is None or score > best.best_at(step):
@@ -71,6 +71,14 @@ def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> st
     if own_magnitude and score < -_BLOW_UP * magnitude:
         return "diverged: the score has blown up"
     return None
+
+
+def _kept_share(history: History, rivals: np.ndarray, step: float, settings: Settings) -> float:
+    """The worse the best run stood at this step, the less a rank here says, so the more go on."""
+    if history.best_curve is None or history.n_long_runs < settings.proven_among:
+        return settings.kept_share
+    ahead_of_best = np.mean(rivals > history.best_curve.best_at(step))
+    return max(settings.kept_share, 2 * float(ahead_of_best))
 
 
 def _hope(curve: Curve, full_steps: float, settings: Settings) -> float:

@@ -142,3 +142,23 @@ def test_a_lock_whose_holder_has_fallen_silent_is_freed(server, monkeypatch):
         wait_for(lambda: ask(server, locks) == 0, 60)
         with other.locked("study"):
             assert ask(server, locks) == 1
+
+
+@pytest.mark.parametrize("cut_at", [0, 1, 4])
+def test_a_connection_may_be_cut_at_any_statement_of_a_call(server, cut_at):
+    with closing(Database(server.url, 10)) as database:
+        study = optuna.create_study(storage=database.storage)
+        study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 2)
+        expected, statements = study.trials, []
+
+        @sqlalchemy.event.listens_for(database.storage.engine, "before_cursor_execute")
+        def cut(_connection, cursor, statement, *_):
+            if len(statements) == cut_at:
+                ask(
+                    server,
+                    f"SELECT pg_terminate_backend({cursor.connection.info.backend_pid}, 9000)",
+                )
+            statements.append(statement)
+
+        assert database.storage.get_all_trials(study._study_id) == expected
+        assert statements.count(statements[0]) == 2

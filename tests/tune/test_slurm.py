@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -57,14 +56,8 @@ def assert_the_interrupted_trial_was_run_again(project):
 
 
 def finish_after_requeueing(project, sweep):
-    def has_ended():
-        # Slurm holds a requeued job back for a while.
-        with suppress(subprocess.CalledProcessError):
-            if slurm("squeue", "-h", "-o", "%T") == "PENDING":
-                slurm("scontrol", "update", f"JobId={sweep.job}", "StartTime=now")
-        return sweep.poll() is not None
-
-    wait_for(has_ended, 400)
+    # Slurm holds the job back for cred_expire. Started sooner, its launch may be refused.
+    wait_for(lambda: sweep.poll() is not None, 400)
     assert sweep.returncode == 0, Path("log").read_text()
     assert len(project.trainers()) == 2
     (first_start,) = Path("results").rglob(".began-*")  # The timeout does not start again.

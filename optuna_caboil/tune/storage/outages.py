@@ -23,7 +23,12 @@ _Result = TypeVar("_Result")
 
 PATIENCE_SECONDS = 330.0  # Five minutes, and time for the server to come up.
 _RETRY_SECONDS = 0.5
-_LOST_CONNECTION = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+_LOST_CONNECTION = (
+    exc.OperationalError,
+    exc.InterfaceError,
+    exc.TimeoutError,
+    exc.PendingRollbackError,  # Optuna swallows one of the others as it reads trials, and reads on.
+)
 
 
 class DatabaseError(StorageInternalError):
