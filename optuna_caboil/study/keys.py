@@ -8,6 +8,11 @@ FORMAT_VERSION = 1
 # Study system attributes.
 STUDY_FORMAT = "caboil:format_version"
 STUDY_BUDGET = "caboil:budget"
+STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and start warm from it.
+
+# Study user attributes.
+CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
+CONFIRMS = "confirms"  # In a study of such runs, which is no search: the name of the search.
 
 # Trial user attributes. The numbers are always floats, or optuna-dashboard would not sort them.
 COST = "cost"
@@ -26,6 +31,10 @@ UNKNOWN = "unknown"
 
 # Trial system attribute: what the sampler meant the trial to be, for the pruner and other workers.
 PLAN = "caboil:plan"
+
+# Trial system attribute of the trial that runs the user's own values: those values by name, which
+# may lie outside the search space.
+BASELINE = "caboil:baseline"
 
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.

@@ -65,6 +65,16 @@ def best_trial(
     return None if best is None else best.trial
 
 
+def baseline_of(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
+    """The trial of the user's own values, in whatever state: of several attempts, the last."""
+    return next((trial for trial in reversed(trials) if keys.BASELINE in trial.system_attrs), None)
+
+
+def params_of(trial: FrozenTrial) -> dict[str, Any]:
+    """What it trained. A baseline may have a value that its distribution cannot hold."""
+    return trial.params | trial.system_attrs.get(keys.BASELINE, {})
+
+
 def was_lost(trial: FrozenTrial) -> bool:
     """Whether it failed only because its worker ended, which says nothing of its parameters."""
     if trial.state != TrialState.FAIL:
@@ -87,6 +97,8 @@ def parameter_order(trial: FrozenTrial) -> list[str]:
 
 
 def role_of(trial: FrozenTrial) -> Role | None:
+    if keys.BASELINE in trial.system_attrs:
+        return Role.LEADER
     plan = trial.system_attrs.get(keys.PLAN)
     return None if plan is None else Role(plan["role"])
 
