@@ -7,14 +7,16 @@ if TYPE_CHECKING:
     from optuna_caboil._budget import CostBudget
     from optuna_caboil._pruner import CABOILPruner
     from optuna_caboil._samplers import BOILSampler, CABOILSampler
+    from optuna_caboil._settled import StopWhenSettled
 
-__all__ = ["BOILSampler", "CABOILPruner", "CABOILSampler", "CostBudget"]
+__all__ = ["BOILSampler", "CABOILPruner", "CABOILSampler", "CostBudget", "StopWhenSettled"]
 
 _HOMES = {
     "BOILSampler": "_samplers",
     "CABOILPruner": "_pruner",
     "CABOILSampler": "_samplers",
     "CostBudget": "_budget",
+    "StopWhenSettled": "_settled",
 }
 
 
