@@ -107,8 +107,8 @@ class Live(Task):
     def train(self, trial: BaseTrial) -> Training:
         return self._train({name: suggest(trial, name, spec) for name, spec in self.space.items()})
 
-    def _train(self, config: Config) -> Training:
-        losses = network.validation_losses(self.data(), config, self.optimiser, self.schedule)
+    def _train(self, config: Config, seed: int | None = None) -> Training:
+        losses = network.validation_losses(self.data(), config, self.optimiser, self.schedule, seed)
         for step, loss in enumerate(losses, 1):
             cost = step * _step_cost(config["width"])
             if not math.isfinite(loss):
@@ -123,7 +123,12 @@ class Live(Task):
             low, high = spec["low"], spec["high"]
             value = low * (high / low) ** unit if spec["log"] else low + unit * (high - low)
             config[name] = round(value) if spec["type"] == "int" else value
-        return float(np.nanmax([self.no_score, *(step.score for step in self._train(config))]))
+        return self.score_of(config)
+
+    def score_of(self, config: Config, seed: int | None = None) -> float:
+        """The best score of a full run."""
+        scores = (step.score for step in self._train(config, seed))
+        return float(np.nanmax([self.no_score, *scores]))
 
 
 def _step_cost(width: float) -> float:

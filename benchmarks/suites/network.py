@@ -67,10 +67,13 @@ def validation_losses(
     config: Config,
     optimiser: type[SGD | AdamW],
     schedule: Callable[[Config, float], float],
+    seed: int | None = None,
 ) -> Iterator[float]:
-    """Train, and yield the loss `REPORTS` times. The seed follows from the configuration."""
-    # Rounded, so that a configuration that has been through a storage keeps its seed.
-    rng = np.random.default_rng(zlib.crc32(np.array(list(config.values()), np.float32).tobytes()))
+    """Train, and yield the loss `REPORTS` times. By default the configuration decides the seed."""
+    if seed is None:
+        # Rounded, so that a configuration that has been through a storage keeps its seed.
+        seed = zlib.crc32(np.array(list(config.values()), np.float32).tobytes())
+    rng = np.random.default_rng(seed)
     inputs, targets = data.train
     network = _Network(inputs.shape[1], int(config["width"]), targets.shape[1], data.classes)
     network.initialise(rng, config["init_scale"])

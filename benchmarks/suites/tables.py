@@ -50,6 +50,10 @@ class Table(Task):
         self.steps = max(map(len, scores))
 
     def train(self, trial: BaseTrial) -> Training:
+        row = self.row_of(trial)
+        return replay(self._scores[row], self._costs[row])
+
+    def row_of(self, trial: BaseTrial) -> int:
         params: dict[str, Any] = {}
         # A parameter that switches another on may be listed after it.
         for name in sorted(self._space, key=lambda name: "active_if" in self._space[name]):
@@ -61,8 +65,7 @@ class Table(Task):
             for (name, spec), column in zip(self._space.items(), self._x.T, strict=True)
             if name in params
         )
-        row = int(np.argmin(distances))
-        return replay(self._scores[row], self._costs[row])
+        return int(np.argmin(distances))
 
 
 def _gaps(spec: Mapping[str, Any], column: np.ndarray, value: Any) -> np.ndarray:
