@@ -1,6 +1,7 @@
 """The package's public functions."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._table import tabulate_trials
 from optuna_caboil.analysis._trial_figure import draw_trial
 from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
+from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.records import record_study
 
 
@@ -36,6 +38,22 @@ def write_report(
 def trial_table(source: Source) -> pd.DataFrame:
     """A row for each trial, in the order in which they ended: the table in ``trials.csv``."""
     return tabulate_trials(read_source(source).studies)
+
+
+def parameter_table(study: Study) -> pd.DataFrame:
+    """A row for each parameter of a single-objective study, the most important first.
+
+    ``importance`` holds shares that sum to 1. The values from ``good_low`` to ``good_high``, or the
+    ``good_choices``, do about as well as the best. ``widen`` is ``"low"`` or ``"high"`` where the
+    score is still improving at that bound, and else None.
+
+    A study that is too small gets rows with no numbers, and one that is too noisy no ``widen``.
+    A warning and ``attrs["note"]`` then say so.
+    """
+    table = answer(study).table
+    if note := table.attrs["note"]:
+        warnings.warn(f"optuna-caboil: {note}", UserWarning, stacklevel=2)
+    return table
 
 
 def compare_methods(

@@ -1,4 +1,4 @@
-"""The per-trial table. It holds all that a comparison needs, so it is a source too."""
+"""Results as pandas tables. That of the trials holds all that a comparison needs: it is a source."""
 
 import csv
 import math
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from optuna_caboil.analysis._effects import Effects
 from optuna_caboil.analysis._text import csv_cell, from_csv_cell
 from optuna_caboil.analysis.records import STATES, StudyRecord, TrialRecord
 
@@ -48,6 +49,20 @@ def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
         )
     ]
     return pd.DataFrame(rows)
+
+
+def tabulate_effects(effects: Effects) -> pd.DataFrame:
+    # As objects, or pandas would turn None into NaN.
+    kinds = {"parameter": object, "importance": float, "good_low": float, "good_high": float}
+    kinds |= {"good_choices": object, "widen": object}
+    table = pd.DataFrame(
+        {
+            column: pd.Series([getattr(row, column) for row in effects.rows], dtype=kind)
+            for column, kind in kinds.items()
+        }
+    )
+    table.attrs["note"] = effects.doubt
+    return table
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -1,0 +1,182 @@
+"""What a search found, in plain sentences. The command's summary and the report both print it.
+
+Only `Answer.table` needs the ``report`` extra.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from optuna.distributions import CategoricalDistribution, IntDistribution
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.analysis._effects import Effect, Effects, find_effects
+from optuna_caboil.analysis._text import listed, printable, show
+from optuna_caboil.analysis.records import record_study
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.outlook import outlook
+from optuna_caboil.study.trials import baseline_of, best_trial, params_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Answer", "answer"]
+
+_MATTERS = 0.1  # The importance from which a parameter is named.
+
+
+def answer(study: Study) -> "Answer":
+    """The answer of a single-objective study, whichever sampler made it."""
+    return Answer(study)
+
+
+class Answer:
+    """Each part is worked out when it is first asked for.
+
+    Attributes:
+        trial: The confirmed winner, or else the best finished trial. None if there is neither.
+        params: What that trial trained.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._record = study, record_study(study)
+        trials = storage.all_trials(study)
+        self._baseline = baseline_of(trials)
+        # The attribute's name is an ordinary word, which a user's own study may use too.
+        noted = study.user_attrs.get(keys.CONFIRMED)
+        number = noted.get("trial") if isinstance(noted, dict) and "mean" in noted else None
+        confirmed = next((trial for trial in trials if trial.number == number), None)
+        self._confirmed: Mapping[str, Any] | None = None if confirmed is None else noted
+        self.trial: FrozenTrial | None = confirmed or best_trial(study, trials)
+        self.params: dict[str, Any] = {} if self.trial is None else params_of(self.trial)
+
+    @cached_property
+    def effects(self) -> Effects:
+        """The rows of `table` as plain records."""
+        return find_effects(self._study, None if self.trial is None else self.trial.number)
+
+    @property
+    def widen(self) -> dict[str, str]:
+        """``"low"`` or ``"high"`` for each parameter whose score still improves at that bound."""
+        return {row.parameter: row.widen for row in self.effects.rows if row.widen}
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """What `analysis.parameter_table` returns."""
+        from optuna_caboil.analysis._table import tabulate_effects
+
+        return tabulate_effects(self.effects)
+
+    def sentences(self) -> list[str]:
+        """The gain over the baseline, what mattered, what to widen, and whether to go on."""
+        parts = (self._on_winner(), self._on_importance(), self._on_ranges(), self._on_going_on())
+        return [printable(sentence) for part in parts for sentence in part]
+
+    def _on_winner(self) -> Iterator[str]:
+        if self.trial is None:
+            yield "No trial has finished with a score that counts, so there is no winner yet."
+            return
+        if self._confirmed is not None:
+            yield from self._on_confirmation(self._confirmed)
+        if self._baseline is not None:
+            yield self._on_baseline(self.trial, self._baseline)
+
+    def _on_confirmation(self, confirmed: Mapping[str, Any]) -> Iterator[str]:
+        seeds = len(confirmed.get("values") or ())
+        cost = f"Confirming cost {show(confirmed.get('cost'))} {self._record.cost_unit}."
+        if seeds:
+            yield (
+                f"Under {seeds} fresh seed{'s' * (seeds != 1)}, trial {confirmed['trial']} has a "
+                f"mean {self._record.metric} of {_with_interval(confirmed)}. {cost}"
+            )
+        for run in confirmed.get("failed") or ():
+            yield (
+                f"The confirming run of trial {run['trial']} with seed {run['seed']} failed: "
+                f"{run['error']}"
+            )
+
+    def _on_baseline(self, winner: FrozenTrial, baseline: FrozenTrial) -> str:
+        metric = self._record.metric
+        scores = {trial.number: trial.score for trial in self._record.trials}
+        if winner.number == baseline.number:
+            return "Nothing beat the baseline, so your own values are the answer."
+        if self._confirmed is not None and (gain := self._confirmed.get("gain")):
+            interval, amount = gain.get("interval"), f"{_with_interval(gain)} in {metric}"
+            if interval is None:
+                return (
+                    f"Its gain over the baseline is {amount}, on too few seeds to tell from noise."
+                )
+            if interval[0] > 0:
+                return f"It beats the baseline by {amount}."
+            return f"Its gain over the baseline is within the noise: {amount}."
+        ours, theirs = scores[winner.number], scores.get(baseline.number, math.nan)
+        if baseline.state != TrialState.COMPLETE or math.isnan(theirs):
+            return f"There is no gain to give, as the baseline {_fate(baseline)}."
+        gained = self._record.sign * (ours - theirs)
+        if gained <= 0:
+            return f"In the search it did not beat the baseline's {metric} of {show(theirs)}."
+        return (
+            f"It beats the baseline by {show(gained)} in {metric}: {show(ours)} against "
+            f"{show(theirs)}. That is one run of each, so some of the gain may be luck."
+        )
+
+    def _on_importance(self) -> Iterator[str]:
+        if self.effects.doubt:
+            yield self.effects.doubt
+            return
+        first, *others = self.effects.rows
+        yield (
+            f"{first.parameter} mattered most ({first.importance:.0%} of the variation in "
+            f"{self._record.metric}), and does about as well {_where_good(first)}."
+        )
+        if named := [row for row in others if row.importance >= _MATTERS]:
+            parts = [f"{r.parameter} ({r.importance:.0%}, good {_where_good(r)})" for r in named]
+            yield f"Next came {listed(parts)}."
+
+    def _on_ranges(self) -> Iterator[str]:
+        if self.effects.doubt:
+            return
+        if not self.widen:
+            yield "No range looks too narrow."
+            return
+        bounds = [f"the {side} end of {name}" for name, side in self.widen.items()]
+        found = f"The score is still improving at {listed(bounds)}."
+        # Read now, as the application works it out from `widen`.
+        if overrides := storage.study_attrs(self._study).get(keys.STUDY_WIDEN):
+            yield f"{found} To widen and build on this study, run again with: {overrides}"
+        else:
+            ranges = "those ranges" if len(bounds) > 1 else "that range"
+            yield f"{found} Widen {ranges} in a new study, and give its sampler warm_start=study."
+
+    def _on_going_on(self) -> Iterator[str]:
+        if (ahead := outlook(self._study)) is None:
+            yield "It is too early to say what going on would buy: too few trials have learnt."
+            return
+        yield (
+            f"Spending as much again is expected to gain {ahead.expected_gain:.2g} in "
+            f"{self._record.metric}, and is unlikely to gain more than {ahead.likely_most:.2g}."
+        )
+
+
+def _with_interval(estimate: Mapping[str, Any]) -> str:
+    mean, interval = show(estimate["mean"]), estimate.get("interval")
+    return f"{mean} (90% interval {show(interval[0])} to {show(interval[1])})" if interval else mean
+
+
+def _fate(baseline: FrozenTrial) -> str:
+    if baseline.state == TrialState.FAIL:
+        error = baseline.user_attrs.get(keys.ERROR)
+        return f"failed ({error})" if error else "failed"
+    if baseline.state != TrialState.COMPLETE:
+        return "did not finish"
+    has_score = baseline.value is not None and math.isfinite(baseline.value)
+    return "breaks a constraint" if has_score else "has no finite score"
+
+
+def _where_good(row: Effect) -> str:
+    if row.good_choices is not None:
+        return f"with {listed(list(map(str, row.good_choices)), 'or')}"
+    low, high = (f"{end:.3g}" for end in (row.good_low, row.good_high))
+    return f"at {low}" if low == high else f"from {low} to {high}"
