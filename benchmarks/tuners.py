@@ -68,11 +68,10 @@ _POLICY_ABLATIONS = {
     **_ablation("head_start", 0),
     **_ablation("hedge_share", 0),
     **_ablation("explorer_candidates", 1),
-    **_ablation("least_challengers", 1),
-    **_ablation("most_earned", 0),
+    **_ablation("challengers", 1),
     **_ablation("margin", 0),
 }
-_UNPRUNED_ABLATIONS = _ablation("least_challengers_unpruned", 0, pruned=False)
+_UNPRUNED_ABLATIONS = _ablation("challengers_unpruned", 0, pruned=False)
 _EPOCHS = {"fidelity": "epochs"}
 TUNERS: dict[str, Entry | Resuming] = {
     "pruned": Entry("CA-BOIL and its pruner", CABOILSampler, _ours),

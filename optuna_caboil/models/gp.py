@@ -42,10 +42,6 @@ class GaussianProcess:
         """The posterior mean at the observations."""
         return self.targets - self.kernel.noise * self._weights
 
-    def left_out_means(self) -> Tensor:
-        """The ``(n,)`` posterior means at the observations, each given all the others."""
-        return self.targets - self._weights / torch.cholesky_inverse(self._factor).diagonal()
-
     def predict(self, points: Points) -> Normal:
         """Marginals of the noise-free function."""
         mean, whitened = self._project(points)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -93,9 +92,3 @@ class Utility:
         self._gp = self._fitted.expecting(points)
         expected = self._gp.targets[-len(points.x) :][:n_contending]
         self.incumbent = max([self.incumbent, *expected.tolist()])
-
-    @cached_property
-    def skill(self) -> float:
-        """The correlation of each run's target with what the other runs predict for it."""
-        both = torch.stack([self._fitted.left_out_means(), self._fitted.targets])
-        return float(torch.corrcoef(both)[0, 1].nan_to_num())

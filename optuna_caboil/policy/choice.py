@@ -5,7 +5,7 @@ The first of these that applies:
 1. A *rerun* of a stopped run that holds the best score: it was wrong to stop it.
 2. A *hedge*, a space-filling point that is never stopped, while no run has been seen to learn.
 3. A space-filling *start* point, until two runs have finished.
-4. A *challenger*, the maximum of the acquisition function, as often as the model has earned.
+4. A *challenger*, the maximum of the acquisition function, for a fixed share of the runs.
 5. An *explorer*, the best of some random points.
 """
 
@@ -29,8 +29,6 @@ from optuna_caboil.policy.settings import Settings
 
 _FINISHED_BY = 5  # One of this many first trials is never stopped, so that there is a best trial.
 _LONGEST_START = 12  # Under another pruner, hardly any run may finish.
-# Challengers grow from none to all as the model's skill goes from the first to the second.
-_SKILL_RANGE = (0.55, 0.9)
 _CHALLENGERS_MARGIN = 0.4  # Of the full margin, as they must also refine the best run.
 
 
@@ -94,10 +92,8 @@ class Policy:
     def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings
         can_stop = self._can_stop(history)
-        least = settings.least_challengers if can_stop else settings.least_challengers_unpruned
-        earned = float(np.interp(belief.utility.skill, _SKILL_RANGE, (0, 1)))
         margin = settings.margin if can_stop else 0.0
-        if request.lot < max(least, min(earned, settings.most_earned)):
+        if request.lot < (settings.challengers if can_stop else settings.challengers_unpruned):
             score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
             return Plan(Role.SEARCH, candidates.maximise(score), is_challenger=True)
         score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates

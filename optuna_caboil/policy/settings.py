@@ -31,13 +31,10 @@ class Settings:
     # An explorer is the best of this many random points. So few cannot reach into the corners.
     explorer_candidates: int = 96
 
-    # The share of new runs that are challengers when the model predicts nothing. With no pruner
-    # it is higher, as every explorer is then paid in full.
-    least_challengers: float = 0.33
-    least_challengers_unpruned: float = 0.8
-
-    # The share that a skilled model can earn. Explorers remain, in case it knows one region only.
-    most_earned: float = 0.9
+    # The share of new runs that are challengers. With no pruner it is higher, as every explorer
+    # is then paid in full.
+    challengers: float = 0.33
+    challengers_unpruned: float = 0.8
 
     # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
     # bold try that fails is stopped early, while one that leads by a hair is paid in full.
