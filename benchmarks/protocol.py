@@ -52,9 +52,9 @@ class OptunaTuner:
     # Some samplers learn only from complete trials, so for them a stopped trial returns its score.
     returns_when_stopped: bool = False
 
-    def search(self, meter: Meter) -> optuna.Study:
+    def search(self, meter: Meter, n_trials: int = MAX_TRIALS) -> optuna.Study:
         study = optuna.create_study(direction="maximize", sampler=self.sampler, pruner=self.pruner)
-        study.optimize(lambda trial: self._objective(trial, meter), n_trials=MAX_TRIALS)
+        study.optimize(lambda trial: self._objective(trial, meter), n_trials=n_trials)
         return study
 
     def _objective(self, trial: optuna.Trial, meter: Meter) -> float:

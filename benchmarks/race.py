@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import multiprocessing
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,13 +22,21 @@ Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
 _KEY = ("suite", "tuner", "task", "seed")
 
 
-def run_one(job: Job, folders: Folders) -> dict[str, Any]:
+def quieten() -> None:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     torch.set_num_threads(1)
+
+
+def run_one(job: Job, folders: Folders) -> dict[str, Any]:
+    quieten()
     suite, tuner, name, seed = job
     task = load_task(suite, name, folders)
     meter = Meter(task, SUITES[suite].budget)
     TUNERS[tuner].build(seed_for(suite, name, seed), task.steps).search(meter)
+    return row_of(job, meter)
+
+
+def row_of(job: Job, meter: Meter) -> dict[str, Any]:
     result = {"trials": meter.trials, "regret": meter.regret().round(4).tolist()}
     return dict(zip(_KEY, job, strict=True)) | result
 
@@ -36,6 +45,22 @@ def read(path: Path) -> list[dict[str, Any]]:
     """The finished searches. A line that a crash cut short is run again."""
     lines = path.read_text().splitlines() if path.exists() else []
     return [json.loads(line) for line in lines if line.endswith("]}")]
+
+
+def run_missing(
+    jobs: Sequence[Job], run: Callable[[Job], dict[str, Any]], folder: Path, processes: int
+) -> list[dict[str, Any]]:
+    """Run the searches that the folder does not hold yet, and return all that it then holds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "searches.jsonl"
+    done = {tuple(row[key] for key in _KEY) for row in read(path)}
+    jobs = [job for job in jobs if job not in done]
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        for count, row in enumerate(pool.map(run, jobs), 1):
+            with path.open("a") as file:
+                file.write("\n" + json.dumps(row))
+            print(f"{count}/{len(jobs)}", *(row[key] for key in _KEY), flush=True)
+    return read(path)
 
 
 def parse() -> argparse.Namespace:
@@ -57,9 +82,6 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     args = parse()
-    args.out.mkdir(parents=True, exist_ok=True)
-    path = args.out / "searches.jsonl"
-    done = {tuple(row[key] for key in _KEY) for row in read(path)}
     jobs = [
         (suite, tuner, task, seed)
         for suite in args.suites
@@ -67,15 +89,10 @@ def main() -> None:
         for seed, task in itertools.product(
             range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
         )
-        if (suite, tuner, task, seed) not in done
     ]
-    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        for count, row in enumerate(pool.map(partial(run_one, folders=args.folders), jobs), 1):
-            with path.open("a") as file:
-                file.write("\n" + json.dumps(row))
-            print(f"{count}/{len(jobs)}", *(row[key] for key in _KEY), flush=True)
+    rows = run_missing(jobs, partial(run_one, folders=args.folders), args.out, args.jobs)
     for suite in args.suites:
-        results = standings.collect(suite, read(path))
+        results = standings.collect(suite, rows)
         print(f"\n## {SUITES[suite].title}\n\n{standings.table(suite, results)}")
         standings.draw(suite, results, args.out / f"{suite}.png")
         print(f"\nWrote {args.out / suite}.png")

@@ -1,6 +1,6 @@
 """Tables and figures of a race."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,10 +47,12 @@ def cost_to_reach(curve: np.ndarray, moments: np.ndarray, regret: float) -> floa
     return float(moments[reached[0]]) if len(reached) else np.inf
 
 
-def collect(suite: str, rows: Sequence[dict[str, Any]]) -> dict[str, Result]:
+def collect(
+    suite: str, rows: Sequence[dict[str, Any]], tuners: Iterable[str] = TUNERS
+) -> dict[str, Result]:
     """Each tuner's results, over the seeds that it has finished on every task."""
     results, tasks = {}, SUITES[suite].tasks
-    for tuner in TUNERS:
+    for tuner in tuners:
         own = {
             (r["task"], r["seed"]): r for r in rows if (r["suite"], r["tuner"]) == (suite, tuner)
         }

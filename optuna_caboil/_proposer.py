@@ -69,11 +69,14 @@ class Proposer:
             plan, _ = self._plan({name: axis})
             self._engine.store_fits(self._study, self._trial)
             return plan.candidate.config[name]
-        if name not in names:
-            order = [*self._trial.system_attrs.get(keys.ORDER, ()), name]
-            storage.set_system_attr(self._study, self._trial, keys.ORDER, order)
+        self.note_order(name)
         dimension = list(dict.fromkeys([*names, *self._trial.params, name])).index(name)
         return float(axis.from_unit(np.array(self._start_draw(name, axis, dimension))))
+
+    def note_order(self, name: str) -> None:
+        if name not in self._history.space.names:
+            order = [*self._trial.system_attrs.get(keys.ORDER, ()), name]
+            storage.set_system_attr(self._study, self._trial, keys.ORDER, order)
 
     def _plan(self, limits: Mapping[str, Axis]) -> tuple[Plan, dict[str, float]]:
         history, engine = self._history, self._engine
@@ -85,6 +88,7 @@ class Proposer:
             start=self._start_point,
             rng=np.random.default_rng([self._seed, self._trial.number, len(self._trial.params)]),
             lot=np.random.default_rng([self._trial.number, self._seed, _LOT]).random(),
+            has_sources=bool(engine.knowledge.sources),
         )
         try:
             plan = engine.strategy.plan(request)

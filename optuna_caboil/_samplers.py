@@ -3,7 +3,7 @@
 import math
 import numbers
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from optuna.distributions import BaseDistribution
@@ -11,18 +11,24 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil._arguments import optional_count
+from optuna_caboil._arguments import optional_count, optional_params, optional_studies
 from optuna_caboil._engine import Engine, EngineSlot, Setup
+from optuna_caboil._openings import Openings
 from optuna_caboil._proposer import Proposer
 from optuna_caboil._pruner import SharesEngine, pruner_of
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
+from optuna_caboil.policy.prior import Guess, Source
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import clock, keys, ledger, storage
 from optuna_caboil.study.distributions import to_axis, to_param
+from optuna_caboil.study.earlier import read_earlier
 
 
 class _CostAwareSampler(BaseSampler, SharesEngine):
     _settings = Settings()  # Not public: the ablations give a sampler others.
+    # Also what a sampler has that an earlier release pickled.
+    _sources: tuple[Source, ...] = ()
+    _openings: Openings | None = None
 
     def __init__(
         self,
@@ -30,6 +36,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         seed: int | None,
         n_startup_trials: int | None,
         fidelity: str | None,
+        default_params: Mapping[str, Any] | None,
+        warm_start: Study | Sequence[Study] | None,
     ) -> None:
         if fidelity is not None and not isinstance(fidelity, str):
             raise TypeError(
@@ -41,6 +49,11 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         self._n_startup_trials = optional_count("n_startup_trials", n_startup_trials, minimum=0)
         self._cost_model, self._fidelity = cost_model, fidelity
         self._slot = EngineSlot()
+        default = optional_params("default_params", default_params)
+        studies = read_earlier(optional_studies("warm_start", warm_start))
+        if default or studies:
+            self._sources = (*([Guess(default)] if default else []), *studies)
+            self._openings = Openings(default, studies, fidelity, centred=n_startup_trials is None)
 
     def reseed_rng(self) -> None:
         """Do nothing: each trial draws from a stream of its own, keyed by its number."""
@@ -56,6 +69,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             # It may never reach the sampler, and this marks it as begun by us.
             storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
             clock.note_suggestion(trial)
+        elif self._openings:
+            self._openings.claim(study, trial)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -70,7 +85,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
     ) -> dict[str, Any]:
         engine = self._engine(study)
         with engine.thinking(trial):
-            config = self._proposer(engine, study, trial).whole_config()
+            opens = self._openings and self._openings.holds(trial)
+            config = {} if opens else self._proposer(engine, study, trial).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
         clock.note_suggestion(trial)
@@ -90,9 +106,14 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         engine = self._engine(study)
         with engine.thinking(trial):
             proposer = self._proposer(engine, study, trial)
-            value = proposer.single_value(param_name, to_axis(param_distribution))
+            if self._openings and self._openings.holds(trial):
+                proposer.note_order(param_name)
+                param = self._openings.value(trial, param_name, param_distribution)
+            else:
+                value = proposer.single_value(param_name, to_axis(param_distribution))
+                param = to_param(value, param_distribution)
         clock.note_suggestion(trial)
-        return to_param(value, param_distribution)
+        return param
 
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
@@ -103,6 +124,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         stored = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
         ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
         engine.reader.check_cost(trial)
+        if self._openings:
+            self._openings.check(study, trial, state)
 
     def _engine(self, study: Study) -> Engine:
         pruner = pruner_of(study)
@@ -113,6 +136,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             stops_runs=pruner is not None,
             max_steps=pruner._max_steps if pruner else None,
             settings=self._settings,
+            sources=self._sources,
         )
         return self._slot.get(study, setup)
 
@@ -133,6 +157,10 @@ class BOILSampler(_CostAwareSampler):
             the centre of the space, then Sobol points until two runs have a result.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
+        default_params: Your guess for some or all parameters. It is tried first and in full, and
+            then draws the search towards it until the trials say more.
+        warm_start: Earlier studies, which are read now and never changed. Their best trials are
+            tried first, and each is trusted as far as it predicts the new trials.
     """
 
     def __init__(
@@ -141,8 +169,10 @@ class BOILSampler(_CostAwareSampler):
         seed: int | None = None,
         n_startup_trials: int | None = None,
         fidelity: str | None = None,
+        default_params: Mapping[str, Any] | None = None,
+        warm_start: Study | Sequence[Study] | None = None,
     ) -> None:
-        super().__init__(LinearCost(), seed, n_startup_trials, fidelity)
+        super().__init__(LinearCost(), seed, n_startup_trials, fidelity, default_params, warm_start)
 
 
 class CABOILSampler(_CostAwareSampler):
@@ -159,6 +189,10 @@ class CABOILSampler(_CostAwareSampler):
             to choose it by what it costs.
         kappa: How many standard deviations are added to the predicted log cost. Higher values
             avoid runs whose cost is uncertain.
+        default_params: Your guess for some or all parameters. It is tried first and in full, and
+            then draws the search towards it until the trials say more.
+        warm_start: Earlier studies, which are read now and never changed. Their best trials are
+            tried first, and each is trusted as far as it predicts the new trials.
     """
 
     def __init__(
@@ -168,10 +202,13 @@ class CABOILSampler(_CostAwareSampler):
         n_startup_trials: int | None = None,
         fidelity: str | None = None,
         kappa: float = 1.0,
+        default_params: Mapping[str, Any] | None = None,
+        warm_start: Study | Sequence[Study] | None = None,
     ) -> None:
         if not isinstance(kappa, numbers.Real) or not 0 <= float(kappa) < math.inf:
             raise ValueError(
                 f"kappa must be a finite number of at least 0, but is {kappa!r}. Use 0 to ignore "
                 "how uncertain a cost is, or the default of 1."
             )
-        super().__init__(RiskAdjustedCost(float(kappa)), seed, n_startup_trials, fidelity)
+        cost_model = RiskAdjustedCost(float(kappa))
+        super().__init__(cost_model, seed, n_startup_trials, fidelity, default_params, warm_start)

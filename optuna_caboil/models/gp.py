@@ -48,6 +48,9 @@ class GaussianProcess:
         variance = self.kernel.diagonal(points) - whitened.square().sum(0)
         return Normal(mean, variance.clamp_min(1e-12).sqrt())
 
+    def predict_mean(self, points: Points) -> Tensor:
+        return self.kernel(points, self.points) @ self._weights
+
     def joint(self, points: Points) -> tuple[Tensor, Tensor]:
         """The ``(m,)`` mean and ``(m, m)`` covariance of the noise-free function."""
         mean, whitened = self._project(points)

@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ class Axis:
     log: bool = False
     step: float | None = None
     categorical: bool = False
+    choices: Sequence[Any] = field(default=(), compare=False)
 
     @property
     def size(self) -> float:
@@ -46,6 +49,27 @@ class Axis:
             values = self.low + np.round((values - self.low) / self.step) * self.step
         return values.clip(self.low, self.high)
 
+    def value_of(self, param: Any) -> float:
+        """A parameter as the user sees it, as a value in this range or not; NaN if it is none."""
+        if self.categorical:
+            return self.choices.index(param) if param in self.choices else math.nan
+        return float(param) if isinstance(param, Real) else math.nan
+
+    def param_of(self, value: float) -> Any:
+        return self.choices[round(value)] if self.categorical else value
+
+    def units_from(self, other: "Axis", units: np.ndarray) -> np.ndarray:
+        """Convert coordinates on another range of the same parameter, of whatever kind."""
+        if other == self and other.choices == self.choices:
+            return units
+        asked = ~np.isnan(units)
+        values = np.full(len(units), np.nan)
+        theirs = other.from_unit(units[asked])
+        if self.categorical or other.categorical:
+            theirs = np.array([self.value_of(other.param_of(value)) for value in theirs.tolist()])
+        values[asked] = theirs
+        return self.to_unit(values)
+
     def _ends(self) -> tuple[float, float]:
         # Half a step of margin gives the end values as much of the cube as the others.
         margin = (self.step or 0) / 2
@@ -65,6 +89,18 @@ class Space:
         widths = [int(axis.size) if axis.categorical else 1 for axis in configured]
         # Which parameter each feature belongs to: a parameter has one lengthscale.
         self.feature_groups = torch.from_numpy(np.repeat(np.arange(len(widths)), widths))
+
+    def config_of(self, params: Mapping[str, Any]) -> dict[str, float]:
+        """The values of those parameters that the space has, moved into their ranges."""
+        values = {n: axis.value_of(params[n]) for n, axis in self.axes.items() if n in params}
+        return {
+            name: min(max(value, self.axes[name].low), self.axes[name].high)
+            for name, value in values.items()
+            if not math.isnan(value)
+        }
+
+    def params_of(self, config: Mapping[str, float]) -> dict[str, Any]:
+        return {name: self.axes[name].param_of(value) for name, value in config.items()}
 
     def to_units(self, configs: Sequence[Mapping[str, float]]) -> np.ndarray:
         """``(n, p)`` coordinates of configurations given by name."""

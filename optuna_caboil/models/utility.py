@@ -76,19 +76,27 @@ class Utility:
 
     Args:
         contenders: The numbers of the runs that may count as the best.
+        prior_means: What was expected of the GP's ``(n,)`` points. It then predicts how far a new
+            run differs from what is expected of that.
     """
 
-    def __init__(self, gp: GaussianProcess, contenders: Sequence[int]) -> None:
+    def __init__(
+        self, gp: GaussianProcess, contenders: Sequence[int], prior_means: Tensor | None = None
+    ) -> None:
+        fitted = gp.fitted
+        if prior_means is not None:
+            gp = GaussianProcess(gp.kernel, gp.points, gp.targets - prior_means)
+            fitted = gp.fitted + prior_means
         self._fitted = self._gp = gp
-        allowed = gp.fitted[torch.from_numpy(np.isin(gp.points.run.numpy(), contenders))]
+        allowed = fitted[torch.from_numpy(np.isin(gp.points.run.numpy(), contenders))]
         # While nothing is feasible, any feasible result is an improvement.
-        self.incumbent = float(allowed.max() if len(allowed) else gp.fitted.min() - 3)
+        self.incumbent = float(allowed.max() if len(allowed) else fitted.min() - 3)
 
     def predict(self, points: Points) -> Normal:
         return self._gp.predict(points)
 
-    def expect(self, points: Points, n_contending: int) -> None:
+    def expect(self, points: Points, prior_means: Tensor, n_contending: int) -> None:
         """Assume that runs end as predicted, and that the first few of them may become the best."""
         self._gp = self._fitted.expecting(points)
-        expected = self._gp.targets[-len(points.x) :][:n_contending]
+        expected = (self._gp.targets[-len(points.x) :] + prior_means)[:n_contending]
         self.incumbent = max([self.incumbent, *expected.tolist()])

@@ -17,6 +17,7 @@ from optuna_caboil.models.kernel import Points, Priors
 from optuna_caboil.models.space import Space
 from optuna_caboil.models.utility import Utility
 from optuna_caboil.policy.history import MAX_MODELLED, History, representative
+from optuna_caboil.policy.prior import Knowledge, Prior
 from optuna_caboil.policy.runs import SCORE_LIMIT, Outcome, Run
 
 _MAX_COSTS = 60
@@ -84,23 +85,29 @@ class Valuation(Protocol):
 class Belief:
     """Utility, cost and feasibility, fitted to a history that has at least one scored run."""
 
-    def __init__(self, history: History, learner: Learner, valuation: Valuation) -> None:
+    def __init__(
+        self, history: History, learner: Learner, valuation: Valuation, knowledge: Knowledge
+    ) -> None:
         self.history = history
         contenders = [run.number for run in history.informative if history.is_feasible(run)]
-        self.utility = Utility(valuation.fit_utility(history, learner), contenders)
+        gp = valuation.fit_utility(history, learner)
+        self.prior = Prior(knowledge, history, gp)
+        self.utility = Utility(gp, contenders, self.prior.at_runs)
         # This removes the doubt that draws proposals to points that are running or have failed.
         if settled := [*history.pending, *history.failed[-MAX_MODELLED // 3 :]]:
             n_contending = 0 if history.constraint_names else len(history.pending)
             numbers = np.array([run.number for run in settled])
-            self.utility.expect(self._points(history.units(settled), numbers), n_contending)
+            units = history.units(settled)
+            self.utility.expect(self._points(units, numbers), self.prior.mean(units), n_contending)
         self._limits = self._fit_limits(learner)
         went_bad = sum(run.has_failed or run.violates for run in history.runs[-_LATEST:])
         # Before the first feasible run there is no safe place to keep to.
         self._wary = bool(contenders) and went_bad > _TOLERATED_SHARE * _LATEST
-        paid = _paid(history)
+        runs, paid = _paid(history)
         self.knows_cost = bool((paid.amounts > 0).any())
         self._predict_cost: cost.CostPredictor = cost.by_length_alone
         if self.knows_cost:
+            paid = self.prior.with_earlier_costs(paid, history.units(runs))
             fitter = learner.fitter(history.space, cost.PRIORS, "cost")
             self._predict_cost = learner.cost_model.fit(paid, fitter)
 
@@ -109,7 +116,8 @@ class Belief:
         space = self.history.space
         x, positions = space.features(units), space.planned_positions(units)
         points, forecast = Points.at(x, positions), self._predict_cost(x, positions)
-        log_gain = self._log_improvement(points, margin) + self._log_caution(points, forecast)
+        predicted = self._predict(units, points)
+        log_gain = self._log_improvement(predicted, margin) + self._log_caution(points, forecast)
         return Assessment(log_gain - forecast.log_divisor, forecast.log_cost)
 
     def acquisition(self, units: np.ndarray, margin: float = 0.0) -> np.ndarray:
@@ -120,10 +128,14 @@ class Belief:
         points = self._points(units)
         forecast = self._predict_cost(points.x, self.history.space.planned_positions(units))
         caution = self._log_caution(points, forecast)
-        return (self.utility.predict(points).mean + caution).numpy()
+        return (self._predict(units, points).mean + caution).numpy()
 
-    def _log_improvement(self, points: Points, margin: float) -> torch.Tensor:
-        predicted, history = self.utility.predict(points), self.history
+    def _predict(self, units: np.ndarray, points: Points) -> Normal:
+        mean, std = self.utility.predict(points)
+        return Normal(mean + self.prior.mean(units), std * self.prior.doubt)
+
+    def _log_improvement(self, predicted: Normal, margin: float) -> torch.Tensor:
+        history = self.history
         # A margin keeps a settled search moving, and without one the allowance for surprise must.
         if margin or len(history.scored) < _SETTLED_AFTER * len(history.space.names):
             return log_expected_improvement(predicted, self.utility.incumbent + margin)
@@ -172,7 +184,7 @@ class Belief:
         return caution
 
 
-def _paid(history: History) -> Paid:
+def _paid(history: History) -> tuple[list[Run], Paid]:
     # A failure's cost says nothing of the run, and neither does a stop at an unknown step.
     known = [
         run
@@ -181,7 +193,7 @@ def _paid(history: History) -> Paid:
         and (run.outcome is Outcome.FINISHED or (run.outcome is Outcome.STOPPED and run.curve))
     ]
     runs = representative(known, _MAX_COSTS)
-    return Paid(
+    return runs, Paid(
         history.space.features(history.units(runs)),
         np.array([history.reached(run) for run in runs]),
         np.array([history.costs[run.number] for run in runs]),

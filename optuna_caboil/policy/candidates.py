@@ -1,13 +1,16 @@
 """Draws candidates from the space, and climbs towards the one that scores best."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from optuna_caboil.models.space import Axis, all_points, point_keys
 from optuna_caboil.policy.history import History
+
+Score = Callable[[np.ndarray], np.ndarray]
+Configs = Sequence[Mapping[str, float]]
 
 _RANDOM = 128
 _LOCAL = 128
@@ -58,23 +61,37 @@ class Candidates:
         }
         return nearest._replace(config=nearest.config | same)
 
-    def best_of_few(self, score: Callable[[np.ndarray], np.ndarray], count: int) -> Candidate:
-        """The best of a few random points, which lean to the middle of each numeric range."""
-        first, second = self._rng.random((2, count, len(self._ranges)))
-        best = self._best_of(np.where(self._categorical, first, (first + second) / 2), score)
-        return self.maximise(score) if best.is_repeat else best
+    def best_of_few(
+        self,
+        score: Score,
+        count: int,
+        favourites: Configs = (),
+        near_share: float = 0.0,
+        step: float = 0.25,
+    ) -> Candidate:
+        """The best of a few random points, which lean to the middle of each numeric range.
 
-    def maximise(self, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
+        A share of them lies near the favourites and the best run instead.
+        """
+        first, second = self._rng.random((2, count, len(self._ranges)))
+        draws = np.where(self._categorical, first, (first + second) / 2)
+        if favourites and (n_near := round(near_share * count)):
+            parents = [*favourites, *(run.config for run in self._history.best_runs(1))]
+            draws[:n_near] = self._mutate(self._draws_of(parents), step, n_near)
+        best = self._best_of(draws, score)
+        return self.maximise(score, favourites) if best.is_repeat else best
+
+    def maximise(self, score: Score, favourites: Configs = ()) -> Candidate:
         """The untried point with the highest score; a tried one only if no other is left."""
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
         if everything is not None:
             return self._best_of(self._rng.permutation(everything), score)
-        best_runs = self._history.best_runs(_PARENTS)
+        best = [*(run.config for run in self._history.best_runs(_PARENTS)), *favourites]
         draws = self._everything_or_random(_RANDOM)
         stretched = (0.5 + _STRETCH * (draws - 0.5)).clip(0, 1)
         draws = np.where(self._categorical, draws, stretched)
-        if best_runs:
-            parents = self._draws_of([run.config for run in best_runs])
+        if best:
+            parents = self._draws_of(best)
             draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL)])
         self._spread_lengths(draws)
         scores = self._scores(draws, score)
@@ -106,7 +123,7 @@ class Candidates:
         switched = rng.random(shape) < min(0.25, 1 / shape[1])
         return np.where(self._categorical, np.where(switched, rng.random(shape), children), numeric)
 
-    def _draws_of(self, configs: list[Mapping[str, float]]) -> np.ndarray:
+    def _draws_of(self, configs: Configs) -> np.ndarray:
         columns = [
             axis.to_unit(np.array([config.get(name, np.nan) for config in configs]))
             for name, axis in zip(self._space.names, self._ranges, strict=True)
@@ -123,7 +140,7 @@ class Candidates:
                 units[:, column] = axis.to_unit(allowed.from_unit(draws[:, column]))
         return self._history.conditions.blank_inactive(units)
 
-    def _scores(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _scores(self, draws: np.ndarray, score: Score) -> np.ndarray:
         units = self._units(draws)
         # No learnt condition may explain a branch, yet the same answers lead down it again.
         likely_repeats = np.zeros(len(units), dtype=bool)
@@ -136,7 +153,7 @@ class Candidates:
     def _were_tried(self, units: np.ndarray) -> np.ndarray:
         return np.array([key in self._history.tried for key in point_keys(units)])
 
-    def _best_of(self, draws: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> Candidate:
+    def _best_of(self, draws: np.ndarray, score: Score) -> Candidate:
         scores = self._scores(draws, score)
         return self._candidate(draws[scores.argmax()], scores.max())
 

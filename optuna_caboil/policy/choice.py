@@ -52,7 +52,7 @@ class Policy:
             return Plan(Role.LEADER, candidates.repeat(stopped.config), repeats=stopped.number)
         if self.stops_runs and hedge_is_due(history, self.settings):
             return Plan(Role.HEDGE, candidates.at(request.start()))
-        if self._is_starting(request.number, history):
+        if self._is_starting(request):
             return Plan(Role.START, candidates.at(request.start()))
         return self._plan_by_model(request, candidates)
 
@@ -82,22 +82,31 @@ class Policy:
     def _can_stop(self, history: History) -> bool:
         return self.stops_runs and history.curves_rank_runs and history.has_curves
 
-    def _is_starting(self, number: int, history: History) -> bool:
+    def _is_starting(self, request: Request) -> bool:
+        number, history = request.number, request.history
         if len(history.informative) < 2:
             return True
         if self.n_startup_trials is not None:
             return number < self.n_startup_trials
-        return self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
+        is_early = self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
+        return is_early and not (request.has_sources and request.belief().prior.trust)
 
     def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings
         can_stop = self._can_stop(history)
         margin = settings.margin if can_stop else 0.0
-        if request.lot < (settings.challengers if can_stop else settings.challengers_unpruned):
+        trust, favourites = belief.prior.trust, belief.prior.favourites()
+        margin *= 1 + trust * (settings.trusted_margin - 1)
+        share = settings.challengers + trust * (settings.trusted_challengers - settings.challengers)
+        if request.lot < (share if can_stop else settings.challengers_unpruned):
             score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
-            return Plan(Role.SEARCH, candidates.maximise(score), is_challenger=True)
+            return Plan(Role.SEARCH, candidates.maximise(score, favourites), is_challenger=True)
         score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates
-        return Plan(Role.SEARCH, candidates.best_of_few(score, count))
+        near_share = trust * settings.near_share
+        return Plan(
+            Role.SEARCH,
+            candidates.best_of_few(score, count, favourites, near_share, settings.near_step),
+        )
 
 
 def wrongly_stopped(history: History) -> Run | None:

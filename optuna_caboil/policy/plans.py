@@ -22,6 +22,7 @@ class Request:
         limits: Ranges that replace the space's own for this trial.
         start: ``(p,)`` coordinates of the trial's point in the space-filling sequence.
         lot: A uniform draw that stays the same if the trial is planned again.
+        has_sources: Whether the user gave a guess or an earlier study.
     """
 
     number: int
@@ -31,6 +32,7 @@ class Request:
     start: Callable[[], np.ndarray]
     rng: np.random.Generator
     lot: float
+    has_sources: bool
 
     def candidates(self) -> Candidates:
         return Candidates(self.history, self.limits, self.rng)

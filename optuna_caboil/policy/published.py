@@ -31,11 +31,12 @@ class ChosenLengths:
         if request.number < n_start or len(history.scored) < 2:
             return Plan(Role.START, request.candidates().at(request.start()))
         belief = request.belief()
+        favourites = belief.prior.favourites()
         if history.space.fidelity and _full_run_is_due(history):
             predicted_best = request.at_full_length().candidates().maximise(belief.promise)
             if not predicted_best.is_repeat:
                 return Plan(Role.LEADER, predicted_best)
-        return Plan(Role.SEARCH, request.candidates().maximise(belief.acquisition))
+        return Plan(Role.SEARCH, request.candidates().maximise(belief.acquisition, favourites))
 
     def blind_role(self, number: int) -> Role:
         return Role.START

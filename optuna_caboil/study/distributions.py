@@ -1,9 +1,11 @@
 """Translates between Optuna's distributions and the search's axes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -16,7 +18,8 @@ from optuna_caboil.models.space import Axis
 
 def to_axis(distribution: BaseDistribution) -> Axis:
     if isinstance(distribution, CategoricalDistribution):
-        return Axis(0, len(distribution.choices) - 1, step=1, categorical=True)
+        choices = distribution.choices
+        return Axis(0, len(choices) - 1, step=1, categorical=True, choices=choices)
     assert isinstance(distribution, FloatDistribution | IntDistribution)
     return Axis(distribution.low, distribution.high, distribution.log, distribution.step)
 
@@ -45,3 +48,14 @@ def to_param(value: float, distribution: BaseDistribution) -> Any:
     return distribution.to_external_repr(
         value if isinstance(distribution, FloatDistribution) else round(value)
     )
+
+
+def nearest_param(param: Any, distribution: BaseDistribution, otherwise: float) -> Any:
+    """What the distribution has nearest to a value, or else at the unit coordinate given."""
+    axis = to_axis(distribution)
+    value = axis.value_of(param)
+    if math.isnan(value):
+        value = float(axis.from_unit(np.array(otherwise)))
+    elif axis.step:
+        value = float(axis.from_unit(axis.to_unit(np.array(value))))
+    return to_param(min(max(value, axis.low), axis.high), distribution)

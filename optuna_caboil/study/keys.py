@@ -36,6 +36,9 @@ PLAN = "caboil:plan"
 # may lie outside the search space.
 BASELINE = "caboil:baseline"
 
+# Trial system attribute: a checksum of the default or earlier best trial that this one runs.
+OPENING = "caboil:opening"
+
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.
 FITS = "caboil:fits"  # The models' parameters that changed while this trial was planned.

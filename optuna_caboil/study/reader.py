@@ -35,10 +35,11 @@ class Reader:
 
     Args:
         sign: 1 to maximise, -1 to minimise.
+        notices: None for a study that is over, whose faults can no longer be mended.
     """
 
     def __init__(
-        self, sign: float, fidelity: str | None, max_steps: int | None, notices: Notices
+        self, sign: float, fidelity: str | None, max_steps: int | None, notices: Notices | None
     ) -> None:
         self.sign = sign
         self._fidelity, self._max_steps, self._notices = fidelity, max_steps, notices
@@ -56,7 +57,7 @@ class Reader:
         retried = {number for entry in entries for number in entry.retries}
         runs = [entry.run for entry in entries if entry.run and entry.number not in retried]
         tally = costs.tally([entry.charge for entry in entries])
-        if tally.has_estimates:
+        if self._notices and tally.has_estimates:
             self._notices.costs_are_estimated()
         numbered = zip((entry.number for entry in entries), tally.paid, strict=True)
         history = History(
@@ -69,7 +70,8 @@ class Reader:
             earlier=self._latest,
         )
         self._latest = history
-        self._check(history)
+        if self._notices:
+            self._check(history, self._notices)
         return history
 
     def _entry(self, trial: FrozenTrial) -> _Entry:
@@ -108,7 +110,7 @@ class Reader:
         return Space(axes, self._fidelity if numeric else None)
 
     def check_cost(self, trial: FrozenTrial) -> None:
-        if costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
+        if self._notices and costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
             self._notices.warn_once(
                 f"cost {trial.number}",
                 f"Trial {trial.number} has cost={trial.user_attrs[keys.COST]!r}, so its cost is "
@@ -116,9 +118,9 @@ class Reader:
                 "least 0.",
             )
 
-    def _check(self, history: History) -> None:
+    def _check(self, history: History, notices: Notices) -> None:
         if self._fidelity is not None and history.finished and history.space.fidelity is None:
-            self._notices.warn_once(
+            notices.warn_once(
                 "fidelity",
                 f"fidelity={self._fidelity!r}, but the objective asks for no such numeric "
                 f"parameter (it asks for {history.space.names}), so the sampler cannot choose run "
@@ -126,14 +128,14 @@ class Reader:
                 "or leave fidelity out.",
             )
         if self._max_steps is not None and history.full_steps != self._max_steps:
-            self._notices.warn_once(
+            notices.warn_once(
                 "max_steps",
                 f"CABOILPruner has max_steps={self._max_steps}, but runs report up to step "
                 f"{history.full_steps:g}, so it goes by that. Give max_steps in the steps of "
                 "trial.report(), or leave it out.",
             )
         if history.agreement.likeness is Likeness.OTHER_METRIC:
-            self._notices.warn_once(
+            notices.warn_once(
                 "curves",
                 "The values given to trial.report() do not agree with those that the objective "
                 "returns, so the curves are ignored and CABOILPruner stops only diverged runs. "

@@ -1,0 +1,151 @@
+"""The trials that a search opens with when the user knows something: each is run once.
+
+They are the default, the best trial of each of the first earlier studies, and then the centre of
+the space, against which those are first tested.
+"""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from optuna.distributions import BaseDistribution
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.policy.prior import EarlierStudy
+from optuna_caboil.policy.runs import Role
+from optuna_caboil.study import earlier, keys, storage
+from optuna_caboil.study.distributions import nearest_param
+from optuna_caboil.study.notices import Notices
+
+_STUDIES_OPENED = 3  # The model chooses among the others' best trials.
+
+
+class _Opening(NamedTuple):
+    params: Mapping[str, Any]
+    role: Role
+    is_default: bool = False
+
+    @property
+    def key(self) -> int:
+        return zlib.crc32(ascii((sorted(self.params.items()), self.is_default)).encode())
+
+
+class Openings:
+    def __init__(
+        self,
+        default: Mapping[str, Any],
+        studies: Sequence[EarlierStudy],
+        fidelity: str | None,
+        centred: bool,
+    ) -> None:
+        self._default = _Opening(default, Role.LEADER, is_default=True)
+        self._studies, self._fidelity = studies, fidelity
+        self._bests = [
+            _Opening({name: v for name, v in study.best.items() if name != fidelity}, Role.START)
+            for study in studies
+        ]
+        self._centre = [_Opening({}, Role.START)] * centred
+
+    def claim(self, study: Study, trial: FrozenTrial) -> None:
+        """Give a trial that begins the first opening that no other trial has taken."""
+        while (opening := self._first_free(study, trial)) is not None:
+            storage.set_system_attr(study, trial, keys.OPENING, opening.key)
+            # Each worker announces first, so of two that took the same, at least one yields.
+            if opening.key not in _taken(_others(study, trial)):
+                plan = {"role": opening.role.value, "config": {}}
+                storage.set_system_attr(study, trial, keys.PLAN, plan)
+                if opening.is_default:
+                    storage.set_system_attr(study, trial, keys.BASELINE, {})
+                return
+            storage.set_system_attr(study, trial, keys.OPENING, None)
+
+    def holds(self, trial: FrozenTrial) -> bool:
+        return self._of(trial) is not None
+
+    def value(self, trial: FrozenTrial, name: str, distribution: BaseDistribution) -> Any:
+        opening = self._of(trial)
+        assert opening is not None
+        return self._resolve(opening, name, distribution)
+
+    def check(self, study: Study, trial: FrozenTrial, state: TrialState) -> None:
+        """Warn, as a trial ends, of what the user gave that the objective cannot use."""
+        notices, opening = Notices(study), self._of(trial)
+        if opening is None or state == TrialState.FAIL or not trial.params:
+            return
+        asked = _asked([*_others(study, trial), trial])
+        for old in self._studies:
+            if not old.shares_parameters(asked):
+                cause = f"shares no parameter with this one ({', '.join(asked)})"
+                notices.warn_once(f"unshared {old.name}", earlier.skipped(old.name, cause))
+        for name, value in opening.params.items() if opening.is_default else ():
+            if name not in trial.params:
+                problem = f"the objective did not ask for it. It asked for {', '.join(asked)}"
+            elif not _is_same(value, trial.params[name]):
+                problem = (
+                    f"{trial.distributions[name]} cannot take it, so {trial.params[name]!r} was run"
+                )
+            else:
+                continue
+            message = f"default_params has {name}={value!r}, but {problem}."
+            notices.warn_once(f"default {name}", message)
+
+    def _of(self, trial: FrozenTrial) -> _Opening | None:
+        key = trial.system_attrs.get(keys.OPENING)
+        openings = [self._default, *self._bests, *self._centre] if key is not None else []
+        return next((opening for opening in openings if opening.key == key), None)
+
+    def _first_free(self, study: Study, trial: FrozenTrial) -> _Opening | None:
+        others = _others(study, trial)
+        asked, taken = _asked(others), _taken(others)
+        bests = [
+            best
+            for best, old in zip(self._bests, self._studies, strict=True)
+            if not asked or old.shares_parameters(asked)
+        ][:_STUDIES_OPENED]
+        # The first is never stopped, so that the study ends no worse than the earlier one.
+        bests[:1] = [best._replace(role=Role.LEADER) for best in bests[:1]]
+        # The application runs the baseline itself, as its values may lie outside the ranges.
+        has_baseline = any(
+            keys.BASELINE in other.system_attrs and keys.OPENING not in other.system_attrs
+            for other in others
+        )
+        if self._default.params and not has_baseline and self._default.key not in taken:
+            return self._default
+        free = (opening for opening in (*bests, *self._centre) if opening.key not in taken)
+        return next((opening for opening in free if not self._was_run(opening, others)), None)
+
+    def _was_run(self, opening: _Opening, trials: Sequence[FrozenTrial]) -> bool:
+        return any(
+            trial.state.is_finished()
+            and trial.params
+            and all(
+                _is_same(value, self._resolve(opening, name, trial.distributions[name]))
+                for name, value in trial.params.items()
+            )
+            for trial in trials
+        )
+
+    def _resolve(self, opening: _Opening, name: str, distribution: BaseDistribution) -> Any:
+        otherwise = 1.0 if name == self._fidelity and opening.params else 0.5
+        return nearest_param(opening.params.get(name, math.nan), distribution, otherwise)
+
+
+def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
+    return [other for other in storage.all_trials(study) if other.number != trial.number]
+
+
+def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
+    return {trial.system_attrs.get(keys.OPENING) for trial in trials}
+
+
+def _asked(trials: Sequence[FrozenTrial]) -> list[str]:
+    # A running trial's parameters may grow in another thread.
+    return sorted({name for trial in trials for name in list(trial.params)})
+
+
+def _is_same(given: Any, run: Any) -> bool:
+    if isinstance(given, float) and isinstance(run, float):
+        return math.isclose(given, run)
+    return bool(given == run)

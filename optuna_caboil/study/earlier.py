@@ -1,0 +1,70 @@
+"""Reads the studies that a sampler starts warm from. Nothing is written to them."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.policy.forecast import final_scores
+from optuna_caboil.policy.prior import EarlierStudy
+from optuna_caboil.study import storage
+from optuna_caboil.study.reader import Reader
+from optuna_caboil.study.trials import best_trial, params_of, sign_of
+
+_TRIALS_READ = 60  # Of each study.
+_FITTED_STUDIES = 4
+
+
+def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
+    found: list[EarlierStudy] = []
+    for study in studies:
+        storage.check_format(study)
+        if len(study.directions) > 1:
+            skip(study.study_name, "has several objectives")
+        elif (read := _read(study, is_fitted=len(found) < _FITTED_STUDIES)) is None:
+            skip(study.study_name, "has no trial with parameters and a score")
+        else:
+            found.append(read)
+    return found
+
+
+def skip(name: str, cause: str) -> None:
+    warnings.warn(f"optuna-caboil: {skipped(name, cause)}", stacklevel=2)
+
+
+def skipped(name: str, cause: str) -> str:
+    return f"warm_start skips the study {name!r}, which {cause}."
+
+
+def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
+    sign = sign_of(study)
+    trials = _worth_reading(storage.all_trials(study), sign)
+    history = Reader(sign, fidelity=None, max_steps=None, notices=None).read(trials, budget=None)
+    if not history.informative:
+        return None
+    scores = final_scores(history)
+    worst = min(score for _, score in scores)
+    if (best := best_trial(study, trials)) is None or not best.params:
+        number = max(scores, key=lambda pair: (not pair[0].violates, pair[1]))[0].number
+        best = next(trial for trial in trials if trial.number == number)
+    scores += [(run, worst) for run in history.failed]
+    return EarlierStudy(study.study_name, history, scores, params_of(best), is_fitted)
+
+
+def _worth_reading(trials: Sequence[FrozenTrial], sign: float) -> list[FrozenTrial]:
+    """The best finished trials, and an even spread of the rest."""
+    ended = [trial for trial in trials if trial.state.is_finished()]
+    if len(ended) <= _TRIALS_READ:
+        return ended
+
+    def merit(trial: FrozenTrial) -> tuple[bool, float]:
+        is_feasible = all(value <= 0 for value in trial.constraints.values())
+        return is_feasible and bool(np.isfinite(trial.values[0])), sign * trial.values[0]
+
+    finished = [trial for trial in ended if trial.state == TrialState.COMPLETE]
+    best = sorted(finished, key=merit, reverse=True)[: _TRIALS_READ // 3]
+    spread = np.linspace(0, len(ended) - 1, _TRIALS_READ - len(best)).astype(int)
+    numbers = {trial.number for trial in (*best, *(ended[index] for index in spread))}
+    return [trial for trial in ended if trial.number in numbers]
