@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
@@ -36,6 +37,7 @@ BEST_MARK: dict[str, Any] = {
     "in_layout": False,
 }
 BEST_COLOUR = "#F0E442"
+_NO_DATE = {"CreationDate": None}  # So that the same studies give the same files.
 
 
 def label(text: str, width: int = 36) -> str:
@@ -60,10 +62,22 @@ def panels(
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width = max(size[0] * columns, 6.0)
-    layout = ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09)
-    figure = Figure(figsize=(width, size[1] * rows + 0.4), dpi=100, layout=layout)
-    FigureCanvasAgg(figure)
+    figure, every = _grid((width, size[1] * rows + 0.4), 100, rows, columns, count)
     figure.suptitle(label(title, int(width * 8)), fontsize=12, fontweight="bold")
+    return figure, every
+
+
+def tile() -> tuple[Figure, Axes]:
+    """A figure of one panel, which can be read at a phone's width."""
+    figure, (axes,) = _grid((3.7, 2.7), 130, 1, 1, 1)
+    return figure, axes
+
+
+def _grid(
+    inches: tuple[float, float], dpi: int, rows: int, columns: int, count: int
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure(inches, dpi, layout=ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09))
+    FigureCanvasAgg(figure)
     grid = figure.add_gridspec(rows, columns)
     every = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
     for axes in every:
@@ -123,8 +137,14 @@ def focus_on_good_scores(axes: Axes, scores: np.ndarray, sign: float, keep: np.n
         axes.set_ylim(*sorted([sign * (worst - margin), sign * (best + margin)]))
 
 
-def save(figure: Figure, pdf: Path) -> bytes:
-    """Write the figure as a PDF file, and return it as a PNG image."""
+def save_pages(figures: Sequence[Figure], pdf: Path) -> list[bytes]:
+    """`save` for a file with a page for each figure."""
+    with PdfPages(pdf, metadata=_NO_DATE) as pages:
+        return [save(figure, pages) for figure in figures]
+
+
+def save(figure: Figure, pdf: Path | PdfPages) -> bytes:
+    """Write the figure as a PDF file or a page of one, and return it as a PNG image."""
     with warnings.catch_warnings():
         # A letter that the font lacks is drawn as a box; the page's text has the whole name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -133,7 +153,10 @@ def save(figure: Figure, pdf: Path) -> bytes:
         # The layout takes most of the time, and need not be found again for the PDF.
         figure.set_layout_engine(None)
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        if isinstance(pdf, PdfPages):
+            pdf.savefig(figure)
+        else:
+            figure.savefig(pdf, format="pdf", metadata=_NO_DATE)
     # A palette makes the page about a third of the size.
     png = io.BytesIO()
     image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")

@@ -11,6 +11,7 @@ from optuna_caboil.analysis._comparison import Comparison
 from optuna_caboil.analysis._study_summary import NEAR_BEST, cheapest_near_best
 from optuna_caboil.analysis._text import markdown, printable, show
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.records import StudyRecord
 
 
@@ -118,6 +119,28 @@ def picks_table(study: StudyRecord) -> Table:
     ]
     header = ["", "Trial", study.metric, f"Cost ({study.cost_unit})", "Parameters"]
     return Table("Configurations", header, rows)
+
+
+def configuration_table(found: Answer) -> Table:
+    rows = [[name, _parameter(value)] for name, value in found.params.items()]
+    return Table("Configuration", ["Parameter", "Value"], rows)
+
+
+def effects_table(found: Answer) -> Table:
+    rows = [
+        [row.parameter, f"{row.importance:.0%}", row.good_values, row.widen or ""]
+        for row in found.effects.rows
+        if not math.isnan(row.importance)
+    ]
+    return Table("Parameters", ["Parameter", "Importance", "About as good", "Widen"], rows)
+
+
+def targets_table(comparison: Comparison) -> Table:
+    """For a comparison of one run."""
+    study = comparison.sample
+    costs = {target: study.cost_to_reach(target) for target in comparison.named_targets}
+    rows = [[f"{t:.6g}", show(cost) if cost < math.inf else "never"] for t, cost in costs.items()]
+    return Table("Cost to each target", ["Target", f"Cost ({study.cost_unit})"], rows)
 
 
 def stops_table(study: StudyRecord) -> Table:

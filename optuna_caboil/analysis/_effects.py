@@ -10,6 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.analysis._text import listed
 from optuna_caboil.study import storage
 from optuna_caboil.study.trials import parameter_order, sign_of
 
@@ -55,6 +56,16 @@ class Effect:
     good_choices: tuple[Any, ...] | None = None
     widen: str | None = None
     profile: Profile | None = None
+
+    @property
+    def good_values(self) -> str:
+        if self.good_choices is not None:
+            return listed(list(map(str, self.good_choices)), "or")
+        ends = [end for end in (self.good_low, self.good_high) if not math.isnan(end)]
+        is_whole = isinstance(self.distribution, IntDistribution)
+        return " to ".join(
+            dict.fromkeys(f"{end:.0f}" if is_whole else f"{end:.3g}" for end in ends)
+        )
 
 
 @dataclass(frozen=True)

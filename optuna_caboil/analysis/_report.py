@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from optuna_caboil.analysis import _canvas, _display
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
+from optuna_caboil.analysis._effect_figure import draw_effect
 from optuna_caboil.analysis._sources import Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
@@ -22,10 +23,14 @@ from optuna_caboil.analysis._table import tabulate_trials, write_csv
 from optuna_caboil.analysis._text import file_stem, printable, show
 from optuna_caboil.analysis._trial_figure import can_draw_trial, draw_trial
 from optuna_caboil.analysis._trial_summary import TrialSummary, summarise_trial
+from optuna_caboil.analysis.answer import Answer, answer
 from optuna_caboil.analysis.records import StudyRecord
 
 _JSON_FORMAT = 1
 _MOST_EPOCHS_IN_PAGE = 200
+# An answer and its figures take a second or two, which would double a report of many studies.
+_MOST_ANSWERS = 4
+_MOST_EFFECTS_DRAWN = 12
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Report:
     reading: Reading
     comparisons: list[Comparison]
     trials: dict[str, TrialSummary]
+    answers: list[tuple[StudyRecord, Answer]]
     written: list[Path] = field(default_factory=list)
 
     @classmethod
@@ -55,18 +61,45 @@ class Report:
             for study in reading.studies
             if reading.table is None and (study.scored or trial is not None)
         }
-        return cls(reading, compare(reading.studies, targets, baseline), trials)
+        comparisons = compare(reading.studies, targets, baseline)
+        answers = [(s, answer(reading.stored[s.name])) for s in _to_answer(reading, comparisons)]
+        return cls(reading, comparisons, trials, answers)
+
+    @property
+    def notes(self) -> list[str]:
+        if len(self.answers) in (0, len(self.reading.studies)):
+            return self.reading.notes
+        note = (
+            "Of so many studies, only a task's best gets an answer. Ask for another with --study."
+        )
+        return [*self.reading.notes, note]
+
+    def _is_shown(self, comparison: Comparison) -> bool:
+        """One run is compared with nothing. From a trials.csv, its curve is all there is."""
+        return len(comparison.runs) > 1 or self.reading.table is not None
 
     def summary(self) -> str:
         """A few lines for the terminal."""
         parts = []
+        for study, found in self.answers:
+            parts.append(printable(f"{study.name}: {_headline(study, found)}"))
+            if found.params:
+                parts.append(_display.configuration_table(found).as_text())
+            parts.append("\n".join(found.sentences()))
         for comparison in self.comparisons:
+            if not self._is_shown(comparison):
+                tables = [
+                    _display.targets_table(comparison),
+                    _display.picks_table(comparison.sample),
+                ]
+                parts += [table.as_text() for table in tables if table.rows]
+                continue
             tables = [_display.comparison_table(comparison), _display.spending_table(comparison)]
             if len(comparison.runs) == 1:
                 tables.append(_display.picks_table(comparison.sample))
             parts += [printable(comparison.title), *(table.as_text() for table in tables)]
             parts.append(_note_lines(comparison.notes))
-        return "\n\n".join(filter(None, [*parts, _note_lines(self.reading.notes)]))
+        return "\n\n".join(filter(None, [*parts, _note_lines(self.notes)]))
 
     def write(self, out: Path) -> list[Path]:
         """Write every file, and return their paths with the page's last."""
@@ -75,6 +108,10 @@ class Report:
             write_csv(tabulate_trials(reading.studies), self._new(out / "trials.csv"))
         if rows := [row for comparison in self.comparisons for row in comparison.rows]:
             write_csv(pd.DataFrame(rows), self._new(out / "comparison.csv"))
+        if self.answers:
+            tables = {study.name: found.table for study, found in self.answers}
+            table = pd.concat(tables, names=["study"]).reset_index("study")
+            write_csv(table, self._new(out / "parameters.csv"))
         self._write_text(out / "report.json", json.dumps(_strict(self._numbers()), indent=1))
 
         several = len(self.comparisons) > 1
@@ -84,8 +121,9 @@ class Report:
         ]
         detailed = reading.studies if reading.table is None else []
         page = _template().render(
-            notes=reading.notes,
-            comparisons=comparisons,
+            answers=[self._answer_section(*each, out / "studies") for each in self.answers],
+            notes=self.notes,
+            comparisons=[each for each in comparisons if self._is_shown(each["comparison"])],
             overview=_display.studies_table(reading.studies),
             studies=[self._study_section(study, out / "studies") for study in detailed],
         )
@@ -94,13 +132,32 @@ class Report:
 
     def _numbers(self) -> dict[str, Any]:
         trials = {name: summary.as_dict() for name, summary in self.trials.items()}
+        answers = {study.name: _answer_numbers(found) for study, found in self.answers}
         return {
             "format": _JSON_FORMAT,
             "notes": self.reading.notes,
             "comparisons": list(map(_comparison_numbers, self.comparisons)),
             "studies": [
-                summarise_study(study) | {"trial": trials.get(study.name)}
+                summarise_study(study)
+                | {"trial": trials.get(study.name), "answer": answers.get(study.name)}
                 for study in self.reading.studies
+            ],
+        }
+
+    def _answer_section(self, study: StudyRecord, found: Answer, folder: Path) -> dict[str, Any]:
+        drawn = [row for row in found.effects.rows if row.profile][:_MOST_EFFECTS_DRAWN]
+        images = []
+        if drawn:
+            pdf = self._new(folder / f"study-{file_stem(study.name)}.parameters.pdf")
+            images = _canvas.save_pages([draw_effect(row, study) for row in drawn], pdf)
+        return {
+            "name": study.name,
+            "headline": _headline(study, found),
+            "configuration": _display.configuration_table(found),
+            "sentences": found.sentences(),
+            "effects": _display.effects_table(found),
+            "figures": [
+                (row.parameter, _inline(png)) for row, png in zip(drawn, images, strict=True)
             ],
         }
 
@@ -125,6 +182,11 @@ class Report:
             "name": study.name,
             "figure": self._figure(draw_study(study), folder / f"{stem}.pdf"),
             "picks": _display.picks_table(study),
+            "targets": [
+                _display.targets_table(c)
+                for c in self.comparisons
+                if c.sample is study and not self._is_shown(c)
+            ],
             "stops": _display.stops_table(study),
         }
         if summary := self.trials.get(study.name):
@@ -145,8 +207,39 @@ class Report:
         self._new(path).write_text(text, encoding="utf-8", errors="backslashreplace")
 
     def _figure(self, figure: Figure, pdf: Path) -> str:
-        png = _canvas.save(figure, self._new(pdf))
-        return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        return _inline(_canvas.save(figure, self._new(pdf)))
+
+
+def _inline(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _to_answer(reading: Reading, comparisons: Sequence[Comparison]) -> list[StudyRecord]:
+    """All of a few studies, the latest first. Of many, the best of each of the first tasks."""
+    if reading.table is not None:
+        return []
+    if len(reading.studies) <= _MOST_ANSWERS:
+        return reading.studies[::-1]
+    return [
+        max((run for run in each.runs if run.scored), key=lambda run: run.sign * run.final_best)
+        for each in comparisons[:_MOST_ANSWERS]
+    ]
+
+
+def _headline(study: StudyRecord, found: Answer) -> str:
+    if found.trial is None:
+        return "There is no configuration to recommend."
+    score = f"{study.metric} {show(found.trial.value)}"
+    return f"Use the configuration of trial {found.trial.number}, which reached {score}."
+
+
+def _answer_numbers(found: Answer) -> dict[str, Any]:
+    return {
+        "trial": None if found.trial is None else found.trial.number,
+        "params": found.params,
+        "sentences": found.sentences(),
+        "parameters": found.table.to_dict("records"),
+    }
 
 
 def _note_lines(notes: Sequence[str]) -> str:
@@ -175,7 +268,7 @@ def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity: both become null."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_strict, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None

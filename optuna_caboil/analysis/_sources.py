@@ -13,6 +13,7 @@ from optuna.study import Study
 from optuna_caboil.analysis._databases import load_studies, local_path
 from optuna_caboil.analysis._table import is_table, read_table
 from optuna_caboil.analysis.records import RUNNING, STOPPED, StudyRecord, record_study
+from optuna_caboil.study import keys
 
 Source: TypeAlias = str | os.PathLike[str] | Study | Iterable[Study]
 
@@ -22,6 +23,7 @@ class Reading:
     studies: list[StudyRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     table: Path | None = None  # Set if the source is a trials.csv, which holds no curves.
+    stored: dict[str, Study] = field(default_factory=dict)  # By name; none for a trials.csv.
 
 
 def read_source(source: Source, names: Sequence[str] = ()) -> Reading:
@@ -58,6 +60,11 @@ def _read_studies(studies: Sequence[Study], names: Sequence[str]) -> Reading:
         )
     reading = Reading()
     for name in _chosen(by_name, names):
+        if keys.CONFIRMS in (attrs := by_name[name].user_attrs):
+            if names or len(by_name) == 1:
+                search = attrs[keys.CONFIRMS]
+                reading.notes.append(f"Study {name!r} only confirms {search!r}: report on that.")
+            continue
         try:
             record = record_study(by_name[name])
         except ValueError as error:
@@ -65,6 +72,7 @@ def _read_studies(studies: Sequence[Study], names: Sequence[str]) -> Reading:
             continue
         if any(trial.state != RUNNING for trial in record.trials):
             reading.studies.append(record)
+            reading.stored[name] = by_name[name]
         else:
             reading.notes.append(f"Study {name!r} has no trial that has ended, and is skipped.")
     return reading

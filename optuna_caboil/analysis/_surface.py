@@ -58,7 +58,9 @@ class Surface:
             # After a failed fit, the priors' own parameters serve.
             fitter = Fitter(self.space, SCORE_PRIORS, on_failure=lambda error: None)
             self._gp = fit_scores(self._points(self.units), self.levels, fitter, [len(scores)])
-            left_out = self._gp.left_out_means().numpy()
+            inverse = np.linalg.inv(self._gp.kernel.noisy(self._gp.points).numpy())
+            targets = self._gp.targets.numpy()
+            left_out = targets - inverse @ targets / inverse.diagonal()
             # How well each run is predicted from the others.
             self.skill = float(np.nan_to_num(np.corrcoef(left_out, self.levels)[0, 1]))
 

@@ -1,4 +1,4 @@
-"""Results as pandas tables. That of the trials holds all that a comparison needs: it is a source."""
+"""Results as pandas tables. The trials' table holds all that a comparison needs: it is a source."""
 
 import csv
 import math

@@ -4,15 +4,14 @@ Only `Answer.table` needs the ``report`` extra.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.analysis._effects import Effect, Effects, find_effects
+from optuna_caboil.analysis._effects import Effects, find_effects
 from optuna_caboil.analysis._text import listed, printable, show
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
@@ -103,7 +102,7 @@ class Answer:
         if winner.number == baseline.number:
             return "Nothing beat the baseline, so your own values are the answer."
         if self._confirmed is not None and (gain := self._confirmed.get("gain")):
-            interval, amount = gain.get("interval"), f"{_with_interval(gain)} in {metric}"
+            interval, amount = gain.get("interval"), _with_interval(gain, f" in {metric}")
             if interval is None:
                 return (
                     f"Its gain over the baseline is {amount}, on too few seeds to tell from noise."
@@ -129,10 +128,10 @@ class Answer:
         first, *others = self.effects.rows
         yield (
             f"{first.parameter} mattered most ({first.importance:.0%} of the variation in "
-            f"{self._record.metric}), and does about as well {_where_good(first)}."
+            f"{self._record.metric}), and {first.good_values} does about as well as the best."
         )
         if named := [row for row in others if row.importance >= _MATTERS]:
-            parts = [f"{r.parameter} ({r.importance:.0%}, good {_where_good(r)})" for r in named]
+            parts = [f"{r.parameter} ({r.importance:.0%}, good: {r.good_values})" for r in named]
             yield f"Next came {listed(parts)}."
 
     def _on_ranges(self) -> Iterator[str]:
@@ -160,8 +159,8 @@ class Answer:
         )
 
 
-def _with_interval(estimate: Mapping[str, Any]) -> str:
-    mean, interval = show(estimate["mean"]), estimate.get("interval")
+def _with_interval(estimate: Mapping[str, Any], unit: str = "") -> str:
+    mean, interval = show(estimate["mean"]) + unit, estimate.get("interval")
     return f"{mean} (90% interval {show(interval[0])} to {show(interval[1])})" if interval else mean
 
 
@@ -173,10 +172,3 @@ def _fate(baseline: FrozenTrial) -> str:
         return "did not finish"
     has_score = baseline.value is not None and math.isfinite(baseline.value)
     return "breaks a constraint" if has_score else "has no finite score"
-
-
-def _where_good(row: Effect) -> str:
-    if row.good_choices is not None:
-        return f"with {listed(list(map(str, row.good_choices)), 'or')}"
-    low, high = (f"{end:.3g}" for end in (row.good_low, row.good_high))
-    return f"at {low}" if low == high else f"from {low} to {high}"

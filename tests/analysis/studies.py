@@ -39,3 +39,9 @@ def runs(method, per_seed, **options):
         study(f"{method}/{seed}", trials, method=method, seed=seed, **options)
         for seed, trials in enumerate(per_seed)
     ]
+
+
+def searched(objective, trials=40, sampler=None, **options):
+    made = optuna.create_study(sampler=sampler or optuna.samplers.RandomSampler(seed=0), **options)
+    made.optimize(objective, n_trials=trials)
+    return made

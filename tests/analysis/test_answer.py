@@ -1,0 +1,107 @@
+import csv
+import json
+
+import optuna
+import pytest
+
+from optuna_caboil.analysis import trial_table, write_report
+from optuna_caboil.analysis.answer import answer
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.outlook import outlook
+from tests.analysis.studies import searched, study, trial
+
+BASELINE = {keys.BASELINE: {"x": 3.0}}
+NAME, CHOICE = "=<b>$\\frac{$</b>", "=<img src=x>"
+
+
+def text(made):
+    return " ".join(answer(made).sentences())
+
+
+@pytest.mark.parametrize(
+    ("direction", "winner", "said"),
+    [("maximize", 1, "by 0.25 in score: 0.75 against 0.5"), ("minimize", 2, "by 0.1 in score")],
+)
+def test_the_gain_over_the_baseline(direction, winner, said):
+    made = study("s", [trial(0.5, system=BASELINE), (0.75, 1), (0.4, 1)], direction=direction)
+    assert answer(made).trial.number == winner
+    assert said in text(made)
+    assert "too small" in text(made)
+    assert "too early" in text(made)
+
+
+def test_a_baseline_that_nothing_beat_is_the_answer():
+    made = study("s", [trial(0.5, system=BASELINE), (0.5, 1), (0.4, 1)])
+    assert answer(made).params == {"x": 3.0}
+    assert "Nothing beat the baseline" in text(made)
+
+
+def test_a_baseline_that_failed_gives_no_gain():
+    broken = trial(None, state=optuna.trial.TrialState.FAIL, system=BASELINE, error="no memory")
+    assert "the baseline failed (no memory)" in text(study("s", [broken, (0.5, 1)]))
+    assert "no winner" in text(study("s", [broken]))
+
+
+@pytest.mark.parametrize(
+    ("interval", "said"),
+    [
+        ([0.05, 0.15], "beats the baseline by 0.1 in score (90% interval 0.05 to 0.15)"),
+        ([-0.1, 0.3], "within the noise"),
+        (None, "too few seeds"),
+    ],
+)
+def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
+    confirmed = {
+        "trial": 2,
+        "values": [0.58, 0.62],
+        "mean": 0.6,
+        "interval": [0.47, 0.73],
+        "cost": 12.0,
+        "failed": [{"trial": 1, "seed": 7, "error": "diverged"}],
+        "gain": {"mean": 0.1, "interval": interval},
+    }
+    made = study("s", [trial(0.5, 1, system=BASELINE), (0.9, 1), (0.7, 1)], confirmed=confirmed)
+    assert answer(made).trial.number == 2
+    for part in (said, "0.6 (90% interval 0.47 to 0.73)", "12 units", "seed 7 failed: diverged"):
+        assert part in text(made)
+
+
+def test_a_study_of_confirming_runs_is_no_search():
+    runs = study("runs", [(0.9, 1)], **{keys.CONFIRMS: "search"})
+    assert set(trial_table([study("search", [(0.5, 1)]), runs]).study) == {"search"}
+    with pytest.raises(ValueError, match="only confirms 'search'"):
+        trial_table(runs)
+
+
+def cut_short(trial):
+    is_chosen = trial.suggest_categorical("kind", [CHOICE, "plain"]) == CHOICE
+    return trial.suggest_float(NAME, 2, 6) - is_chosen
+
+
+def test_what_mattered_what_to_widen_and_what_going_on_buys():
+    made = searched(cut_short, 30)
+    found = answer(made)
+    assert found.widen == {NAME: "low"}
+    assert found.sentences()[0].startswith(f"{NAME} mattered most")
+    assert "warm_start=study" in found.sentences()[-2]
+    assert f"{outlook(made).expected_gain:.2g} in score" in found.sentences()[-1]
+    storage.set_study_attr(made, keys.STUDY_WIDEN, "x.low=1 warm_start=old")
+    assert found.sentences()[-2].endswith(": x.low=1 warm_start=old")
+
+
+def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
+    made = searched(cut_short, 30)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto(write_report(made, tmp_path)[-1].as_uri())
+
+    assert page.locator("section").evaluate_all("all => all.map(s => s.className)") == ["answer"]
+    assert page.locator(".lead li").all_inner_texts() == answer(made).sentences()
+    assert page.locator(".lead td").all_inner_texts()[:3] == ["kind", CHOICE, NAME]
+    assert page.locator(".answer img").count() == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    with (tmp_path / "parameters.csv").open(encoding="utf-8") as file:
+        first = next(csv.DictReader(file))
+    assert (first["parameter"], first["widen"]) == (f"'{NAME}", "low")
+    numbers = json.loads((tmp_path / "report.json").read_text())["studies"][0]["answer"]
+    assert numbers["trial"] == made.best_trial.number
+    assert numbers["parameters"][1]["good_choices"] == [CHOICE]

@@ -1,0 +1,104 @@
+import math
+
+import numpy as np
+import optuna
+import pytest
+
+from optuna_caboil.analysis import parameter_table
+from tests.analysis.studies import searched
+
+
+def rows(study):
+    return parameter_table(study).set_index("parameter")
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_importances_are_the_shares_of_a_known_variance(sign):
+    def objective(trial):
+        a, b, _ = (trial.suggest_float(name, -1, 1) for name in "abc")
+        return sign * (1e6 + 2e3 * a + 1e3 * b)
+
+    table = rows(searched(objective, direction="maximize" if sign > 0 else "minimize"))
+    assert table.importance.to_dict() == pytest.approx({"a": 0.8, "b": 0.2, "c": 0}, abs=0.05)
+    assert table.importance.sum() == pytest.approx(1)
+    assert (table.widen["a"], table.widen["c"]) == ("high", None)
+
+
+def test_a_tpe_study_with_conditions_and_choices():
+    def objective(trial):
+        optimiser = trial.suggest_categorical("optimiser", ["sgd", "adam", None])
+        loss = (math.log10(trial.suggest_float("rate", 1e-5, 1e-1, log=True)) + 3) ** 2
+        if optimiser == "sgd":
+            loss += (trial.suggest_float("momentum", 0.1, 0.99) - 0.6) ** 2
+        trial.suggest_int("idle", 2, 100)
+        trial.suggest_int("fixed", 7, 7)
+        return loss + {"sgd": 0.7, "adam": 0, None: 1}[optimiser]
+
+    table = rows(searched(objective, 60, optuna.samplers.TPESampler(seed=0)))
+    assert table.index[:2].tolist() == ["rate", "optimiser"]
+    assert 1e-4 < table.good_low["rate"] < 1e-3 < table.good_high["rate"] < 1e-2
+    assert table.good_choices["optimiser"] == ("adam",)
+    assert (table.good_low["idle"], table.good_high["idle"]) == (2, 100)
+    assert table.importance["fixed"] == 0
+    assert table.widen.tolist() == [None] * 5
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high", "slope", "widen"),
+    [
+        ("dropout", 0.0, 0.5, 1, None),
+        ("dropout", 0.1, 0.5, 1, "low"),
+        ("dropout", 0.0, 0.5, -1, "high"),
+        ("model.subsample", 0.5, 1.0, -1, None),
+        ("scale", 0.5, 1.0, -1, "high"),
+        ("layers", 1, 6, 1, None),
+        ("layers", 2, 6, 1, "low"),
+    ],
+)
+def test_only_a_bound_that_can_move_is_widened(name, low, high, slope, widen):
+    def objective(trial):
+        ask = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+        other = trial.suggest_float("other", -1, 1)
+        return slope * ask(name, low, high) / (high - low) + other**2 / 2
+
+    assert rows(searched(objective, 30)).widen.to_dict() == {name: widen, "other": None}
+
+
+def test_a_short_run_is_not_taken_for_a_poor_one():
+    def objective(trial):
+        quality, stops = trial.suggest_float("quality", -1, 1), trial.suggest_float("stops", -1, 1)
+        for step in range(1, 11):
+            trial.report(score := step - quality**2, step)
+            if stops > -0.6:
+                raise optuna.TrialPruned
+        return score
+
+    study = searched(objective, 30, direction="maximize")
+    assert len(study.get_trials(states=[optuna.trial.TrialState.COMPLETE])) < 10
+    table = rows(study)
+    assert table.importance["quality"] > 0.8
+    assert table.widen.tolist() == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("trials", "scale", "reason"), [(0, 1, "too small"), (9, 1, "it has 9"), (20, 0, "the same")]
+)
+def test_without_evidence_no_claim_is_made(trials, scale, reason):
+    study = searched(lambda trial: scale * trial.suggest_float("x", 1, 2), trials)
+    with pytest.warns(UserWarning, match=reason):
+        table = parameter_table(study)
+    assert reason in table.attrs["note"]
+    assert table.parameter.tolist() == ["x"] * (trials > 0)
+    assert table.drop(columns="parameter").isna().all(axis=None)
+
+
+def test_noise_is_called_noise():
+    random = np.random.default_rng(0)
+
+    def objective(trial):
+        for name in "abc":
+            trial.suggest_float(name, 1, 2)
+        return random.normal()
+
+    with pytest.warns(UserWarning, match="noise"):
+        assert rows(searched(objective)).widen.tolist() == [None] * 3
