@@ -11,6 +11,8 @@ budget: null  # Summed device time: 90, 45m or 2h.
 timeout: null  # Wall-clock time of this command, in the same forms.
 workers: 1  # Trials at a time.
 devices: 1  # Devices for each trial.
+baseline: null  # First train the task as it is written. With null, only caboil_pruned does.
+warm_start: null  # Earlier studies: a name, a results folder, a storage URL, or a list of them.
 results_dir: results
 storage: null  # SQLite, studies.db in results_dir.
 heartbeat: 10  # Seconds. A trial that misses three has lost its worker.

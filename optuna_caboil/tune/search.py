@@ -20,6 +20,9 @@ from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.targets import locate
+from optuna_caboil.tune.start.baseline import queue_baseline
+from optuna_caboil.tune.start.changes import tell_of_changes
+from optuna_caboil.tune.start.earlier import read_earlier
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import open_study
 
@@ -41,10 +44,13 @@ def search(settings: Settings, began: float) -> None:
         if torchrun_rank():  # Rank 0 owns the study.
             work(training, 0)
             return
+        training.earlier = read_earlier(settings, training.study_name)
         with blaming(settings.task.source):
             training.rehearse()
         with closing(Database(settings.storage, settings.heartbeat)) as database:
             study = open_study(settings, training.outline.fingerprint, database)
+            tell_of_changes(training, database, study)
+            queue_baseline(training, database, study)
             if not settings.task.space.parameters:
                 print(f"{settings.task.source} has no search_space, so it is trained once.")
             # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.

@@ -1,5 +1,6 @@
 """A real PostgreSQL server on loopback, and its password."""
 
+import os
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -37,6 +38,23 @@ def test_four_workers_share_a_study_and_another_machine_joins_it(project, server
 
     project.tune(storage, "n_trials=13", "task.module.crowd=4", "results_dir=elsewhere")
     assert len(study.trials) == 13
+
+
+def test_a_warm_start_from_the_server_keeps_its_password_to_itself(project, server):
+    url = f"postgresql://tuner:{quote(PASSWORD, safe='')}@{server}"
+    warm = ("method=caboil_pruned", "n_trials=1", "seed=9")
+    project.tune(f"storage={url}", *warm)
+    (old,) = studies_at(project, server, seed=9)
+    itself = project.tune(f"storage={url}", *warm, f"warm_start=[{old.study_name},results]")
+    assert itself.out.count("no search but this command's own") == 2
+    del os.environ["PGPASSWORD"]
+
+    result = project.tune("-m", *warm, f"warm_start={url}")
+    assert old.study_name in result.line("Starting warm from")
+    message = project.refuse(*warm, f"warm_start=postgresql://tuner:not{SECRET}@{server}")
+    assert "warm_start: Cannot read" in message
+    assert SECRET not in result.out + result.err + message
+    assert project.files_holding(SECRET) == []
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,41 @@ def test_the_winner_gets_the_same_curve_through_the_projects_own_entry_point(own
     assert pd.read_csv(log)["val/loss"].dropna().tolist() == pytest.approx(curve, rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("own", "more", "values"),
+    [
+        (
+            "cli",
+            "optimizer: [Adam, SGD]\n  model.width: [2]\n  data.batch_size: [4]",
+            {"optimizer": "SGD", "optimizer.init_args.lr": 0.01, "data.batch_size": 8}
+            | {"model.width": 4, "model.init_args.width": 4},
+        ),
+        (
+            "template",
+            "+model.optimizer.momentum: [0.5]\n  +data.batch_size: [4]",
+            {"model": "sgd", "model.optimizer.lr": 0.01}
+            | {"+model.optimizer.momentum": 0, "+data.batch_size": 8},
+        ),
+    ],
+    indirect=["own"],
+)
+def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, more, values):
+    own.edit("search_space:", f"search_space:\n  {more}")
+    if "+data.batch_size" in values:
+        own.edit("choice(sgd, adam)", "[sgd]")
+    arguments = ("baseline=true", "n_trials=1", "task.seed=3")
+    own.tune(*arguments)
+    (baseline,) = own.study().trials
+    assert baseline.user_attrs["baseline"] == values
+
+    edit("regression.py", "Dropout(0.1)", "Dropout(p=0.1)")
+    assert "last ran: regression.py." in own.tune(*arguments).out
+
+    own.task.write_text(own.task.read_text().partition("search_space")[0])
+    own.tune(*arguments)
+    assert own.studies()[1].trials[0].intermediate_values == baseline.intermediate_values
+
+
 @BOTH
 def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, monkeypatch):
     best = own.tune().line("Train again").removeprefix("caboil-tune task=")

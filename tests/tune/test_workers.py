@@ -82,6 +82,12 @@ def test_two_ranks_run_exactly_five_trials_with_pruning_under_multirun(project):
     assert project.survivors() == []
 
 
+def test_every_rank_trains_the_baselines_own_values(project):
+    project.edit("{type: loguniform, low: 1e-3, high: 0.5}", "[0.1, 0.2]")
+    project.tune("devices=2", "n_trials=1", "baseline=true", "task.module.lr=0.3")
+    assert [Path(f"fits-{rank}", "0").read_text() for rank in (0, 1)] == ["0.3"] * 2
+
+
 def test_a_killed_rank_costs_one_retry(project):
     result = project.tune("devices=2", "task.module.accident=SIGKILL", "task.module.at=[1]")
 

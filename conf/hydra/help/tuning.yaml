@@ -10,7 +10,8 @@ template: |-
     caboil-tune task=modular                       a built-in task: fmnist, modular or cifar10
     caboil-tune task=mine.yaml trial_mode=true     check your own task in seconds
     caboil-tune task=mine.yaml budget=2h workers=8
-    caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe
+    caboil-tune task=mine.yaml warm_start=results  build on the studies in that folder
+    caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe baseline=false
   The same command again goes on where it stopped.
 
   A task file for a LightningCLI project (for Hydra, write hydra_config: configs/train.yaml):
@@ -40,6 +41,8 @@ template: |-
     seed=N            seeds the search and each trial's training (0)
     workers=N         trials at a time, each on its own GPU or share of the cores (1)
     devices=N         devices for each trial, with DDP (1)
+    baseline=BOOL     first train the task's own values (true under caboil_pruned, else false)
+    warm_start=FROM   learn from earlier studies: a name, results folder or URL, or [A,B]
     results_dir=DIR   gets studies.db, and each study's best checkpoint and config (results)
     storage=URL       a PostgreSQL or SQLite database in place of studies.db
     heartbeat=S       seconds between a running trial's signs of life (10)

@@ -1,6 +1,7 @@
 """Turn the command line as people type it into one that Hydra takes, with no password in it."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.study.passwords import split_secrets
 from optuna_caboil.tune.config.conf_files import KEYS, option_names
-from optuna_caboil.tune.config.hydra_grammar import parse, quoted
+from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted
 from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.storage.urls import move_secrets_to_environment
+from optuna_caboil.tune.storage.urls import move_secrets_to_environment, set_secrets_aside
 
 _OVERRIDE = re.compile(r"([+~]*)([\w./@]+)=(.*)", re.DOTALL)
 # A range for a searched key, which Hydra would take for a sweep of the whole command.
@@ -23,6 +24,9 @@ _SEARCHED_RANGE = re.compile(
     r"task\.search_space\..*(?<!\.low)(?<!\.high)(?<!\.step)(?<!\.min)(?<!\.max)(?<!\.log)"
     r"(?<!\.type)=(choice|range|interval|int|float|tag)\([^\[{]*"
 )
+# One of warm_start's: in quotes, or a URL whose password may hold commas, or up to a comma.
+_QUOTED = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\""""
+_SOURCE = re.compile(rf"\s*({_QUOTED}|[\w+]+://(?:(?!://).)*@[^,]*|[^,]+)")
 _YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -42,6 +46,8 @@ def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]
 def _override(prefix: str, key: str, value: str) -> str:
     if key == "task":
         return f"{prefix}task={','.join(map(_task_option, _split_tasks(value)))}"
+    if key == "warm_start" and value != "null":
+        return f"{prefix}{key}={_sources(value)}"
     if key == "storage" and value != "null":
         value = quoted(move_secrets_to_environment(_resolve(key, _unquote(value))))
     elif not key.startswith(("task.", "hydra.")) and "://" in value:
@@ -51,6 +57,23 @@ def _override(prefix: str, key: str, value: str) -> str:
     if not prefix and key not in KEYS and not key.startswith("hydra") and "/" not in key:
         prefix = "++"  # Optional keys need no "+", and our own checks see the misspelt ones.
     return f"{prefix}{key}={value}"
+
+
+def _sources(value: str) -> str:
+    """Each in quotes, as a study's name may hold a "=". Outside brackets, commas make a sweep."""
+    is_one = os.path.exists(value) or bool(re.fullmatch(r"[\w+]+://(?:(?!://).)*", value))
+    is_list = not is_one and value.startswith("[") and value.endswith("]")
+    items = [value] if is_one else _SOURCE.findall(value[1:-1] if is_list else value)
+    text = ",".join(_source(item.strip()) for item in items)
+    return f"[{text}]" if is_list else text or "null"
+
+
+def _source(item: str) -> str:
+    if item == "null":
+        return item
+    if re.fullmatch(_QUOTED, item) and _parses(item):
+        item = unquoted(parse(item))
+    return quoted(set_secrets_aside(_resolve("warm_start", item)))
 
 
 def _split_tasks(value: str) -> list[str]:

@@ -1,11 +1,13 @@
 """The search methods: which sampler and pruner each ``method=`` stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from numpy.random import SeedSequence
 from optuna.pruners import BasePruner, MedianPruner, NopPruner
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
+from optuna.study import Study
 
 import optuna_caboil
 from optuna_caboil.tune.config.conf_files import option_names, read_option
@@ -30,12 +32,25 @@ class Method:
     def prunes(self) -> bool:
         return self.name in ("caboil_pruned", "tpe")
 
-    def sampler(self, seed: int, trials_so_far: int) -> BaseSampler:
+    @property
+    def is_ours(self) -> bool:
+        """Whether its sampler can start from a guess and from earlier studies."""
+        return self.name not in _OPTUNA_SAMPLERS
+
+    def sampler(
+        self,
+        seed: int,
+        trials_so_far: int,
+        default_params: dict[str, Any] | None = None,
+        warm_start: Sequence[Study] = (),
+    ) -> BaseSampler:
         options = {key: value for key, value in self.options.items() if value is not None}
-        if self.name in _OPTUNA_SAMPLERS:
+        if not self.is_ours:
             # Optuna's samplers would repeat their random points in each worker and each resumption.
             seed = derived_seed(seed, trials_so_far) if trials_so_far else seed
             return _OPTUNA_SAMPLERS[self.name](seed=seed, **options)
+        known = {"default_params": default_params, "warm_start": list(warm_start)}
+        options |= {key: value for key, value in known.items() if value}
         if self.name == "boil":
             return optuna_caboil.BOILSampler(seed=seed, **options)
         return optuna_caboil.CABOILSampler(seed=seed, **options)

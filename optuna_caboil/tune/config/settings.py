@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import Field
 
 from optuna_caboil.tune.config.conf_files import option_names
 from optuna_caboil.tune.config.methods import SINGLE_RUN, Method, read_method
-from optuna_caboil.tune.config.schema import Count, Schema, Seconds, Seed, Text, one_of
+from optuna_caboil.tune.config.schema import ONE_OR_MORE, Count, Schema, Seconds, Seed, Text, one_of
 from optuna_caboil.tune.config.task import Task, read_task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.storage.urls import storage_url
+from optuna_caboil.tune.storage.urls import set_secrets_aside, storage_url
 
 DEFAULT_N_TRIALS = 40
 _SMOKE_TRIALS = 3
@@ -35,6 +36,8 @@ class _Keys(Schema):
     timeout: Seconds | None = None
     workers: Count
     devices: Count
+    baseline: bool | None = None
+    warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     results_dir: Text
     storage: Text | None = None
     heartbeat: Count
@@ -52,6 +55,9 @@ class Settings:
     timeout: float | None
     workers: int
     devices: int
+    baseline: bool
+    warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
+    named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
     results_dir: Path
     storage: str  # A URL without its secrets.
     heartbeat: int
@@ -60,10 +66,11 @@ class Settings:
 
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
-        names = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
+        names = ("seed", "n_trials", "budget", "timeout", "workers", "devices", "baseline")
         return {
             "task": self.task.config,
             "method": {"name": self.method.name, **self.method.options},
+            "warm_start": list(self.warm_start),
             **{name: getattr(self, name) for name in names},
         }
 
@@ -80,11 +87,14 @@ def read_settings(cfg: DictConfig) -> Settings:
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
     n_trials, workers = keys.n_trials or default_trials, keys.workers
     devices = _devices(keys)
+    baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
+    warm_start = _warm_start(keys, method)
     if not task.space.parameters:
-        method, n_trials, workers = SINGLE_RUN, 1, 1
+        method, n_trials, workers, baseline, warm_start = SINGLE_RUN, 1, 1, False, ()
 
     results_dir = Path(keys.results_dir).expanduser().absolute()
     storage, wandb = keys.storage, Wandb.read("wandb", keys.wandb)
+    named_studies_in = storage_url(storage if warm_start else None, results_dir)
     if keys.trial_mode:
         results_dir, storage, wandb = results_dir / "trial_mode", None, Wandb(mode="disabled")
     return Settings(
@@ -96,6 +106,9 @@ def read_settings(cfg: DictConfig) -> Settings:
         timeout=keys.timeout,
         workers=workers,
         devices=devices,
+        baseline=baseline,
+        warm_start=warm_start,
+        named_studies_in=named_studies_in,
         results_dir=results_dir,
         storage=storage_url(storage, results_dir),
         heartbeat=keys.heartbeat,
@@ -120,6 +133,13 @@ def _plain(cfg: DictConfig) -> dict[Any, Any]:
         except OmegaConfBaseException as error:
             raise BadKeyError(key, str(error).splitlines()[0]) from None
     return config
+
+
+def _warm_start(keys: _Keys, method: Method) -> tuple[str, ...]:
+    if keys.warm_start and not method.is_ours:
+        problem = f"method={method.name} cannot use it. Choose caboil_pruned, caboil or boil."
+        raise BadKeyError("warm_start", problem)
+    return tuple(map(set_secrets_aside, keys.warm_start))
 
 
 def _devices(keys: _Keys) -> int:

@@ -1,6 +1,8 @@
 """A task's search space: read from its YAML form, and asked of a trial."""
 
 import json
+import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -33,9 +35,20 @@ class Parameter:
 
     def argument(self, param: Any) -> Any:
         """What the model is given for the value that the study stores."""
-        if isinstance(self.distribution, CategoricalDistribution):
+        if isinstance(self.distribution, CategoricalDistribution) and self.can_store(param):
             return self.choices[self.distribution.choices.index(param)]
         return param
+
+    def can_store(self, param: Any) -> bool:
+        """Whether Optuna can keep it as a trial's parameter, if only outside the range."""
+        known = self.distribution
+        if not isinstance(known, FloatDistribution | IntDistribution):
+            return param in self.examples()
+        if type(param) not in (int, float) or not math.isfinite(param):
+            return False
+        return (param > 0 or not known.log) and (
+            isinstance(known, FloatDistribution) or param % 1 == 0
+        )
 
     def examples(self) -> list[Any]:
         if isinstance(self.distribution, FloatDistribution | IntDistribution):
@@ -68,8 +81,26 @@ class SearchSpace:
     # Set if format 1's first release took the same text for other parameters.
     was_misread: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]
+
     def suggest(self, trial: BaseTrial) -> dict[str, Any]:
-        return self._fill(lambda parameter: parameter.suggest(trial))
+        return self.fill(lambda parameter: parameter.suggest(trial))
+
+    def storable(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        given = (p for p in self.parameters if p.name in params)
+        return {p.name: params[p.name] for p in given if p.can_store(params[p.name])}
+
+    def record(self, trial: BaseTrial, params: Mapping[str, Any]) -> dict[str, Any]:
+        """In place of ``suggest``, for a trial that was queued with the storable ones of these."""
+        storable = self.storable(params)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Fixed parameter .* is out of range")
+            for parameter in self.parameters:
+                if parameter.name in storable:
+                    parameter.suggest(trial)
+        return dict(params)
 
     def arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """What the task's keys are set to, a key before any that lies below it."""
@@ -93,9 +124,10 @@ class SearchSpace:
         return fixed
 
     def _point(self, fixed: Mapping[str, Any]) -> dict[str, Any]:
-        return self._fill(lambda parameter: fixed.get(parameter.name, parameter.examples()[0]))
+        return self.fill(lambda parameter: fixed.get(parameter.name, parameter.examples()[0]))
 
-    def _fill(self, choose: Callable[[Parameter], Any]) -> dict[str, Any]:
+    def fill(self, choose: Callable[[Parameter], Any]) -> dict[str, Any]:
+        """A value for each parameter that the values before it leave in the search."""
         params: dict[str, Any] = {}
         for parameter in self.parameters:
             if parameter.is_active(params):

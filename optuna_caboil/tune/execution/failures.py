@@ -46,7 +46,7 @@ def report_failure(
     trials = storage.all_trials(study)
     own = [t for t in trials if t.system_attrs.get(keys.WORKER, "").startswith(seat)]
     failed = itertools.takewhile(lambda t: t.state == TrialState.FAIL, reversed(own))
-    in_a_row = sum(not was_lost(other) for other in failed)
+    in_a_row = sum(not was_lost(t) and keys.BASELINE not in t.system_attrs for t in failed)
     if in_a_row >= (_LIMIT if any(t.value is not None for t in trials) else _LIMIT_WITHOUT_A_SCORE):
         note_giving_up(study)
         raise TuneError(

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy.runs import Role
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import best_trial, role_of, to_config
+from optuna_caboil.study.trials import baseline_of, best_trial, role_of, to_config
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
@@ -59,7 +59,7 @@ class Gate:
         trials = storage.all_trials(self._study)
         states = {trial.state for trial in trials}
         settled = TrialState.COMPLETE in states and TrialState.RUNNING not in states
-        return settled and not self._limits.have_room(trials)
+        return settled and not self._baseline_is_due(trials) and not self._limits.have_room(trials)
 
     def enter(self, number: int, worker: str) -> FrozenTrial | None:
         """Let the next worker in, now that the admitted trial exists.
@@ -106,6 +106,8 @@ class Gate:
         storage.set_system_attr(self._study, trial, keys.WORKER, worker)
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
+        if self._baseline_is_due(trials):
+            return True
         limits, has_room = self._limits, self._limits.have_room(trials)
         if not self._needs_finishing_run(trials):
             return has_room
@@ -131,11 +133,18 @@ class Gate:
             return True
         return has_room
 
+    def _baseline_is_due(self, trials: Sequence[FrozenTrial]) -> bool:
+        """An attempt that was cut short may have used up ``n_trials`` or the budget."""
+        baseline = baseline_of(trials)
+        is_waiting = baseline is not None and baseline.state == TrialState.WAITING
+        return is_waiting and self._limits.have_time(trials)
+
     def _needs_finishing_run(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether there is no best trial. One that then breaks a constraint gets no successor."""
         was_run = any(
             trial.state == TrialState.COMPLETE and FINISHING_RUN in trial.system_attrs
             for trial in trials
+            if keys.BASELINE not in trial.system_attrs  # The search did not choose it.
         )
         prunes = self._training.settings.method.prunes
         return prunes and not was_run and best_trial(self._study, trials) is None

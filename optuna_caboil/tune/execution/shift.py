@@ -26,6 +26,7 @@ from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
 from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
@@ -84,7 +85,9 @@ class Shift:
         self._database = enter(closing(database))
         study = self._study = load_study(training.study_name, database)
         self._set_pruner(full_steps(study) or training.max_steps)
-        settings.method.sampler(settings.seed, 0)  # Imported now, and not under the lock.
+        # Now, and not under the lock: it has imports to make and earlier studies to read.
+        own_values = own_values_in(storage.all_trials(study))
+        study.sampler = settings.method.sampler(settings.seed, 0, own_values, training.earlier)
         training.warm_up()
         self._resources.callback(gc.unfreeze)
         self._tracker = enter(Tracker.of(study, settings, self._index))
@@ -93,9 +96,10 @@ class Shift:
         if not self._gate.admit():
             self._resources.close()
             raise StudyOverError
-        # Counted under the gate's lock, so no other worker or resumption has the same number.
-        started = sum(trial.state != TrialState.WAITING for trial in storage.all_trials(study))
-        study.sampler = settings.method.sampler(settings.seed, started)
+        if not settings.method.is_ours:
+            # Counted under the gate's lock, so no other worker or resumption has the same number.
+            started = sum(trial.state != TrialState.WAITING for trial in storage.all_trials(study))
+            study.sampler = settings.method.sampler(settings.seed, started)
         return study
 
     def _set_pruner(self, steps: int | None) -> None:

@@ -13,6 +13,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from optuna.study import Study
 from optuna.trial import Trial
 
 from optuna_caboil.lightning import EpochLog
@@ -26,6 +27,7 @@ from optuna_caboil.tune.execution.reporter import Briefing, Reporter
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
 from optuna_caboil.tune.projects.targets import listed, locate
+from optuna_caboil.tune.storage.retries import OWN_VALUES
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 _SMOKE_EPOCHS = 2
@@ -57,6 +59,7 @@ class Training:
     local_devices: int  # Under torchrun, a trial's devices may be on several machines.
     shown_warnings: Path
     deadline: float = math.inf
+    earlier: list[Study] = field(default_factory=list)  # Those of warm_start, in memory.
     command_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,6 +84,11 @@ class Training:
         by_epochs = self.outline.val_check_interval is None and self.outline.max_steps is None
         return self.outline.last_validated_epoch if by_epochs else None
 
+    @property
+    def longest(self) -> int:
+        """The most epochs that a sampler may choose."""
+        return self.outline.last_validated_epoch or self.outline.max_epochs or 1
+
     def seed_of(self, number: int) -> int:
         fixed = self.outline.seed
         return derived_seed(self.settings.seed, number) if fixed is None else fixed
@@ -98,11 +106,11 @@ class Training:
 
     def fit(self, trial: Trial, briefing: Briefing) -> float:
         settings, task, outline = self.settings, self.settings.task, self.outline
-        params = task.space.suggest(trial)
+        own_values = trial.user_attrs.get(OWN_VALUES)
+        params = task.space.record(trial, own_values) if own_values else task.space.suggest(trial)
         if settings.method.chooses_length:
-            longest = outline.last_validated_epoch or outline.max_epochs or 1
-            stride = min(outline.check_val_every_n_epoch, longest)
-            params[EPOCHS] = trial.suggest_int(EPOCHS, stride, longest, step=stride)
+            stride = min(outline.check_val_every_n_epoch, self.longest)
+            params[EPOCHS] = trial.suggest_int(EPOCHS, stride, self.longest, step=stride)
 
         clock.note_suggestion(trial)  # Whatever the sampler, the trial pays for all that follows.
         checkpoint = checkpoint_path(self.folder, trial.number)

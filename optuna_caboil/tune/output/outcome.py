@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import costs, keys, storage
-from optuna_caboil.study.trials import best_trial
+from optuna_caboil.study.trials import best_trial, params_of
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_beaten
 from optuna_caboil.tune.execution.failures import describe
@@ -21,6 +21,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
 from optuna_caboil.tune.execution.reporter import CONSTRAINED
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.start.baseline import against_baseline
 
 
 def conclude(study: optuna.Study, training: Training) -> str:
@@ -31,7 +32,7 @@ def conclude(study: optuna.Study, training: Training) -> str:
         raise TuneError(_why_there_is_no_best(study, training))
     folder.mkdir(parents=True, exist_ok=True)
     seed = best.user_attrs.get("training_seed", training.seed_of(best.number))
-    export = training.project.export(best.params, seed, folder, settings.devices)
+    export = training.project.export(params_of(best), seed, folder, settings.devices)
     name = f"{task.name}-best" if task.space.parameters else task.name
     config = folder / "best.yaml"
     _write(config, OmegaConf.to_yaml(export.task | {"name": name, "seed": seed}))
@@ -41,7 +42,7 @@ def conclude(study: optuna.Study, training: Training) -> str:
     tested = _test_metrics(study, best, training, checkpoint)
     record = {
         "trial": best.number,
-        "params": best.params,
+        "params": params_of(best),
         "metric": task.metric,
         "value": best.value,
         "checkpoint": checkpoint.name if checkpoint.exists() else None,
@@ -56,7 +57,9 @@ def conclude(study: optuna.Study, training: Training) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     missing = "not in this results_dir: another machine has it, or it was removed"
     devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
+    gain = against_baseline(study, best, task.metric)
     places = {
+        **({"Baseline": gain} if gain else {}),
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{counts}; cost {costs.total_cost(trials):.1f} s",
         "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
@@ -97,7 +100,8 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
 
 
 def _trial_table(trial: FrozenTrial, metric: str, tested: dict[str, float]) -> str:
-    rows = trial.params | {metric: trial.value} | trial.user_attrs.get(CONSTRAINED, {}) | tested
+    scores = {metric: trial.value} | trial.user_attrs.get(CONSTRAINED, {}) | tested
+    rows = params_of(trial) | scores
     return _table({name: _show(value) for name, value in rows.items()}, "  ")
 
 
@@ -111,7 +115,7 @@ def _test_metrics(
     if not checkpoint.exists():
         return {}
     try:
-        metrics = run_test(training, best.params, best.number)
+        metrics = run_test(training, params_of(best), best.number)
     except Exception as error:
         print(f"Testing the best trial failed: {describe(error)}", file=sys.stderr)
         return {}

@@ -16,6 +16,7 @@ import yaml
 from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.tune.config.environment import unresolved, variables_read_by
+from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import BadKeyError
@@ -26,6 +27,8 @@ from optuna_caboil.tune.projects.configured_project import (
     paths_in,
 )
 from optuna_caboil.tune.projects.project import Adapt, Export, Outline, Params, Parts, relative
+from optuna_caboil.tune.projects.source_files import named_in
+from optuna_caboil.tune.projects.targets import locate
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
 _MAY_MAKE_CLI = re.compile(r"\bCLI\(|^from \S*\bcli import", re.MULTILINE)
@@ -53,12 +56,23 @@ class CliProject(ConfiguredProject):
     def check(self) -> Outline:
         files = [_with_included(path) for path in self.configs]
         examples = self.task.space.examples()
-        with self._entered():
-            config, *_ = [self._checked(params) for params in examples]
-        seed = config.get("seed_everything")
         identity = [files, self.task.keys.overrides, self.task.keys.search_space]
-        fixed_seed = None if isinstance(seed, bool) else seed
-        return Outline.of(self.task, identity, config.get("trainer", {}), fixed_seed)
+        with self._entered():
+            configs = [self._checked(params) for params in examples]
+            seed, trainer = configs[0].get("seed_everything"), configs[0].get("trainer", {})
+            fixed_seed = None if isinstance(seed, bool) else seed
+            given = [*self._call.arguments, *self._call.options.values()]
+            classes = [*filter(callable, given), *named_in(configs, "class_path")]
+            return Outline.of(self.task, identity, classes, trainer, fixed_seed)
+
+    def own_values(self) -> dict[str, Any]:
+        with self._entered():
+            config = self._checked({})  # The parser fills in the constructors' defaults.
+        values = {}
+        for parameter in self.task.space.parameters:
+            with suppress(KeyError):
+                values[parameter.name] = _as_chosen(_at(config, parameter.name), parameter)
+        return values
 
     @contextmanager
     def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:
@@ -201,6 +215,29 @@ class CliProject(ConfiguredProject):
             raise BadKeyError(f"search_space.{name}", f"{files}: {problem.rstrip('.')}.{nearest}")
         script = "" if self.script else " If a script names the classes, give its path as script."
         raise BadKeyError("lightning_cli", f"{files}: {problem.rstrip('.')}.{script}")
+
+
+def _at(node: Any, name: str) -> Any:
+    """The value of a key, which may leave out ``init_args``. Raises ``KeyError``."""
+    for part in name.split("."):
+        if not isinstance(node, dict):
+            raise KeyError(name)
+        node = node[part] if part in node else node["init_args"][part]
+    return node
+
+
+def _as_chosen(value: Any, parameter: Parameter) -> Any:
+    """A class as the search space names it: the parser takes its bare name and any path to it."""
+    names = [choice for choice in parameter.choices if isinstance(choice, str)]
+    if names and isinstance(value, dict) and "class_path" in value:
+        value = value["class_path"]
+    elif not parameter.name.endswith(".class_path"):
+        return value
+    alike = [name for name in names if name.rpartition(".")[2] == value.rpartition(".")[2]]
+    same = (
+        n for n in alike if "." not in n or locate("class_path", n) is locate("class_path", value)
+    )
+    return next(same, value)
 
 
 def _written(value: Any) -> str:

@@ -27,6 +27,7 @@ from optuna_caboil.tune.projects.configured_project import (
     ConfiguredProject,
     nearest_key,
 )
+from optuna_caboil.tune.projects.own_values import values_in
 from optuna_caboil.tune.projects.project import (
     Adapt,
     Export,
@@ -36,6 +37,7 @@ from optuna_caboil.tune.projects.project import (
     relative,
     require,
 )
+from optuna_caboil.tune.projects.source_files import named_in
 from optuna_caboil.tune.projects.targets import check_targets, instantiate, listed
 
 _MODULE_KEYS, _DATA_KEYS = ("model", "module"), ("data", "datamodule")
@@ -50,6 +52,7 @@ class HydraProject(ConfiguredProject):
 
     def check(self) -> Outline:
         configs, outlined = [], []
+        classes: list[Any] = []
         for params in self.task.space.examples():
             with self._composed(params, self.root) as cfg:
                 # Loggers are left out of trials, and so are the variables that they read.
@@ -60,10 +63,23 @@ class HydraProject(ConfiguredProject):
                 except BadKeyError as error:
                     is_searched = error.key.startswith("search_space")
                     raise error if is_searched else self._blame(str(error)) from None
+                classes += named_in(nodes, "_target_")
                 outlined.append((nodes["trainer"], self._resolved(cfg, "seed")))
         trainer, seed = outlined[0]
         identity = [configs, self.task.keys.search_space]
-        return Outline.of(self.task, identity, trainer, seed or None)  # The template skips a 0.
+        seed = seed or None  # The template skips a 0.
+        return Outline.of(self.task, identity, classes, trainer, seed)
+
+    def own_values(self) -> dict[str, Any]:
+        names = self.task.space.names
+        with self._composed({}, self.root) as cfg:
+            chosen = HydraConfig.get().runtime.choices
+            groups = {
+                name: chosen[name.lstrip("+")] for name in names if name.lstrip("+") in chosen
+            }
+            values = values_in(cfg, (name for name in names if name not in groups))
+        # No override can choose a group's null.
+        return values | {name: option for name, option in groups.items() if option is not None}
 
     @contextmanager
     def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:

@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.tune.config.task import EPOCHS, SECTIONS, blaming
 from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects.own_values import values_in
 from optuna_caboil.tune.projects.project import (
     Adapt,
     Export,
@@ -29,8 +30,10 @@ from optuna_caboil.tune.projects.project import (
     relative,
     require,
 )
+from optuna_caboil.tune.projects.source_files import named_in
 from optuna_caboil.tune.projects.targets import build, check_targets, listed
 
+_TRAINER = "lightning.pytorch.Trainer"
 _OWN_TRAINER_OPTIONS = {
     "max_epochs": "write max_epochs at the top of the task instead.",
     "devices": "give devices=N on the command line instead.",
@@ -49,18 +52,25 @@ class ListedProject(Project):
     def check(self) -> Outline:
         task, examples = self.task, self.task.space.examples()
         self._check_sections()
+        classes: list[Any] = []
         for params in examples:
             config = self.resolved_at(params)
-            trainer = {**(config.get("trainer") or {}), "_target_": "lightning.pytorch.Trainer"}
+            trainer = {**(config.get("trainer") or {}), "_target_": _TRAINER}
             nodes = {name: config.get(name) for name in SECTIONS} | {"trainer": trainer}
             check_targets(nodes, searched=params)
+            classes += named_in(nodes, "_target_")
         config = self.resolved_at(examples[0])
         identity = [task.config.get(key) or None for key in (*SECTIONS, "search_space")]
         trainer = (config.get("trainer") or {}) | {"max_epochs": task.keys.max_epochs}
-        outline = Outline.of(task, [*identity, task.keys.max_epochs], trainer)
+        outline = Outline.of(task, [*identity, task.keys.max_epochs], classes, trainer)
         if outline.max_epochs is None and outline.max_steps is None:
             raise BadKeyError("max_epochs", "is missing. Give it, or trainer.max_steps.")
         return outline
+
+    def own_values(self) -> dict[str, Any]:
+        config = self._fixed_at({})
+        config["trainer"] = {**(config.get("trainer") or {}), "_target_": _TRAINER}
+        return values_in(OmegaConf.create({"task": config}).task, self.task.space.names)
 
     @contextmanager
     def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:
@@ -116,7 +126,7 @@ class ListedProject(Project):
 
     def _check_sections(self) -> None:
         keys = self.task.keys
-        searched = {parameter.name for parameter in self.task.space.parameters}
+        searched = self.task.space.names
         for section, node in (("module", keys.module), ("datamodule", keys.datamodule)):
             is_used = node is not None or any(name.startswith(f"{section}.") for name in searched)
             is_named = "_target_" in (node or {}) or f"{section}._target_" in searched

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects.source_files import hash_sources
 from optuna_caboil.tune.projects.targets import make_importable
 
 Params = Mapping[str, Any]
@@ -39,10 +40,16 @@ class Outline:
     check_val_every_n_epoch: int = 1
     val_check_interval: Any = None
     variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
+    code: dict[str, str] = field(default_factory=dict)  # Its classes' source files, hashed.
 
     @classmethod
     def of(
-        cls, task: Task, identity: list[Any], trainer: Mapping[str, Any], seed: int | None = None
+        cls,
+        task: Task,
+        identity: list[Any],
+        classes: Iterable[Any],
+        trainer: Mapping[str, Any],
+        seed: int | None = None,
     ) -> "Outline":
         """``identity`` is all that decides what is trained, and ``trainer`` its arguments."""
         parts = [*identity, task.keys.seed, *map(str, task.constraints)]
@@ -55,6 +62,7 @@ class Outline:
             seed if task.keys.seed is None else task.keys.seed,
             # A listed task has always saved its other variables, and checkpoints load by them.
             variables=() if task.kind == "module" else variables_read_by(content),
+            code=hash_sources(classes),
             **{name: value for name, value in given.items() if value not in (None, -1)},
         )
 
@@ -94,6 +102,13 @@ class Project(ABC):
     @abstractmethod
     def check(self) -> Outline:
         """Raise ``BadKeyError`` for any mistake that shows without building, under any choice."""
+
+    @abstractmethod
+    def own_values(self) -> dict[str, Any]:
+        """What the searched arguments are without a search, less those that then have no value.
+
+        Raises ``BadKeyError`` if the project cannot be read without the search's values.
+        """
 
     @abstractmethod
     def build(

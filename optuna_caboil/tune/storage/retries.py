@@ -14,6 +14,9 @@ FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
 _HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
 _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
+# A trial user attribute: keys.BASELINE again, where the dashboard and a trial's other ranks see it.
+OWN_VALUES = "baseline"
+
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
@@ -43,7 +46,9 @@ def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
 def enqueue(study: optuna.Study, params: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
     """``Study.enqueue_trial`` with system attributes."""
     attrs = {**attrs, "fixed_params": params}
-    study.add_trial(optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs))
+    shown = {OWN_VALUES: attrs[keys.BASELINE]} if keys.BASELINE in attrs else {}
+    waiting = optuna.create_trial(state=TrialState.WAITING, user_attrs=shown, system_attrs=attrs)
+    study.add_trial(waiting)
 
 
 def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
@@ -74,7 +79,7 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
     history = [*earlier_attempts(trial), trial.number]
-    attrs = {key: old[key] for key in (keys.PLAN, FINISHING_RUN) if key in old}
+    attrs = {key: old[key] for key in (keys.PLAN, keys.BASELINE, FINISHING_RUN) if key in old}
     attrs |= {
         keys.RETRY_HISTORY: history,
         _ORIGINAL: history[0],

@@ -23,12 +23,22 @@ def study_name(settings: Settings, fingerprint: str) -> str:
     return f"{settings.task.name}-{fingerprint}-{method}-seed{settings.seed}"
 
 
+def version_of(task: str, name: str) -> str | None:
+    """The fingerprint in a study's name, if the study is one of this task's."""
+    match = re.match(rf"{re.escape(task)}-([0-9a-f]{{8}})-", name)
+    return match[1] if match else None
+
+
 def study_folder(settings: Settings, name: str) -> Path:
+    return settings.results_dir / folder_name(name)
+
+
+def folder_name(name: str) -> str:
     # No "=": the folder's path is typed as the value of an override.
     folder = re.sub(r"[^\w.-]", "_", name.replace("=", "")).lstrip(".")[:80]
     if folder != name.replace("=", ""):
         folder += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return settings.results_dir / folder
+    return folder
 
 
 def open_study(settings: Settings, fingerprint: str, database: Database) -> optuna.Study:
@@ -93,8 +103,7 @@ def _describe(
 ) -> None:
     task = settings.task
     # A report compares the studies of one label, so each version of a task needs its own.
-    pattern = re.compile(rf"{re.escape(task.name)}-([0-9a-f]{{8}})-")
-    versions = [match[1] for name in other_studies if (match := pattern.match(name))]
+    versions = [version for name in other_studies if (version := version_of(task.name, name))]
     is_first = not versions or versions[0] == fingerprint
     if not is_first and fingerprint not in versions:
         print(f"The task {task.name} has changed since its last search, so a new study begins.")

@@ -9,6 +9,9 @@ from optuna_caboil.study.passwords import split_secrets
 from optuna_caboil.tune.errors import BadKeyError
 
 _OTHER_SECRETS = "CABOIL_STORAGE_SECRETS"  # PostgreSQL has a variable for the password only.
+_SET_ASIDE = "CABOIL_WARM_START_SECRETS"  # By URL, as each server may have another password.
+_FORMS = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE."
+DEFAULT_DATABASE = "studies.db"
 
 
 def move_secrets_to_environment(url: str) -> str:
@@ -28,28 +31,60 @@ def secret_options() -> dict[str, str]:
     return json.loads(os.environ.get(_OTHER_SECRETS, "{}"))
 
 
+def set_secrets_aside(source: str) -> str:
+    """A source of earlier studies without its secrets, which ``reading_url`` puts back."""
+    url, secrets = split_secrets(source) if "://" in source else (source, {})
+    if secrets:
+        os.environ[_SET_ASIDE] = json.dumps(_set_aside() | {url: secrets})
+    return url
+
+
+def reading_url(source: str) -> str:
+    """With its secrets, so it must not be shown. Raises ``ValueError`` if it is no URL."""
+    import sqlalchemy
+
+    try:
+        url = sqlalchemy.make_url(source)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        raise ValueError(f"{source} is no storage URL: {_FORMS}") from None
+    secrets = _set_aside().get(source)
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername=f"postgresql+{_postgres_driver('warm_start')}")
+    if url.get_backend_name() == "postgresql":
+        secrets = secrets or secret_options()
+        url = url.set(query={"connect_timeout": "10", **url.query})
+    elif url.get_backend_name() == "sqlite" and url.database:
+        url = url.set(database=os.path.expanduser(url.database))
+    secrets = dict(secrets or {})
+    url = url.set(password=secrets.pop("password", None)).update_query_dict(secrets)
+    return url.render_as_string(hide_password=False)
+
+
+def _set_aside() -> dict[str, dict[str, str]]:
+    return json.loads(os.environ.get(_SET_ASIDE, "{}"))
+
+
 def storage_url(value: str | None, results_dir: Path) -> str:
     import sqlalchemy  # Here, as --help needs this module too.
 
     if value is None:
-        url = sqlalchemy.URL.create("sqlite", database=str(results_dir / "studies.db"))
+        url = sqlalchemy.URL.create("sqlite", database=str(results_dir / DEFAULT_DATABASE))
         return url.render_as_string()
-    forms = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE."
     try:
         url = sqlalchemy.make_url(move_secrets_to_environment(value))
     except (sqlalchemy.exc.ArgumentError, ValueError):
-        raise BadKeyError("storage", forms) from None
+        raise BadKeyError("storage", _FORMS) from None
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         url = url.set(database=str(Path(str(url.database)).expanduser().absolute()))
     elif url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername=f"postgresql+{_postgres_driver()}")
+        url = url.set(drivername=f"postgresql+{_postgres_driver('storage')}")
     elif url.get_backend_name() != "postgresql":
-        raise BadKeyError("storage", forms)
+        raise BadKeyError("storage", _FORMS)
     return url.render_as_string()
 
 
-def _postgres_driver() -> str:
+def _postgres_driver(key: str) -> str:
     for driver in ("psycopg", "psycopg2"):
         if importlib.util.find_spec(driver):
             return driver
-    raise BadKeyError("storage", "PostgreSQL needs: pip install 'optuna-caboil[postgres]'")
+    raise BadKeyError(key, "PostgreSQL needs: pip install 'optuna-caboil[postgres]'")

@@ -1,0 +1,1 @@
+"""``confirm=N``: train the best few configurations again under fresh seeds, and judge them."""

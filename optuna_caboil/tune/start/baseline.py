@@ -1,0 +1,87 @@
+"""The baseline: the trial that trains the task as it is written."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import baseline_of
+from optuna_caboil.tune.config.environment import unresolved
+from optuna_caboil.tune.config.space import Parameter
+from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.execution.limits import Limits
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.projects.project import Project
+from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue
+
+
+def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:
+    """Make it a new study's first trial. Run it again if only a timeout cut it short."""
+    if not training.settings.baseline:
+        return
+    with database.locked(study.study_name):
+        trials = storage.all_trials(study)
+        if (last := baseline_of(trials)) is not None:
+            if last.state == TrialState.PRUNED and Limits(training, study).have_time([last]):
+                _enqueue(training, study, last.system_attrs[keys.BASELINE])
+        elif trials:
+            print("No baseline is run: this study began without one.")
+        else:
+            try:
+                _enqueue(training, study, _own_values(training.project))
+            except TuneError as error:
+                print(unresolved(f"No baseline is run: {error}"))
+
+
+def own_values_in(trials: Sequence[FrozenTrial]) -> dict[str, Any] | None:
+    """The sampler's ``default_params``. They are the study's, whatever the code says by now."""
+    baseline = baseline_of(trials)
+    return None if baseline is None else baseline.system_attrs[keys.BASELINE]
+
+
+def against_baseline(study: optuna.Study, best: FrozenTrial, metric: str) -> str | None:
+    """What the best trial has gained over the baseline, if the study has one."""
+    if (baseline := baseline_of(storage.all_trials(study))) is None:
+        return None
+    subject = f"the task's own values (trial {baseline.number})"
+    if baseline.number == best.number:
+        return f"Nothing beat {subject}, so they are the answer."
+    if baseline.state != TrialState.COMPLETE:
+        ending = "failed" if baseline.state == TrialState.FAIL else "has not finished"
+        return f"The run of {subject} {ending}."
+    own, found = baseline.values[0], best.values[0]
+    if any(excess > 0 for excess in baseline.constraints.values()):
+        return f"{metric} {own:.4g} with {subject}, which break a constraint."
+    if own == found:
+        return f"Nothing beat {subject}: the best trial only equals them."
+    return f"{metric} {own:.4g} with {subject}. The best is better by {abs(found - own):.4g}."
+
+
+def _enqueue(training: Training, study: optuna.Study, values: dict[str, Any]) -> None:
+    params = training.settings.task.space.storable(values)
+    if training.settings.method.chooses_length:
+        params[EPOCHS] = training.longest
+    enqueue(study, params, {keys.BASELINE: values, FINISHING_RUN: True})
+
+
+def _own_values(project: Project) -> dict[str, Any]:
+    """As the study stores them: a choice by its label, and a secret by its variable."""
+    space = project.task.space
+    found = project.own_values()
+
+    def own(parameter: Parameter) -> Any:
+        if (name := parameter.name) not in found:
+            raise TuneError(f"{name} has neither a fixed value nor a default.")
+        try:
+            value = json.loads(json.dumps(unresolved(found[name])))
+        except (TypeError, ValueError):
+            kind = type(found[name]).__name__
+            raise TuneError(f"the value of {name} is a {kind}, which no config can hold.") from None
+        return parameter.label_of(value) if parameter.choices else value
+
+    return space.fill(own)

@@ -1,0 +1,164 @@
+"""Building on earlier studies, and being told when that is called for."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import optuna
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from optuna_caboil.study import keys, storage
+from optuna_caboil.tune.config.arguments import prepare
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.start.earlier import read_earlier
+from tests.tune.test_command import settings_of
+
+HOME = "sqlite:///results/studies.db"
+FIRST = "line-0123abcd-caboil-kappa=2-seed0"
+
+
+def make_study(name, url=HOME, **user_attrs):
+    Path(url.removeprefix("sqlite:///")).parent.mkdir(exist_ok=True)
+    study = optuna.create_study(study_name=name, storage=url)
+    for key, value in user_attrs.items():
+        study.set_user_attr(key, value)
+    study.optimize(lambda trial: trial.suggest_float("module.lr", 0.1, 0.5), n_trials=1)
+
+
+def found(source, *more, own="own"):
+    settings = settings_of(*prepare([f"warm_start={source}", *more]))
+    return [study.study_name for study in read_earlier(settings, own)]
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def offered(result):
+    (line,) = (line for line in result.out.splitlines() if "the command with: " in line)
+    return shlex.split(line.partition("the command with: ")[2])
+
+
+@pytest.mark.usefixtures("project")
+def test_names_folders_and_urls_are_only_read_and_a_study_is_never_its_own(capfd):
+    for name in (FIRST, "second", "own"):
+        make_study(name)
+    make_study("reruns", **{keys.CONFIRMS: FIRST})
+    make_study("own", "sqlite:///last week/studies.db")
+    Path("results", FIRST.replace("=", "")).mkdir()
+    Path("on a server", "second").mkdir(parents=True)
+    before = files()
+
+    assert found(FIRST) == [FIRST]
+    assert found("results") == found(HOME) == found("results/studies.db") == [FIRST, "second"]
+    assert found(f"results/{FIRST.replace('=', '')}/") == [FIRST]
+    assert found("on a server") == ["second"]
+    assert found(f"[second, {FIRST},'last week',results]") == ["second", FIRST, "own"]
+    assert found("own", "trial_mode=true") == ["own"]
+    assert found("own") == []
+    assert "add task.name=NAME" in capfd.readouterr().out
+
+    for absent in (
+        "secnod",
+        "reruns",
+        "results/third",
+        "nowhere/",
+        "sqlite:///absent.db",
+        "x" * 300,
+    ):
+        with pytest.raises(BadKeyError, match=f"These exist: {FIRST}, second, own.$"):
+            found(absent)
+    with pytest.raises(BadKeyError, match="not an Optuna database"):
+        found("line.yaml")
+    assert files() == before
+
+
+def test_a_mistake_is_refused_before_anything_is_made(project):
+    message = project.refuse("method=caboil_pruned", "warm_start=old")
+    assert "warm_start: 'old' is no search" in message
+    assert "has no study yet" in message
+    assert "warm_start: method=tpe cannot use it" in project.refuse("method=tpe", "warm_start=old")
+    assert not Path("results").exists()
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("postgresql://me:hun,t@er2@db/a", "postgresql://me@db/a"),
+        ("postgresql://me@db/a?password=hun,ter2", "postgresql://me@db/a"),
+        ("${oc.env:OLD}", "postgresql://me@db/old"),
+        (
+            "[a=1,postgresql://me:hun,ter2@db/a, 'postgresql://db/b?password=hunter2']",
+            ["a=1", "postgresql://me@db/a", "postgresql://db/b"],
+        ),
+        ("null,a=1,postgresql://me:hunter2@db/a", [None, "a=1", "postgresql://me@db/a"]),
+        ("'it\\'s, old'", "it's, old"),
+        ("2024", "2024"),
+    ],
+)
+def test_hydra_gets_each_source_as_text_and_no_password(typed, expected):
+    os.environ["OLD"] = "postgresql://me:hunter2@db/old"
+    (override,) = OverridesParser.create().parse_overrides(prepare([f"warm_start={typed}"]))
+    if override.is_sweep_override():
+        assert [value and value.text for value in override.value().list] == expected
+    else:
+        assert override.value() == expected
+
+
+def test_a_widened_range_goes_on_from_the_old_best_also_with_workers_and_one_baseline(project):
+    own = "task.module.lr=1e-4"
+    project.tune(own, "task.search_space.module.lr.high=0.05", "n_trials=6", "task.seed=1")
+    old = project.study()
+    before = old.trials
+    offer = offered(project.tune(own, "n_trials=1", "task.seed=1"))
+    assert offer == ["method=caboil_pruned", f"warm_start={old.study_name}"]
+
+    arguments = (own, "task.seed=1", *offer)
+    result = project.tune(*arguments, "n_trials=2")
+    assert f"Starting warm from {old.study_name}." in result.out
+    project.tune(*arguments, "n_trials=6", "workers=2")
+
+    warm = project.studies()[-1]
+    assert [keys.BASELINE in trial.system_attrs for trial in warm.trials] == [True] + [False] * 5
+    assert pytest.approx(old.best_params) in [trial.params for trial in warm.trials]
+    assert warm.best_value < old.best_value
+    assert old.trials == before
+
+
+def test_a_sweep_starts_warm_from_its_own_results_folder_and_goes_on(project):
+    project.tune("n_trials=1")
+    arguments = ("-m", "seed=0,1", "method=caboil_pruned", "warm_start=results")
+    project.tune(*arguments, "n_trials=1")
+    result = project.tune(*arguments, "n_trials=2")
+    old, first, second = project.studies()
+    assert f"warm from {old.study_name}, {second.study_name}." in result.out
+    assert [len(study.trials) for study in (old, first, second)] == [1, 2, 2]
+
+
+def test_changed_code_is_told_once_and_both_ways_on_work(project):
+    arguments = ("method=caboil_pruned", "task.name='my line'")
+    project.tune(*arguments, "n_trials=1")
+    model = Path("toy_model.py")
+    model.write_bytes(model.read_bytes().replace(b"\n", b"\r\n"))
+    assert "has changed" not in project.tune(*arguments, "n_trials=1").out
+
+    model.write_text(model.read_text().replace("- 3", "- 30"))
+    del sys.modules["toy_model"]
+    result = project.tune(*arguments)
+    assert "The code has changed since this study last ran: toy_model.py." in result.out
+    assert "has changed" not in project.tune(*arguments).out
+    old = project.study()
+    assert len(old.trials) == 2
+
+    anew = project.tune(*arguments, *offered(result), "n_trials=1")
+    assert f"Starting warm from {old.study_name}." in anew.out
+    assert [study.user_attrs["task"] for study in project.studies()] == ["my line", "my line-v2"]
+
+
+def test_an_earlier_study_in_a_newer_format_is_refused(project):
+    make_study("new")
+    storage.set_study_attr(project.study(), keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
+    assert "Upgrade optuna-caboil" in project.refuse("method=boil", "warm_start=new")
