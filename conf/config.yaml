@@ -9,10 +9,12 @@ seed: 0
 n_trials: null  # 40, or no limit if there is a budget or a timeout.
 budget: null  # Summed device time: 90, 45m or 2h.
 timeout: null  # Wall-clock time of this command, in the same forms.
+tolerance: null  # End once spending as much again is unlikely to gain more than this.
 workers: 1  # Trials at a time.
 devices: 1  # Devices for each trial.
 baseline: null  # First train the task as it is written. With null, only caboil_pruned does.
 warm_start: null  # Earlier studies: a name, a results folder, a storage URL, or a list of them.
+confirm: 0  # Fresh seeds under which the best few configurations are trained again.
 results_dir: results
 storage: null  # SQLite, studies.db in results_dir.
 heartbeat: 10  # Seconds. A trial that misses three has lost its worker.

@@ -80,7 +80,7 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
     # Each import comes as late as it can, so that --help and mistakes are answered at once.
     from optuna_caboil.tune.config.settings import read_settings
 
-    settings = read_settings(cfg)
+    settings = read_settings(cfg, list(HydraConfig.get().overrides.task))
     if (sweep_dir := _parallel_sweep_dir()) is not None:
         from optuna_caboil.tune.execution.devices import claim_gpus
 

@@ -3,21 +3,30 @@
 import math
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import optuna
+
 from optuna_caboil.analysis.dashboard import publish_figures
+from optuna_caboil.study import storage
 from optuna_caboil.tune.config.environment import guard
+from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming
+from optuna_caboil.tune.confirm.confirming import confirm, withdraw_verdict
+from optuna_caboil.tune.confirm.shift import RerunShift
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.execution.devices import Hardware, place
 from optuna_caboil.tune.execution.gate import Gate
+from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_workers
 from optuna_caboil.tune.execution.training import Training, shortened
 from optuna_caboil.tune.execution.worker import work
 from optuna_caboil.tune.output.outcome import conclude
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.targets import locate
 from optuna_caboil.tune.start.baseline import queue_baseline
@@ -41,8 +50,11 @@ def search(settings: Settings, began: float) -> None:
         explaining_failures(settings.storage),
     ):
         training, environments = _prepare(settings, began, Path(shown_warnings))
+        settings = training.settings
         if torchrun_rank():  # Rank 0 owns the study.
             work(training, 0)
+            if settings.confirm:
+                work(training.for_reruns(), 0, RerunShift)
             return
         training.earlier = read_earlier(settings, training.study_name)
         with blaming(settings.task.source):
@@ -51,18 +63,33 @@ def search(settings: Settings, began: float) -> None:
             study = open_study(settings, training.outline.fingerprint, database)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
-            if not settings.task.space.parameters:
-                print(f"{settings.task.source} has no search_space, so it is trained once.")
-            # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
-            if torchrun_rank() is None and Gate(training, database, study).is_over():
-                print(_NO_ROOM)
-                Tracker.of(study, settings).finish()
-            else:
-                if description := training.project.describe():
-                    print(description, flush=True)
-                run_workers(training, environments, study)
-            print(conclude(study, training), flush=True)
+            _run_trials(training, environments, database, study)
+            reruns = confirm(training, environments, database, study)
+            print(conclude(study, training, reruns), flush=True)
             publish_figures(study)
+
+
+def _run_trials(
+    training: Training, environments: list[dict[str, str]], database: Database, study: optuna.Study
+) -> None:
+    settings = training.settings
+    if not settings.task.space.parameters:
+        print(f"{settings.task.source} has no search_space, so it is trained once.")
+    # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
+    is_over = torchrun_rank() is None and Gate(training, database, study).is_over()
+    if is_over:
+        Tracker.of(study, settings).finish()
+    else:
+        if description := training.project.describe():
+            print(description, flush=True)
+        # A report that is made meanwhile, or after a crash, must not take these for current.
+        withdraw_verdict(study)
+        withdraw_widening(study)
+        run_workers(training, environments, study)
+    if Limits(training, study).is_settled(storage.all_trials(study)):
+        print(f"The search has settled within tolerance={settings.tolerance:g}. Lower it to go on.")
+    elif is_over and settings.task.space.parameters:
+        print(_NO_ROOM)
 
 
 def _prepare(
@@ -75,6 +102,10 @@ def _prepare(
             locate("predict", predict)
         outline = project.check()
     guard(outline.variables)
+    if settings.reseeds and outline.seed is not None:
+        # In a study of another name, as that of seed 0 may hold a run under the task's own seed.
+        settings = replace(settings, method=RESEEDED_RUN)
+        outline = replace(outline, seed=settings.seed)
     outline = shortened(outline) if settings.trial_mode else outline
     if settings.method.chooses_length and outline.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."

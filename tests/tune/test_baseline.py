@@ -50,10 +50,7 @@ def test_it_is_first_is_the_samplers_guess_and_the_gain_is_told(project, monkeyp
     ] * 12
     assert guesses == [{"module.lr": 1e-30}] * 2
     assert all(0.2 <= trial.params["module.lr"] <= 0.5 for trial in study.trials[1:])
-    assert result.line("Baseline") == (
-        f"val_loss {baseline.value:.4g} with the task's own values (trial 0). "
-        f"The best is better by {baseline.value - study.best_value:.4g}."
-    )
+    assert f"beats the baseline by {baseline.value - study.best_value:.4g} in" in result.out
 
 
 def test_unbeaten_it_is_the_answer_with_values_that_the_space_cannot_hold(project, recwarn):
@@ -70,7 +67,7 @@ def test_unbeaten_it_is_the_answer_with_values_that_the_space_cannot_hold(projec
     assert record["params"] == {f"module.{name}": value for name, value in own.items()}
     assert record["test"] == {"test_loss": pytest.approx(record["value"])}
     assert OmegaConf.load(result_file("best.yaml")).module == {"_target_": "toy_model.Line", **own}
-    assert result.line("Baseline").startswith("Nothing beat the task's own values (trial 0)")
+    assert "Nothing beat the baseline" in result.out
     assert result.line("  module.optimizer") == "sgd"
     assert "out of range" not in result.err + "".join(str(w.message) for w in recwarn)
 
@@ -126,7 +123,7 @@ def test_one_that_a_timeout_cut_short_is_run_by_the_next_command(project, monkey
         patch.setattr(reporter, "time", SimpleNamespace(time=lambda: math.inf))
         project.refuse(*arguments, "timeout=1h")
     assert project.states() == ["PRUNED"]
-    assert "Nothing beat the task's own values (trial 1)" in project.tune(*arguments).out
+    assert "Nothing beat the baseline" in project.tune(*arguments).out
     assert project.states() == ["PRUNED", "COMPLETE"]
 
 
@@ -134,7 +131,7 @@ def test_its_failure_does_not_count_towards_giving_up(project):
     accident = ("task.module.accident=bug", "task.module.at=[0,1,2]")
     result = project.tune("baseline=true", "task.module.lr=0.1", *accident)
     assert project.states() == ["FAIL"] * 3 + ["COMPLETE"]
-    assert result.line("Baseline") == "The run of the task's own values (trial 0) failed."
+    assert "the baseline failed (KeyError: 'a bug')" in result.out
 
 
 def test_one_that_breaks_a_constraint_is_not_the_answer(project):
@@ -143,7 +140,7 @@ def test_one_that_breaks_a_constraint_is_not_the_answer(project):
     result = project.tune("method=caboil_pruned", "task.module.lr=0.5", limit)
     assert project.states() == ["COMPLETE"] * 2
     assert "Best trial: 1" in result.out
-    assert result.line("Baseline").endswith("which break a constraint.")
+    assert "the baseline breaks a constraint" in result.out
 
 
 @pytest.mark.usefixtures("project")

@@ -81,6 +81,8 @@ def test_the_experiment_defaults_to_the_reference_protocol():
         ("budget=soon", "budget: expected a positive time such as 90, 45m or 2h"),
         ("budget=-5", "budget: expected a positive time"),
         ("timeout=0", "timeout: expected a positive time"),
+        ("confirm=-1", "confirm: must be at least 0"),
+        ("tolerance=-0.1", "tolerance: must be at least 0"),
         ("seed=-1", "seed: must be at least 0"),
         ("workers=two", "workers: expected a number"),
         ("devices=4096", "devices: is 4096, but"),

@@ -43,6 +43,11 @@ def test_the_printed_command_trains_the_best_trial_again(project):
     assert trial.intermediate_values == search.best_trial.intermediate_values
     assert len(list(Path("results").rglob("*.ckpt"))) == 2
 
+    project.tune(*arguments, "seed=0", defaults=())  # The default, but given.
+    (reseeded,) = project.studies()[2].trials
+    assert reseeded.user_attrs["training_seed"] == 0
+    assert reseeded.value != trial.value
+
 
 def test_the_study_describes_itself_and_holds_curves_costs_and_rows(project):
     project.tune("method=caboil", "method.kappa=2", "method.fidelity=null", "task.targets=[0.5]")

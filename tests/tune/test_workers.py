@@ -101,12 +101,13 @@ def test_a_killed_rank_costs_one_retry(project):
 def test_a_sweep_under_torchrun(project):
     torchrun = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
     result = project.spawn(
-        *("--multirun", "seed=0,1", "method=random", "n_trials=2"),
+        *("--multirun", "seed=0,1", "method=random", "n_trials=2", "confirm=1"),
         launcher=(*torchrun, "--nproc-per-node=2"),
     )
 
     assert result.code == 0, result.err
-    assert [len(study.trials) for study in project.studies()] == [2, 2]
+    assert [len(study.trials) for study in project.studies()] == [2] * 4
+    assert result.out.count("Under 1 fresh seed") == 2
     assert result.out.count("test_loss") == 2
     assert len(project.trainers()) == 2
 

@@ -11,6 +11,7 @@ template: |-
     caboil-tune task=mine.yaml trial_mode=true     check your own task in seconds
     caboil-tune task=mine.yaml budget=2h workers=8
     caboil-tune task=mine.yaml warm_start=results  build on the studies in that folder
+    caboil-tune task=mine.yaml confirm=5           check the best few under five fresh seeds
     caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe baseline=false
   The same command again goes on where it stopped.
 
@@ -38,11 +39,13 @@ template: |-
     n_trials=N        trials in the whole study (40, or no limit with a budget or timeout)
     budget=TIME       summed device time of the whole study: 90, 45m or 2h
     timeout=TIME      wall-clock time of this command, in the same forms
-    seed=N            seeds the search and each trial's training (0)
+    tolerance=GAIN    end once spending as much again is unlikely to gain more in the metric
+    seed=N            seeds the search and each trial's training (0); replaces best.yaml's seed
     workers=N         trials at a time, each on its own GPU or share of the cores (1)
     devices=N         devices for each trial, with DDP (1)
     baseline=BOOL     first train the task's own values (true under caboil_pruned, else false)
     warm_start=FROM   learn from earlier studies: a name, results folder or URL, or [A,B]
+    confirm=N         then train the best few under N fresh seeds, and choose by the mean (0)
     results_dir=DIR   gets studies.db, and each study's best checkpoint and config (results)
     storage=URL       a PostgreSQL or SQLite database in place of studies.db
     heartbeat=S       seconds between a running trial's signs of life (10)

@@ -8,7 +8,8 @@ from omegaconf import OmegaConf
 PACKAGE = "optuna_caboil.conf"
 KEYS = (  # Those of config.yaml.
     *("task", "method", "seed", "n_trials", "budget", "timeout", "workers", "devices"),
-    *("baseline", "warm_start", "results_dir", "storage", "heartbeat", "trial_mode", "wandb"),
+    *("baseline", "warm_start", "confirm", "tolerance"),
+    *("results_dir", "storage", "heartbeat", "trial_mode", "wandb"),
 )
 
 

@@ -107,6 +107,22 @@ def read_domain(key: str, entry: Any) -> Domain:
     return _numbers(key, given.low, given.high, whole=kind == "int", log=log, step=given.step)
 
 
+def with_bound(
+    entry: Any, known: FloatDistribution | IntDistribution, side: str, bound: float
+) -> dict[str, Any]:
+    """The keys that, merged into a range's entry, move its "low" or "high" bound."""
+    bounds = {"low": known.low, "high": known.high, side: bound}
+    if isinstance(entry, str):
+        kind = "int" if isinstance(known, IntDistribution) else "float"
+        step = {} if known.log or known.step is None else {"step": known.step}
+        return {"type": kind, **bounds, **({"log": True} if known.log else step)}
+    if "type" in entry:
+        return {side: bound}
+    if (kind := _Wandb.read("", entry).distribution or "").endswith("log_uniform"):
+        return {"distribution": f"{kind}_values", "min": bounds["low"], "max": bounds["high"]}
+    return {"min" if side == "low" else "max": bound}
+
+
 def _numbers(
     key: str,
     low: float,

@@ -1,7 +1,7 @@
 """The composed config, checked and typed: all that a worker needs to know."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +12,17 @@ from pydantic import Field
 
 from optuna_caboil.tune.config.conf_files import option_names
 from optuna_caboil.tune.config.methods import SINGLE_RUN, Method, read_method
-from optuna_caboil.tune.config.schema import ONE_OR_MORE, Count, Schema, Seconds, Seed, Text, one_of
+from optuna_caboil.tune.config.schema import (
+    ONE_OR_MORE,
+    Count,
+    Index,
+    NotNegative,
+    Schema,
+    Seconds,
+    Seed,
+    Text,
+    one_of,
+)
 from optuna_caboil.tune.config.task import Task, read_task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.storage.urls import set_secrets_aside, storage_url
@@ -34,10 +44,12 @@ class _Keys(Schema):
     n_trials: Count | None = None
     budget: Seconds | None = None
     timeout: Seconds | None = None
+    tolerance: NotNegative | None = None
     workers: Count
     devices: Count
     baseline: bool | None = None
     warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
+    confirm: Index = 0
     results_dir: Text
     storage: Text | None = None
     heartbeat: Count
@@ -50,14 +62,17 @@ class Settings:
     task: Task
     method: Method
     seed: int
+    reseeds: bool  # Whether that seed replaces one that the task fixes, as best.yaml does.
     n_trials: int | None
     budget: float | None
     timeout: float | None
+    tolerance: float | None
     workers: int
     devices: int
     baseline: bool
     warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
     named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
+    confirm: int
     results_dir: Path
     storage: str  # A URL without its secrets.
     heartbeat: int
@@ -66,7 +81,8 @@ class Settings:
 
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
-        names = ("seed", "n_trials", "budget", "timeout", "workers", "devices", "baseline")
+        names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
+        names += ("tolerance", "baseline", "confirm")
         return {
             "task": self.task.config,
             "method": {"name": self.method.name, **self.method.options},
@@ -80,7 +96,9 @@ def torchrun_rank() -> int | None:
     return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 
-def read_settings(cfg: DictConfig) -> Settings:
+def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
+    """The command line's ``overrides`` tell a ``seed=0`` that was given from the default."""
+    given = {override.lstrip("+").partition("=")[0] for override in overrides}
     keys = _Keys.read("", _plain(cfg))
     task, method = read_task(keys.task), read_method(keys.method)
     has_limit = keys.budget is not None or keys.timeout is not None
@@ -90,7 +108,8 @@ def read_settings(cfg: DictConfig) -> Settings:
     baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
     warm_start = _warm_start(keys, method)
     if not task.space.parameters:
-        method, n_trials, workers, baseline, warm_start = SINGLE_RUN, 1, 1, False, ()
+        method, n_trials, baseline, warm_start = SINGLE_RUN, 1, False, ()
+        workers = min(workers, max(keys.confirm, 1))
 
     results_dir = Path(keys.results_dir).expanduser().absolute()
     storage, wandb = keys.storage, Wandb.read("wandb", keys.wandb)
@@ -101,14 +120,17 @@ def read_settings(cfg: DictConfig) -> Settings:
         task=task,
         method=method,
         seed=keys.seed,
+        reseeds=not task.space.parameters and "seed" in given and "task.seed" not in given,
         n_trials=n_trials,
         budget=keys.budget,
         timeout=keys.timeout,
+        tolerance=keys.tolerance,
         workers=workers,
         devices=devices,
         baseline=baseline,
         warm_start=warm_start,
         named_studies_in=named_studies_in,
+        confirm=keys.confirm,
         results_dir=results_dir,
         storage=storage_url(storage, results_dir),
         heartbeat=keys.heartbeat,

@@ -29,6 +29,8 @@ class Parameter:
     distribution: BaseDistribution
     choices: list[Any]  # As the task wrote them; the distribution holds their labels.
     when: dict[str, list[Any]]  # Searched only if each of these parameters has one of the labels.
+    path: tuple[str, ...]  # The keys that lead to its entry in the task's search_space.
+    entry: Any
 
     def is_active(self, params: Mapping[str, Any]) -> bool:
         return all(name in params and params[name] in self.when[name] for name in self.when)
@@ -137,11 +139,11 @@ class SearchSpace:
 
 def read_space(node: Mapping[str, Any], sections: tuple[str, ...] = ()) -> SearchSpace:
     """Read a nested ``search_space``. Its ``sections`` hold parameters, and cannot be one."""
-    entries = dict(leaf for name in node for leaf in _entries(str(name), node[name], sections))
-    parameters = {name: _read_parameter(name, entry) for name, entry in entries.items()}
+    found = (p for key in node for p in _parameters(str(key), (str(key),), node[key], sections))
+    parameters = {parameter.name: parameter for parameter in found}
     was_misread = False
-    for name, entry in entries.items():
-        parameter, keys = parameters[name], entry if isinstance(entry, dict) else {}
+    for name, parameter in parameters.items():
+        keys = parameter.entry if isinstance(parameter.entry, dict) else {}
         when = _read_when(f"search_space.{name}.when", keys.get("when") or {}, parameters)
         parameters[name] = replace(parameter, when=when)
         was_misread |= list(keys) in (["values"], ["value"]) or _are_confused(parameter.choices)
@@ -154,19 +156,22 @@ def read_space(node: Mapping[str, Any], sections: tuple[str, ...] = ()) -> Searc
         raise BadKeyError(f"search_space.{circle[0]}.when", problem) from None
 
 
-def _entries(path: str, node: Any, sections: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def _parameters(
+    name: str, path: tuple[str, ...], node: Any, sections: tuple[str, ...]
+) -> Iterator[Parameter]:
     if node is None:
         return
-    if isinstance(node, dict) and list(node) == ["parameters"] and node["parameters"]:
-        node = node["parameters"] if _is_wandb_group(node["parameters"]) else node
-    if isinstance(node, dict) and node and (path in sections or not is_entry(node)):
-        for name, child in node.items():
-            yield from _entries(f"{path}.{name}", child, sections)
-    elif path in sections:
-        problem = f"expected a range for each argument, as in {path}.width: [8, 16], got {node!r}."
-        raise BadKeyError(f"search_space.{path}", problem)
+    inner = node["parameters"] if isinstance(node, dict) and list(node) == ["parameters"] else None
+    if inner and _is_wandb_group(inner):
+        node, path = inner, (*path, "parameters")
+    if isinstance(node, dict) and node and (name in sections or not is_entry(node)):
+        for key, child in node.items():
+            yield from _parameters(f"{name}.{key}", (*path, str(key)), child, sections)
+    elif name in sections:
+        problem = f"expected a range for each argument, as in {name}.width: [8, 16], got {node!r}."
+        raise BadKeyError(f"search_space.{name}", problem)
     else:
-        yield path.removesuffix(GROUP), node
+        yield _read_parameter(name.removesuffix(GROUP), path, node)
 
 
 def _is_wandb_group(node: Any) -> bool:
@@ -177,11 +182,11 @@ def _is_wandb_group(node: Any) -> bool:
     return all(isinstance(entry, dict) and not ours & entry.keys() for entry in node.values())
 
 
-def _read_parameter(name: str, entry: Any) -> Parameter:
+def _read_parameter(name: str, path: tuple[str, ...], entry: Any) -> Parameter:
     domain = read_domain(f"search_space.{name}", entry)
     if isinstance(domain, list):
-        return Parameter(name, CategoricalDistribution(_labels(domain)), choices=domain, when={})
-    return Parameter(name, domain, choices=[], when={})
+        return Parameter(name, CategoricalDistribution(_labels(domain)), domain, {}, path, entry)
+    return Parameter(name, domain, [], {}, path, entry)
 
 
 def _read_when(

@@ -1,6 +1,7 @@
 """Keep the files of the best trial and of running ones, and no secrets in them."""
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,13 @@ def remove_beaten(study: optuna.Study, folder: Path) -> None:
     trials = storage.all_trials(study)
     best = best_trial(study, trials)
     beaten = {trial.number for trial in trials if trial.state.is_finished() and trial is not best}
+    remove_files(folder, beaten)
+
+
+def remove_files(folder: Path, numbers: Collection[int]) -> None:
     for path in folder.glob("trial-*"):
         number = path.name.removeprefix("trial-").removesuffix(".ckpt")
-        if number.isdecimal() and int(number) in beaten:
+        if number.isdecimal() and int(number) in numbers:
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
             else:

@@ -16,6 +16,7 @@ from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.storage.database import storage_failure
+from optuna_caboil.tune.storage.retries import RERUN
 from optuna_caboil.tune.storage.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
@@ -41,6 +42,10 @@ def report_failure(
         raise error
     if failure := storage_failure(error, settings.storage):
         raise failure
+    if rerun := trial.user_attrs.get(RERUN):  # They are few, and their failures are findings.
+        subject = f"A confirming run of trial {rerun['trial']}"
+        tqdm.write(f"{subject} failed: {describe(error)}", file=sys.stderr)
+        return
     tqdm.write(f"Trial {trial.number} failed: {describe(error)}", file=sys.stderr)
 
     trials = storage.all_trials(study)

@@ -1,5 +1,6 @@
-"""Whether ``n_trials``, ``budget`` and ``timeout`` leave room for more trials."""
+"""Whether ``n_trials``, ``budget``, ``timeout`` and ``tolerance`` leave room for more trials."""
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -7,18 +8,30 @@ from collections.abc import Sequence
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import budget, costs
+from optuna_caboil.policy.confirmation import CONTENDERS
+from optuna_caboil.study import budget, costs, outlook
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
+
+_MOST_FOR_CONFIRMING = 0.5  # Of a timeout.
 
 
 class Limits:
     def __init__(self, training: Training, study: optuna.Study) -> None:
         self._training, self._settings, self._study = training, training.settings, study
+        self._judged, self._is_settled = 0, False
 
     def have_room(self, trials: Sequence[FrozenTrial]) -> bool:
-        return self.have_means(trials) and self.have_time(trials)
+        has_time = self.have_time(trials, 1 + self._runs_kept_for_confirming(trials))
+        return self.have_means(trials) and has_time and not self.is_settled(trials)
+
+    def is_settled(self, trials: Sequence[FrozenTrial]) -> bool:
+        """By ``tolerance``. A waiting worker asks often, so it is judged once a trial."""
+        tolerance, ended = self._settings.tolerance, sum(t.state.is_finished() for t in trials)
+        if tolerance is not None and ended != self._judged:
+            self._judged, self._is_settled = ended, outlook.is_settled(self._study, tolerance)
+        return self._is_settled
 
     def have_means(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
         """By ``n_trials`` and ``budget``."""
@@ -51,3 +64,12 @@ class Limits:
             if trial.state == TrialState.PRUNED
         ]
         return statistics.median(seconds or [0]) / self._settings.devices
+
+    def _runs_kept_for_confirming(self, trials: Sequence[FrozenTrial]) -> float:
+        """Of each worker. Or a search with only a timeout would never get to ``confirm``."""
+        settings = self._settings
+        if settings.timeout is None or not any(t.state == TrialState.COMPLETE for t in trials):
+            return 0
+        runs = math.ceil(settings.confirm * (CONTENDERS + settings.baseline) / settings.workers)
+        seconds = self.seconds_of_a_full_run(trials)
+        return min(runs, _MOST_FOR_CONFIRMING * settings.timeout / seconds) if seconds else 0

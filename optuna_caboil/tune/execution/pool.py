@@ -17,10 +17,10 @@ from optuna_caboil.processes.children import Child, ChildLostError, Children
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.errors import DeviceFaultError
 from optuna_caboil.tune.execution.failures import CrashWatch
+from optuna_caboil.tune.execution.shift import Shift
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import work
 from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
-from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.projects.project import Params
 from optuna_caboil.tune.storage.database import explaining_failures
@@ -33,19 +33,22 @@ own_device_is_broken = threading.Event()
 
 
 def run_workers(
-    training: Training, environments: list[dict[str, str]], study: optuna.Study
+    training: Training,
+    environments: list[dict[str, str]],
+    study: optuna.Study,
+    kind: type[Shift] = Shift,
 ) -> None:
     starts_ranks = training.settings.devices > 1
     if len(environments) == 1 and (starts_ranks or _may_train_here(training)):
         try:
-            return work(training, 0, shows_progress=True)
+            return work(training, 0, kind, shows_progress=True)
         except DeviceFaultError:
             own_device_is_broken.set()
-    _run_pool(training, environments, study)
+    _run_pool(training, environments, study, kind)
 
 
-def run_test(training: Training, params: Params, number: int) -> dict[str, float]:
-    test = functools.partial(training.test, params, number)
+def run_test(training: Training, params: Params, number: int, seed: int) -> dict[str, float]:
+    test = functools.partial(training.test, params, number, seed)
     if _may_train_here(training):
         return test()
     with closing(Children()) as children:
@@ -76,12 +79,14 @@ class _Job:
         threading.Event().wait()  # The main thread stores its trial, and ends the process.
 
 
-def _run_pool(training: Training, environments: list[dict[str, str]], study: optuna.Study) -> None:
+def _run_pool(
+    training: Training, environments: list[dict[str, str]], study: optuna.Study, kind: type[Shift]
+) -> None:
     crashes = CrashWatch(len(environments))
-    with closing(Progress(training, study)) as progress, closing(Children()) as children:
+    with closing(kind.progress_type(training, study)) as progress, closing(Children()) as children:
 
         def start(index: int) -> Child:
-            job = _Job(training, functools.partial(work, training, index))
+            job = _Job(training, functools.partial(work, training, index, kind))
             return children.start(f"Worker {index}", job, environments[index])
 
         running = {index: start(index) for index in range(len(environments))}

@@ -19,6 +19,7 @@ from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
 
 CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
+TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Reporter(CABOILCallback):
         if step == self._full_steps:
             return False
         if trainer.strategy.broadcast(time.time() >= self._briefing.deadline):
-            self._trial.set_user_attr(keys.STOP_REASON, f"timeout: the time is up (step {step})")
+            self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {step})")
             return True
         unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
         if trainer.strategy.broadcast(unseen and self._briefing.proves_constraints):

@@ -46,6 +46,9 @@ class TrialTakenAway(BaseException):
 class Shift:
     """With several devices, every rank has a copy and rank 0 opens it."""
 
+    gate_type: type[Gate] = Gate
+    progress_type: type[Progress] = Progress
+
     def __init__(self, training: Training, index: int, *, shows_progress: bool) -> None:
         self.seat = f"{training.command_id}/{index}/"
         self.name = self.seat + uuid.uuid4().hex[:8]
@@ -91,8 +94,9 @@ class Shift:
         training.warm_up()
         self._resources.callback(gc.unfreeze)
         self._tracker = enter(Tracker.of(study, settings, self._index))
-        self._progress = enter(closing(Progress(training, study, shown=self._shows_progress)))
-        self._gate = enter(closing(Gate(training, database, study)))
+        progress = self.progress_type(training, study, shown=self._shows_progress)
+        self._progress = enter(closing(progress))
+        self._gate = enter(closing(self.gate_type(training, database, study)))
         if not self._gate.admit():
             self._resources.close()
             raise StudyOverError
@@ -133,12 +137,12 @@ class Shift:
             if (stored := self._gate.enter(trial.number, self.name)) is None:
                 raise TrialTakenAway
             study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
-            trial.set_user_attr("training_seed", self._training.seed_of(trial.number))
-            best = best_trial(study)
+            trial.set_user_attr("training_seed", self._training.seed_of(trial))
+            to_beat = self._score_to_beat(study, stored)
             briefing = Briefing(
-                to_beat=math.nan if best is None else best.values[0],
+                to_beat=to_beat,
                 deadline=self._training.deadline,
-                proves_constraints=best is None,
+                proves_constraints=math.isnan(to_beat),
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
             )
@@ -151,6 +155,14 @@ class Shift:
             raise
         except BaseException as interruption:
             raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.
+
+    def _score_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> float:
+        """The trial saves a checkpoint only if it does. NaN if there is none yet."""
+        best = best_trial(study)
+        return math.nan if best is None else best.values[0]
+
+    def _remove_beaten(self, study: optuna.Study) -> None:
+        remove_beaten(study, self._training.folder)
 
     def _note_failure(self, trial: Trial, error: BaseException, is_broken: bool) -> None:
         """Blame the configuration, unless it is the machine's fault: then it is run again."""
@@ -167,7 +179,7 @@ class Shift:
             error, self._error = self._error, None
             if error is not None and self._is_broken:
                 raise error
-            remove_beaten(study, self._training.folder)
+            self._remove_beaten(study)
             self._tracker(study, trial)
             self._progress.update()
             if error is not None:

@@ -5,7 +5,7 @@ import gc
 import math
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,20 @@ from lightning.pytorch import Callback
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from optuna.study import Study
-from optuna.trial import Trial
+from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.lightning import EpochLog
 from optuna_caboil.lightning.devices import free_memory
 from optuna_caboil.study import clock
-from optuna_caboil.tune.config.methods import derived_seed
-from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.config.methods import RERUN_METHOD, derived_seed
+from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.execution.checkpoints import SaveNoSecrets, checkpoint_path, trial_folder
 from optuna_caboil.tune.execution.reporter import Briefing, Reporter
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
 from optuna_caboil.tune.projects.targets import listed, locate
-from optuna_caboil.tune.storage.retries import OWN_VALUES
+from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 _SMOKE_EPOCHS = 2
@@ -60,6 +60,7 @@ class Training:
     shown_warnings: Path
     deadline: float = math.inf
     earlier: list[Study] = field(default_factory=list)  # Those of warm_start, in memory.
+    confirms: str | None = None  # The search's name, if the trials are its confirming runs.
     command_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,10 +73,14 @@ class Training:
 
     @property
     def study_name(self) -> str:
+        if self.confirms is not None:
+            return f"{self.confirms}-confirm"
         return study_name(self.settings, self.outline.fingerprint)
 
     @property
     def folder(self) -> Path:
+        if self.confirms is not None:
+            return study_folder(self.settings, self.confirms) / "confirm"
         return study_folder(self.settings, self.study_name)
 
     @property
@@ -89,9 +94,24 @@ class Training:
         """The most epochs that a sampler may choose."""
         return self.outline.last_validated_epoch or self.outline.max_epochs or 1
 
-    def seed_of(self, number: int) -> int:
+    def for_reruns(self) -> "Training":
+        """The same for this search's confirming runs, to which only the timeout applies."""
+        settings = replace(
+            self.settings,
+            method=RERUN_METHOD,
+            n_trials=None,
+            budget=None,
+            wandb=Wandb(mode="disabled"),
+        )
+        training = replace(self, settings=settings, earlier=[], confirms=self.study_name)
+        training.project = self.project
+        return training
+
+    def seed_of(self, trial: Trial | FrozenTrial) -> int:
+        if rerun := trial.user_attrs.get(RERUN):
+            return rerun["seed"]
         fixed = self.outline.seed
-        return derived_seed(self.settings.seed, number) if fixed is None else fixed
+        return derived_seed(self.settings.seed, trial.number) if fixed is None else fixed
 
     def rehearse(self) -> None:
         self.project.rehearse(self.folder / "rehearsal", self._adapter([], devices=1))
@@ -106,8 +126,8 @@ class Training:
 
     def fit(self, trial: Trial, briefing: Briefing) -> float:
         settings, task, outline = self.settings, self.settings.task, self.outline
-        own_values = trial.user_attrs.get(OWN_VALUES)
-        params = task.space.record(trial, own_values) if own_values else task.space.suggest(trial)
+        given = trial.user_attrs.get(OWN_VALUES) or trial.user_attrs.get(RERUN, {}).get("params")
+        params = task.space.record(trial, given) if given else task.space.suggest(trial)
         if settings.method.chooses_length:
             stride = min(outline.check_val_every_n_epoch, self.longest)
             params[EPOCHS] = trial.suggest_int(EPOCHS, stride, self.longest, step=stride)
@@ -123,15 +143,15 @@ class Training:
         )
         adapt = self._adapter([reporter, log, SaveNoSecrets()], settings.devices)
         folder = trial_folder(self.folder, trial.number)
-        with self.project.build(params, self.seed_of(trial.number), folder, adapt) as parts:
+        with self.project.build(params, self.seed_of(trial), folder, adapt) as parts:
             (parts.fit or parts.trainer.fit)(model=parts.module, datamodule=parts.datamodule)
         return reporter.best_score
 
-    def test(self, params: Params, number: int) -> dict[str, float]:
+    def test(self, params: Params, number: int, seed: int) -> dict[str, float]:
         """A trial's test metrics; none if the task has no test step or no test data."""
         free_memory()
         folder, adapt = trial_folder(self.folder, number), self._adapter([], devices=1)
-        with self.project.build(params, self.seed_of(number), folder, adapt) as parts:
+        with self.project.build(params, seed, folder, adapt) as parts:
             sources = [source for source in (parts.module, parts.datamodule) if source is not None]
             has_data = any(is_overridden("test_dataloader", source) for source in sources)
             if not has_data or not is_overridden("test_step", parts.module):

@@ -18,11 +18,13 @@ from optuna_caboil.tune.storage.retries import last_of, requeue_last_of
 from optuna_caboil.tune.storage.studies import load_study
 
 
-def work(training: Training, index: int, *, shows_progress: bool = False) -> None:
+def work(
+    training: Training, index: int, kind: type[Shift] = Shift, *, shows_progress: bool = False
+) -> None:
     """A group of ranks that breaks is started again. A broken device raises DeviceFaultError."""
     crashes = CrashWatch()
     while True:
-        shift = Shift(training, index, shows_progress=shows_progress)
+        shift = kind(training, index, shows_progress=shows_progress)
         try:
             shift.run()
             return

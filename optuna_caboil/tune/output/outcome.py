@@ -1,19 +1,22 @@
-"""What the user leaves with: the best trial's checkpoint, test metrics and config."""
+"""What the user leaves with: the answer, and the winner's checkpoint, test metrics and config."""
 
 import json
 import shlex
+import statistics
 import sys
 import uuid
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from omegaconf import OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.analysis.answer import answer
 from optuna_caboil.study import costs, keys, storage
-from optuna_caboil.study.trials import best_trial, params_of
+from optuna_caboil.study.trials import params_of
+from optuna_caboil.tune.confirm.reruns import Reruns, failure_of
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_beaten
 from optuna_caboil.tune.execution.failures import describe
@@ -21,33 +24,50 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
 from optuna_caboil.tune.execution.reporter import CONSTRAINED
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.start.baseline import against_baseline
+from optuna_caboil.tune.output.widen import offer_widening
 
 
-def conclude(study: optuna.Study, training: Training) -> str:
+class _Model(NamedTuple):
+    """The one run of the winner that its score, seed, checkpoint and test metrics all describe."""
+
+    run: FrozenTrial
+    training: Training
+
+    @property
+    def seed(self) -> int:
+        return self.run.user_attrs.get("training_seed", self.training.seed_of(self.run))
+
+    @property
+    def checkpoint(self) -> Path:
+        return checkpoint_path(self.training.folder, self.run.number)
+
+
+def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> str:
     """Write ``best.yaml`` and ``best.json``, and return the summary to print."""
     settings, task, folder = training.settings, training.settings.task, training.folder
     remove_beaten(study, folder)
-    if (best := best_trial(study)) is None:
+    found = answer(study)
+    if (best := found.trial) is None:
         raise TuneError(_why_there_is_no_best(study, training))
     folder.mkdir(parents=True, exist_ok=True)
-    seed = best.user_attrs.get("training_seed", training.seed_of(best.number))
+    confirmed, model = study.user_attrs.get(keys.CONFIRMED), _model_of(best, training, reruns)
+    seed, checkpoint = model.seed, model.checkpoint
     export = training.project.export(params_of(best), seed, folder, settings.devices)
     name = f"{task.name}-best" if task.space.parameters else task.name
     config = folder / "best.yaml"
     _write(config, OmegaConf.to_yaml(export.task | {"name": name, "seed": seed}))
     for path, content in export.files.items():
         _write(path, content)
-    checkpoint = checkpoint_path(folder, best.number)
-    tested = _test_metrics(study, best, training, checkpoint)
+    tested = _test_metrics(study, best, model)
     record = {
         "trial": best.number,
         "params": params_of(best),
         "metric": task.metric,
-        "value": best.value,
-        "checkpoint": checkpoint.name if checkpoint.exists() else None,
+        "value": model.run.value,
+        "checkpoint": checkpoint.relative_to(folder).as_posix() if checkpoint.exists() else None,
         "test": tested,
-        **({CONSTRAINED: best.user_attrs.get(CONSTRAINED)} if task.constraints else {}),
+        **({CONSTRAINED: model.run.user_attrs.get(CONSTRAINED)} if task.constraints else {}),
+        **({keys.CONFIRMED: confirmed} if confirmed else {}),
         **({"command": export.command} if export.command else {}),
     }
     _write(folder / "best.json", json.dumps(record, indent=2) + "\n")
@@ -57,11 +77,10 @@ def conclude(study: optuna.Study, training: Training) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     missing = "not in this results_dir: another machine has it, or it was removed"
     devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
-    gain = against_baseline(study, best, task.metric)
     places = {
-        **({"Baseline": gain} if gain else {}),
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{counts}; cost {costs.total_cost(trials):.1f} s",
+        **({} if reruns is None else _on_reruns(reruns, bool(confirmed), settings.confirm)),
         "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
         **({"In your project": export.command} if export.command else {}),
         "Train again": shlex.join(["caboil-tune", f"task={_near(config)}", *devices]),
@@ -70,7 +89,43 @@ def conclude(study: optuna.Study, training: Training) -> str:
     }
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
-    return f"Best trial: {best.number}\n{_trial_table(best, task.metric, tested)}\n{_table(places)}"
+    offer_widening(study, training, found.widen)
+    sentences = found.sentences()
+    if not task.space.parameters:  # All but those on the confirmation are about a search.
+        sentences = sentences[: 1 + len(confirmed["failed"])] if confirmed else []
+    table = _trial_table(params_of(best), model.run, task.metric, tested)
+    parts = [f"Best trial: {best.number}\n{table}", "\n".join(sentences), _table(places)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _model_of(best: FrozenTrial, training: Training, reruns: Reruns | None) -> _Model:
+    """The search has kept no checkpoint of a confirmed winner that was not its best trial."""
+    own = _Model(best, training)
+    if own.checkpoint.exists() or reruns is None or best.number not in reruns.contenders:
+        return own
+    rerun = reruns.best_kept(best.number)
+    return own if rerun is None else _Model(rerun, training.for_reruns())
+
+
+def _on_reruns(reruns: Reruns, is_confirmed: bool, seeds: int) -> dict[str, str]:
+    ended, trials = reruns.ended(), storage.all_trials(reruns.study)
+    runs = sum(trial.state.is_finished() for trial in trials)
+    rows = {"Confirming runs": f"{runs} besides those; cost {costs.total_cost(trials):.1f} s"}
+    if is_confirmed:
+        means = []
+        for number, own in ended.items():
+            values = [run.values[0] for run in own.values() if failure_of(run) is None]
+            mean = f"{_show(statistics.fmean(values))} (n={len(values)})" if values else "failed"
+            means.append(f"trial {number}: {mean}")
+        rows["Their means"] = ", ".join(means)
+    if missing := len(reruns.wanted(seeds)):
+        rows["Unfinished"] = f"The timeout left up to {missing} confirming runs. Run it again."
+    elif not is_confirmed and reruns.wanted(1):
+        rows["Not confirmed"] = "Some of the best trials have had no fresh seed. Add confirm=N."
+    elif not is_confirmed:
+        errors = dict.fromkeys(failure["error"] for failure in reruns.failures())
+        rows["Not confirmed"] = f"The confirming runs failed: {'; '.join(errors)}"
+    return rows
 
 
 def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
@@ -85,9 +140,10 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
             )
 
         nearest = min((t for t in trials if t.value is not None and distance(t)), key=distance)
+        table = _trial_table(params_of(nearest), nearest, task.metric, {})
         return (
             f"No finished trial meets {' and '.join(map(str, task.constraints))}. The nearest is "
-            f"trial {nearest.number}:\n{_trial_table(nearest, task.metric, {})}\n"
+            f"trial {nearest.number}:\n{table}\n"
             "Loosen the constraints, widen the search space, or raise the limit and go on."
         )
     if training.settings.timeout is not None:
@@ -99,27 +155,28 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
     return f"No trial of {study.study_name} finished. Raise n_trials or budget."
 
 
-def _trial_table(trial: FrozenTrial, metric: str, tested: dict[str, float]) -> str:
+def _trial_table(
+    params: dict[str, Any], trial: FrozenTrial, metric: str, tested: dict[str, float]
+) -> str:
     scores = {metric: trial.value} | trial.user_attrs.get(CONSTRAINED, {}) | tested
-    rows = params_of(trial) | scores
+    rows = params | scores
     return _table({name: _show(value) for name, value in rows.items()}, "  ")
 
 
-def _test_metrics(
-    study: optuna.Study, best: FrozenTrial, training: Training, checkpoint: Path
-) -> dict[str, float]:
+def _test_metrics(study: optuna.Study, best: FrozenTrial, model: _Model) -> dict[str, float]:
     """Tested once for each best trial, and kept in the study for other machines and reruns."""
     known = study.user_attrs.get("test", {})
-    if known.get("trial") == best.number:
+    tested = {"trial": best.number} | ({} if model.run is best else {"rerun": model.run.number})
+    if {key: value for key, value in known.items() if key != "metrics"} == tested:
         return dict(known["metrics"])
-    if not checkpoint.exists():
+    if not model.checkpoint.exists():
         return {}
     try:
-        metrics = run_test(training, params_of(best), best.number)
+        metrics = run_test(model.training, params_of(best), model.run.number, model.seed)
     except Exception as error:
         print(f"Testing the best trial failed: {describe(error)}", file=sys.stderr)
         return {}
-    study.set_user_attr("test", {"trial": best.number, "metrics": metrics})
+    study.set_user_attr("test", tested | {"metrics": metrics})
     return metrics
 
 

@@ -17,7 +17,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue
+from optuna_caboil.tune.storage.retries import FINISHING_RUN, OWN_VALUES, enqueue
 
 
 def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:
@@ -44,29 +44,11 @@ def own_values_in(trials: Sequence[FrozenTrial]) -> dict[str, Any] | None:
     return None if baseline is None else baseline.system_attrs[keys.BASELINE]
 
 
-def against_baseline(study: optuna.Study, best: FrozenTrial, metric: str) -> str | None:
-    """What the best trial has gained over the baseline, if the study has one."""
-    if (baseline := baseline_of(storage.all_trials(study))) is None:
-        return None
-    subject = f"the task's own values (trial {baseline.number})"
-    if baseline.number == best.number:
-        return f"Nothing beat {subject}, so they are the answer."
-    if baseline.state != TrialState.COMPLETE:
-        ending = "failed" if baseline.state == TrialState.FAIL else "has not finished"
-        return f"The run of {subject} {ending}."
-    own, found = baseline.values[0], best.values[0]
-    if any(excess > 0 for excess in baseline.constraints.values()):
-        return f"{metric} {own:.4g} with {subject}, which break a constraint."
-    if own == found:
-        return f"Nothing beat {subject}: the best trial only equals them."
-    return f"{metric} {own:.4g} with {subject}. The best is better by {abs(found - own):.4g}."
-
-
 def _enqueue(training: Training, study: optuna.Study, values: dict[str, Any]) -> None:
     params = training.settings.task.space.storable(values)
     if training.settings.method.chooses_length:
         params[EPOCHS] = training.longest
-    enqueue(study, params, {keys.BASELINE: values, FINISHING_RUN: True})
+    enqueue(study, params, {keys.BASELINE: values, FINISHING_RUN: True}, {OWN_VALUES: values})
 
 
 def _own_values(project: Project) -> dict[str, Any]:

@@ -43,7 +43,9 @@ def _offer_last_version(training: Training, database: Database) -> None:
     for name in reversed([name for name in versions if versions[name]]):
         old = load_study(name, database)
         if keys.CONFIRMS not in old.user_attrs and _has_scores(old):
-            print(f"To build on the old one, run the command with: {_warm(settings, name)}")
+            print(
+                f"To build on the old one, run the command with: {warm_overrides(settings, name)}"
+            )
             return
 
 
@@ -55,7 +57,7 @@ def _tell_of_code(
     name = next(name for name in names if not any(version_of(name, other) for other in taken))
     anew = shlex.quote(f"task.name={written(name)}")
     if settings.task.space.parameters:
-        anew += f" {_warm(settings, study.study_name)}"
+        anew += f" {warm_overrides(settings, study.study_name)}"
     print(
         f"The code has changed since this study last ran: {', '.join(files)}.\n"
         "If the scores still compare, carry on: the study goes on, and this is not said again.\n"
@@ -64,7 +66,8 @@ def _tell_of_code(
     )
 
 
-def _warm(settings: Settings, name: str) -> str:
+def warm_overrides(settings: Settings, name: str) -> str:
+    """What to add to the command, in a shell, to build on that study."""
     method = [] if settings.method.is_ours else ["method=caboil_pruned"]
     return shlex.join([*method, f"warm_start={written(name)}"])
 

@@ -14,14 +14,15 @@ FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
 _HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
 _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
-# A trial user attribute: keys.BASELINE again, where the dashboard and a trial's other ranks see it.
-OWN_VALUES = "baseline"
+# Trial user attributes, which the dashboard and a trial's other ranks see.
+OWN_VALUES = "baseline"  # keys.BASELINE again.
+RERUN = "rerun"  # Of a confirming run: the search's "trial", its "params", a "round" and a "seed".
 
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
     retried = _retried(trials)
-    lost = [trial for trial in trials if _is_owed_a_retry(trial) and trial.number not in retried]
+    lost = [trial for trial in trials if is_owed_a_retry(trial) and trial.number not in retried]
     for trial in lost:
         _requeue(study, trial, died=True)
     return bool(lost)
@@ -39,14 +40,19 @@ def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
         trial = storage.stored_trial(study, trial)
     if trial is None or not was_lost(trial) or trial.number in _retried(storage.all_trials(study)):
         return
-    if not died or _is_owed_a_retry(trial):
+    if not died or is_owed_a_retry(trial):
         _requeue(study, trial, died=died)
 
 
-def enqueue(study: optuna.Study, params: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
+def enqueue(
+    study: optuna.Study,
+    params: Mapping[str, Any],
+    attrs: Mapping[str, Any],
+    user_attrs: Mapping[str, Any] | None = None,
+) -> None:
     """``Study.enqueue_trial`` with system attributes."""
     attrs = {**attrs, "fixed_params": params}
-    shown = {OWN_VALUES: attrs[keys.BASELINE]} if keys.BASELINE in attrs else {}
+    shown = dict(user_attrs or {})
     waiting = optuna.create_trial(state=TrialState.WAITING, user_attrs=shown, system_attrs=attrs)
     study.add_trial(waiting)
 
@@ -62,7 +68,7 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
     def counts(trial: FrozenTrial) -> bool:
         if trial.state == TrialState.FAIL:
-            is_over = trial.number not in retried and not _is_owed_a_retry(trial)
+            is_over = trial.number not in retried and not is_owed_a_retry(trial)
             never_began = not trial.params and keys.WORKER not in trial.system_attrs
             return any_score and is_over and not never_began
         return trial.state != TrialState.WAITING
@@ -70,7 +76,7 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     return list(filter(counts, trials))
 
 
-def _is_owed_a_retry(trial: FrozenTrial) -> bool:
+def is_owed_a_retry(trial: FrozenTrial) -> bool:
     # A trial that dies twice may be what kills its worker.
     return was_lost(trial) and not trial.system_attrs.get(_HAS_DIED)
 
@@ -85,7 +91,8 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
         _ORIGINAL: history[0],
         _HAS_DIED: old.get(_HAS_DIED) or died,
     }
-    enqueue(study, old.get("fixed_params", {}) | trial.params, attrs)
+    shown = {key: trial.user_attrs[key] for key in (OWN_VALUES, RERUN) if key in trial.user_attrs}
+    enqueue(study, old.get("fixed_params", {}) | trial.params, attrs, shown)
 
 
 def _retried(trials: Sequence[FrozenTrial]) -> set[int]:

@@ -46,23 +46,30 @@ def open_study(settings: Settings, fingerprint: str, database: Database) -> optu
     name = study_name(settings, fingerprint)
     with database.locked("studies"):
         names = optuna.get_all_study_names(database.storage)
-        if name in names and (settings.trial_mode or _is_false_start(name, database)):
-            optuna.delete_study(study_name=name, storage=database.storage)
-        study = optuna.create_study(
-            storage=database.storage,
-            study_name=name,
-            direction=optuna.study.StudyDirection[settings.task.direction.upper()],
-            load_if_exists=True,
-        )
-        try:
-            storage.claim_format(study)
-        except ValueError as error:
-            raise TuneError(str(error)) from None
+        study = create_or_load(name, settings, database)
         if "metric" not in study.user_attrs:
             _describe(study, settings, fingerprint, names)
         _refuse_other_goal(study, settings)
         study.set_user_attr("targets", settings.task.keys.targets)
         budget.declare(study, settings.budget)
+    return study
+
+
+def create_or_load(name: str, settings: Settings, database: Database) -> optuna.Study:
+    """Needs the lock on "studies"."""
+    exists = name in optuna.get_all_study_names(database.storage)
+    if exists and (settings.trial_mode or _is_false_start(name, database)):
+        optuna.delete_study(study_name=name, storage=database.storage)
+    study = optuna.create_study(
+        storage=database.storage,
+        study_name=name,
+        direction=optuna.study.StudyDirection[settings.task.direction.upper()],
+        load_if_exists=True,
+    )
+    try:
+        storage.claim_format(study)
+    except ValueError as error:
+        raise TuneError(str(error)) from None
     return study
 
 

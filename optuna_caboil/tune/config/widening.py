@@ -1,0 +1,50 @@
+"""The override that widens a searched range, in whatever form the task wrote it."""
+
+import math
+import re
+from typing import Any
+
+from optuna.distributions import FloatDistribution, IntDistribution
+
+from optuna_caboil.tune.config.hydra_grammar import written
+from optuna_caboil.tune.config.ranges import with_bound
+from optuna_caboil.tune.config.space import Parameter
+
+_FEWEST_TIMES, _MOST_TIMES = 2, 10  # By which a bound of a log range moves.
+
+
+def widening_override(parameter: Parameter, side: str) -> str | None:
+    """None if the bound has no room, or Hydra's grammar cannot spell the parameter's key."""
+    known = parameter.distribution
+    assert isinstance(known, FloatDistribution | IntDistribution)
+    if (bound := _wider_bound(known, side)) == getattr(known, side):
+        return None
+    changes: dict[str, Any] = with_bound(parameter.entry, known, side, bound)
+    if all(re.fullmatch(r"[A-Za-z_][\w-]*", key, re.ASCII) for key in parameter.path):
+        entry = ".".join(["task.search_space", *parameter.path])
+        if len(changes) == 1:
+            return f"{entry}.{next(iter(changes))}={written(bound)}"
+        return f"{entry}={written(changes)}"
+    if not all(re.fullmatch(r"[\w+./@-]+", key, re.ASCII) for key in parameter.path):
+        return None
+    for key in reversed(parameter.path):  # Hydra merges a mapping, whose keys may hold more.
+        changes = {key: changes}
+    return f"task.search_space={written(changes)}"
+
+
+def _wider_bound(known: FloatDistribution | IntDistribution, side: str) -> float:
+    """Further out by the range's width, but short of 0 and 1, where many arguments end."""
+    old, outward = (known.low, -1) if side == "low" else (known.high, 1)
+    if known.log:
+        times = min(max(math.sqrt(known.high / known.low), _FEWEST_TIMES), _MOST_TIMES)
+        distance = abs(old * times**outward - old)
+    else:
+        distance = known.high - known.low
+    if old * outward < 0:
+        distance = min(distance, abs(old) * (1 - 1 / _MOST_TIMES))
+    elif side == "high" and 0 < old < 1:
+        distance = min(distance, (1 - old) / 2)
+    if known.step is not None:
+        return round(old + outward * known.step * math.floor(distance / known.step + 1e-9), 12)
+    new = old + outward * distance
+    return round(new, 1 - math.floor(math.log10(min(distance, abs(new) or distance))))

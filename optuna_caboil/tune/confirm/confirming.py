@@ -1,0 +1,53 @@
+"""Run the reruns that are missing, and leave their verdict in the search's study."""
+
+import optuna
+
+from optuna_caboil.study import keys
+from optuna_caboil.study.trials import best_trial
+from optuna_caboil.tune.config.settings import torchrun_rank
+from optuna_caboil.tune.confirm.reruns import Reruns
+from optuna_caboil.tune.confirm.shift import RerunShift
+from optuna_caboil.tune.execution.pool import run_workers
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.studies import create_or_load, load_study, note_giving_up
+
+
+def confirm(
+    training: Training, environments: list[dict[str, str]], database: Database, search: optuna.Study
+) -> Reruns | None:
+    """Without ``confirm=``, earlier reruns still count for as long as they cover the contenders."""
+    training = training.for_reruns()
+    seeds, name = training.settings.confirm, training.study_name
+    # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
+    ranks_wait = bool(seeds) and torchrun_rank() is not None
+    if ranks_wait or (seeds and best_trial(search) is not None):
+        with database.locked("studies"):
+            study = create_or_load(name, training.settings, database)
+            study.set_user_attr(keys.CONFIRMS, search.study_name)
+    elif name in optuna.get_all_study_names(database.storage) and not training.settings.trial_mode:
+        study = load_study(name, database)
+    else:
+        return None
+    if keys.CONFIRMS not in study.user_attrs:  # The command that made it was killed at once.
+        return None
+
+    reruns = Reruns(study, training.folder)
+    if ranks_wait or reruns.wanted(seeds):
+        run_workers(training, environments, study, RerunShift)
+    if (verdict := reruns.verdict()) is None:
+        withdraw_verdict(search)
+        if seeds and not reruns.wanted(seeds):
+            note_giving_up(study)  # So the command starts the reruns anew once the fault is mended.
+        return reruns
+    reruns.note_winner(verdict["trial"])
+    search.set_user_attr(keys.CONFIRMED, verdict)
+    if seeds and not reruns.wanted(seeds):
+        reruns.keep_only_best_of([verdict["trial"]])
+    return reruns
+
+
+def withdraw_verdict(search: optuna.Study) -> None:
+    """Optuna cannot delete an attribute."""
+    if search.user_attrs.get(keys.CONFIRMED) is not None:
+        search.set_user_attr(keys.CONFIRMED, None)

@@ -1,0 +1,124 @@
+"""The reading of a search's *reruns*: its contenders, trained again under fresh seeds.
+
+They are the trials of a study of their own, so they skew nothing that reads the search.
+"""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.policy import confirmation
+from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study.trials import earlier_attempts, params_of, sign_of
+from optuna_caboil.tune.confirm.contenders import contenders_of
+from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_files
+from optuna_caboil.tune.execution.reporter import TIMED_OUT
+from optuna_caboil.tune.storage.retries import RERUN, is_owed_a_retry
+
+_WINNERS = "winners"  # A user attribute of the reruns' study: each trial that has won so far.
+
+
+class Reruns:
+    """The contenders are fixed when it is made. The reruns are read anew by each method."""
+
+    def __init__(self, study: optuna.Study, folder: Path) -> None:
+        self.study, self.folder, self._sign = study, folder, sign_of(study)
+        name, database = study.user_attrs[keys.CONFIRMS], storage.storage_of(study)
+        self.search = optuna.load_study(study_name=name, storage=database, sampler=study.sampler)
+        found = contenders_of(self.search, past_winners=study.user_attrs.get(_WINNERS, ()))
+        self.contenders = {trial.number: trial for trial in found}
+        self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
+
+    def wanted(self, seeds: int) -> list[tuple[int, int]]:
+        """The contender and the round of each rerun that has yet to end."""
+        return confirmation.wanted_runs(self._scores(), seeds, self._baseline)
+
+    def unstarted(self, seeds: int) -> list[tuple[int, int]]:
+        begun = {(c, round_) for c, round_, run in self._attempts() if not run.state.is_finished()}
+        return [place for place in self.wanted(seeds) if place not in begun]
+
+    def ended(self) -> dict[int, dict[int, FrozenTrial]]:
+        """Each contender's reruns by their round, without those that will be run again."""
+        ended: dict[int, dict[int, FrozenTrial]] = {number: {} for number in self.contenders}
+        retried = {n for run in storage.all_trials(self.study) for n in earlier_attempts(run)}
+        for contender, round_, run in self._attempts():
+            timed_out = run.user_attrs.get(keys.STOP_REASON, "").startswith(TIMED_OUT)
+            is_repeated = timed_out or run.number in retried or is_owed_a_retry(run)
+            if run.state.is_finished() and not is_repeated:
+                ended[contender][round_] = run
+        return ended
+
+    def best_kept(self, contender: int) -> FrozenTrial | None:
+        """Its best rerun of those whose checkpoint is here."""
+        kept = [
+            run
+            for run in self.ended()[contender].values()
+            if failure_of(run) is None and checkpoint_path(self.folder, run.number).exists()
+        ]
+        return max(kept, key=lambda run: self._sign * run.values[0], default=None)
+
+    def keep_only_best_of(self, contenders: list[int]) -> None:
+        # Listed first, or a run that ends meanwhile would lose its checkpoint.
+        ended = {run.number for run in storage.all_trials(self.study) if run.state.is_finished()}
+        kept = {run.number for run in map(self.best_kept, contenders) if run is not None}
+        remove_files(self.folder, ended - kept)
+
+    def verdict(self) -> dict[str, Any] | None:
+        """As ``keys.CONFIRMED`` holds it. None until every contender has had a rerun."""
+        if (found := confirmation.verdict(self._scores(), self._baseline)) is None:
+            return None
+        return {
+            "trial": found.winner,
+            "values": [self._sign * value for value in found.values],
+            **_stored(found.score.times(self._sign)),
+            "gain": None if found.gain is None else _stored(found.gain),
+            "cost": costs.total_cost(storage.all_trials(self.study)),
+            "failed": self.failures(),
+        }
+
+    def failures(self) -> list[dict[str, Any]]:
+        return [
+            {"trial": contender, "seed": run.user_attrs[RERUN]["seed"], "error": error}
+            for contender, runs in self.ended().items()
+            for run in runs.values()
+            if (error := failure_of(run))
+        ]
+
+    def note_winner(self, contender: int) -> None:
+        winners = {*self.study.user_attrs.get(_WINNERS, ()), contender}
+        self.study.set_user_attr(_WINNERS, sorted(winners))
+
+    def _scores(self) -> confirmation.Scores:
+        return {
+            contender: {
+                round_: math.nan if failure_of(run) else self._sign * run.values[0]
+                for round_, run in runs.items()
+            }
+            for contender, runs in self.ended().items()
+        }
+
+    def _attempts(self) -> Iterator[tuple[int, int, FrozenTrial]]:
+        # Matched by their parameters, so they also count for a later trial with the same ones.
+        for run in storage.all_trials(self.study):
+            if rerun := run.user_attrs.get(RERUN):
+                for number, contender in self.contenders.items():
+                    if rerun["params"] == params_of(contender):
+                        yield number, rerun["round"], run
+
+
+def failure_of(run: FrozenTrial) -> str | None:
+    """Why a rerun that has ended has no score that counts."""
+    if run.state == TrialState.FAIL:
+        return run.user_attrs.get(keys.ERROR, "its worker was lost.")
+    if run.state != TrialState.COMPLETE or not math.isfinite(run.values[0]):
+        return "it ended without a finite score."
+    broken = [name for name, excess in run.constraints.items() if excess > 0]
+    return f"it breaks {' and '.join(broken)}." if broken else None
+
+
+def _stored(estimate: confirmation.Estimate) -> dict[str, Any]:
+    return {"mean": estimate.mean, "interval": estimate.interval and list(estimate.interval)}
