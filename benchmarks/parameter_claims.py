@@ -28,7 +28,16 @@ from benchmarks.tuners import TUNERS
 from optuna_caboil import analysis
 from optuna_caboil.models.space import Axis
 
-TASKS = {"live": SUITES["live"].tasks, "recorded": RECORDED["rl"]}
+# A column of the table: its title, its suite and its tasks.
+GROUPS = {
+    "live": ("Live training", "live", SUITES["live"].tasks),
+    "seeds": ("Recorded, several seeds", "recorded", RECORDED["rl"]),
+    "single": (
+        "Recorded, one seed",
+        "recorded",
+        tuple(name for name in SUITES["recorded"].tasks if name not in RECORDED["rl"]),
+    ),
+}
 _SAMPLE = {"live": 512, "recorded": 2048}
 _MOST_PARAMETERS = 12
 _BINS = 8
@@ -170,7 +179,7 @@ def kept(path: Path, make: Callable[[], _T]) -> _T:
 
 
 class Case(NamedTuple):
-    suite: str
+    group: str
     task: str
     truth: Truth
     cut: Cut | None
@@ -179,13 +188,14 @@ class Case(NamedTuple):
 
 def cases(args: argparse.Namespace) -> Iterator[Case]:
     """Searches of each whole space, and with the range of the top parameter cut on either side."""
-    for suite in args.suites:
-        for name in TASKS[suite]:
+    for group in args.groups:
+        _, suite, names = GROUPS[group]
+        for name in names:
             task = load_task(suite, name, Folders(args.curves))
             truth = Truth(*kept(args.out / f"{name}.pickle", partial(_truth, suite, name, args)))
-            top = next(name for name in truth.ranking if name in truth.optimum)
-            for repeat in range(args.seeds):
-                for cut in (None, *cuts(truth, top)):
+            top = [name for name in truth.ranking if name in truth.optimum][:1]
+            for repeat in range(args.first_seed, args.first_seed + args.seeds):
+                for cut in (None, *(cut for each in top for cut in cuts(truth, each))):
                     run = partial(
                         search,
                         task if cut is None else CutTask(task, cut),
@@ -194,18 +204,22 @@ def cases(args: argparse.Namespace) -> Iterator[Case]:
                         SUITES[suite].budget,
                     )
                     stem = f"{name}-{args.tuner}-{cut.side if cut else 'whole'}-{repeat}"
-                    yield Case(suite, name, truth, cut, kept(args.out / f"{stem}.pickle", run))
+                    yield Case(group, name, truth, cut, kept(args.out / f"{stem}.pickle", run))
 
 
 def _truth(suite: str, name: str, args: argparse.Namespace) -> tuple[Any, ...]:
     if suite == "live":
         return tuple(find_truth(load_task(suite, name, Folders()), _SAMPLE[suite], _REFINEMENTS))
-    # A search sees one seed's runs. The truth is the mean of what each seed's runs return.
     table = recorded_table(args.curves, name)
-    with np.load(args.curves / f"{name}.npz") as arrays:
-        means = np.nanmean(np.fmax.reduce(arrays["seeds"].astype(float), axis=2), axis=0)
-    table._scores, table._costs = list(means[:, None]), list(np.ones((len(means), 1)))
-    return tuple(find_truth(table, _SAMPLE[suite], refinements=0))
+    if name in RECORDED["rl"]:
+        # A search sees one seed's runs. The truth is the mean of what each seed's runs return.
+        with np.load(args.curves / f"{name}.npz") as arrays:
+            means = np.nanmean(np.fmax.reduce(arrays["seeds"].astype(float), axis=2), axis=0)
+        table._scores, table._costs = list(means[:, None]), list(np.ones((len(means), 1)))
+    axes, importance, optimum = find_truth(table, _SAMPLE[suite], refinements=0)
+    # On a grid of a few values, the table cannot say where between them the optimum lies.
+    counts = dict(zip(table._space, (len(np.unique(x)) for x in table._x.T), strict=True))
+    return axes, importance, {name: at for name, at in optimum.items() if counts[name] > _BINS}
 
 
 def judge(case: Case) -> Iterator[tuple[str, bool]]:
@@ -225,13 +239,14 @@ def judge(case: Case) -> Iterator[tuple[str, bool]]:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--curves", type=Path, help="the folder of the recorded runs")
-    parser.add_argument("--suites", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--tuner", choices=["pruned", "tpe", "tpe-median"], default="pruned")
     parser.add_argument("--seeds", type=int, default=4, help="for each task and range")
+    parser.add_argument("--first-seed", type=int, default=4, help="0 to 3 chose the rules")
     parser.add_argument("--out", type=Path, default=Path("results/parameter-claims"))
     args = parser.parse_args()
-    for suite in args.suites:
-        require_data(parser, Folders(args.curves), suite)
+    for group in args.groups:
+        require_data(parser, Folders(args.curves), GROUPS[group][1])
     return args
 
 
@@ -243,11 +258,11 @@ def main() -> None:
     made: defaultdict[str, defaultdict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for case in cases(args):
         for claim, was_made in judge(case):
-            made[claim][case.suite].append(was_made)
-    print("| Claim |", " | ".join(SUITES[suite].title for suite in args.suites), "|")
-    print("|---" * (1 + len(args.suites)) + "|")
-    for claim, by_suite in made.items():
-        found = [by_suite[suite] for suite in args.suites]
+            made[claim][case.group].append(was_made)
+    print("| Claim |", " | ".join(GROUPS[group][0] for group in args.groups), "|")
+    print("|---" * (1 + len(args.groups)) + "|")
+    for claim, by_group in made.items():
+        found = [by_group[group] for group in args.groups]
         cells = [f"{np.mean(each):.0%} ({sum(each)} of {len(each)})" for each in found]
         print(f"| {claim} |", " | ".join(cells), "|")
 

@@ -7,7 +7,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from optuna_caboil.analysis import _canvas
 from optuna_caboil.analysis._canvas import BEST_COLOUR, BEST_MARK, COLOURS, STATE_COLOURS, label
-from optuna_caboil.analysis._effects import Effect, Profile
+from optuna_caboil.analysis._effects import Effect
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord
 
 _GOOD = {"color": COLOURS[2], "alpha": 0.15, "linewidth": 0}
@@ -16,23 +16,24 @@ _UPRIGHT_CHOICES = 4
 
 def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     """The trials, the model's line through the best of them, and the values that do as well."""
-    profile, distribution = effect.profile, effect.distribution
-    assert profile is not None
+    line, distribution = effect.line, effect.distribution
+    assert line is not None
+    scores, predicted = study.sign * line.scores, study.sign * line.predicted
     figure, axes = _canvas.tile()
-    for state, shown in {STOPPED: profile.is_forecast, FINISHED: ~profile.is_forecast}.items():
-        x, y = profile.tried[shown], profile.scores[shown]
+    for state, shown in {STOPPED: line.is_forecast, FINISHED: ~line.is_forecast}.items():
+        x, y = line.tried[shown], scores[shown]
         axes.plot(x, y, ".", color=STATE_COLOURS[state], markersize=5, alpha=0.7)
-    axes.plot(profile.tried[0], profile.scores[0], color=BEST_COLOUR, **BEST_MARK)
+    axes.plot(line.tried[0], scores[0], color=BEST_COLOUR, **BEST_MARK)
     if isinstance(distribution, CategoricalDistribution):
-        _draw_choices(axes, effect, profile, distribution)
+        _draw_choices(axes, effect, predicted, distribution)
     else:
         assert isinstance(distribution, FloatDistribution | IntDistribution)
-        axes.plot(profile.values, profile.predicted, color="black", linewidth=1.2)
+        axes.plot(line.values, predicted, color="black", linewidth=1.2)
         axes.axvspan(effect.good_low, effect.good_high, **_GOOD)
         axes.locator_params(axis="x", integer=isinstance(distribution, IntDistribution))
         if distribution.log:
-            _canvas.log_scale_if_wide(axes, "x", profile.values)
-    _canvas.focus_on_good_scores(axes, profile.scores, study.sign, profile.predicted)
+            _canvas.log_scale_if_wide(axes, "x", line.values)
+    _canvas.focus_on_good_scores(axes, scores, study.sign, predicted)
     title = f"{label(effect.parameter, 30)}: {effect.importance:.0%}"
     advice = f"Still improving at the {effect.widen} end" if effect.widen else " "
     _canvas.describe(axes, title, advice, label(study.metric, 28))
@@ -41,12 +42,13 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
 
 
 def _draw_choices(
-    axes: Axes, effect: Effect, profile: Profile, distribution: CategoricalDistribution
+    axes: Axes, effect: Effect, predicted: np.ndarray, distribution: CategoricalDistribution
 ) -> None:
-    axes.hlines(profile.predicted, profile.values - 0.3, profile.values + 0.3, "black", lw=1.2)
+    places = np.arange(len(predicted))
+    axes.hlines(predicted, places - 0.3, places + 0.3, "black", lw=1.2)
     for index in map(distribution.to_internal_repr, effect.good_choices or ()):
         axes.axvspan(index - 0.5, index + 0.5, **_GOOD)
     names = _canvas.distinct_labels(list(map(str, distribution.choices)), 12)
     rotation = 90 if len(names) > _UPRIGHT_CHOICES else 0
-    axes.set_xticks(np.arange(len(names)), names, rotation=rotation)
+    axes.set_xticks(places, names, rotation=rotation)
     axes.set_xlim(-0.5, len(names) - 0.5)

@@ -145,7 +145,7 @@ class Report:
         }
 
     def _answer_section(self, study: StudyRecord, found: Answer, folder: Path) -> dict[str, Any]:
-        drawn = [row for row in found.effects.rows if row.profile][:_MOST_EFFECTS_DRAWN]
+        drawn = [row for row in found.effects.rows if row.line][:_MOST_EFFECTS_DRAWN]
         images = []
         if drawn:
             pdf = self._new(folder / f"study-{file_stem(study.name)}.parameters.pdf")

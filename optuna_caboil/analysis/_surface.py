@@ -1,33 +1,38 @@
 """A model of the score at full length over a study's whole space. Importing it loads torch."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
+from scipy.special import ndtr
+from scipy.stats import qmc
 
+from optuna_caboil.analysis._line import Line
 from optuna_caboil.models.gp import Fitter
 from optuna_caboil.models.host import isolated
-from optuna_caboil.models.kernel import Points
-from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores
-from optuna_caboil.models.warp import Warp
+from optuna_caboil.models.kernel import LogNormal, Points
+from optuna_caboil.models.space import Axis
+from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
 from optuna_caboil.policy.forecast import final_scores
 from optuna_caboil.policy.history import MAX_MODELLED, History, representative
 from optuna_caboil.policy.runs import Outcome, Run
-from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.reader import Reader
 from optuna_caboil.study.trials import sign_of
 
-
-class _NoNotices(Notices):
-    """They advise on a running search, which reading a study is not."""
-
-    def warn_once(self, topic: str, message: str) -> None:
-        pass
+# A search does well to assume that every parameter matters and that scores are exact. To tell
+# parameters apart, their lengthscales must be free to differ, and forecasts count as noisy.
+_PRIORS = replace(SCORE_PRIORS, lengthscale=LogNormal(0.4, 1.3), noise=LogNormal(0.15, 0.7))
+_BY_CHANCE = 2.5  # Standard errors of a correlation.
+_BACKGROUNDS, _LEVELS = 128, 9  # Of the other parameters, and of the one whose variance is taken.
+_LINE_LEVELS = 41
+_BEST_RUNS = 5  # A line through the best run alone would follow its luck.
 
 
 def read_history(study: Study, trials: Sequence[FrozenTrial]) -> History:
-    return Reader(sign_of(study), None, None, _NoNotices(study)).read(trials, None)
+    return Reader(sign_of(study), None, None, None).read(trials, None)
 
 
 def scores_at_full_length(history: History) -> dict[Run, float]:
@@ -42,40 +47,76 @@ def scores_at_full_length(history: History) -> dict[Run, float]:
 
 
 class Surface:
-    """The sampler's GP, on a scale on which the best run is at 1 and a poor one at 0.
+    """The sampler's kind of GP, fitted to the runs' ranks: near 0 for the worst, 1 for the best.
+
+    On the scores themselves, a few terrible runs would decide what matters.
 
     Args:
         scores: Higher is better, and they are not all the same.
     """
 
     def __init__(self, history: History, scores: dict[Run, float]) -> None:
-        self.space, self._conditions = history.space, history.conditions
-        self.runs = list(scores)
-        self.units = history.units(self.runs)
-        self.scores = np.array(list(scores.values()))
+        self._space, self._conditions = history.space, history.conditions
+        self._runs = list(scores)
+        self._units = history.units(self._runs)
+        self._scores = np.array(list(scores.values()))
+        self._ranks = ndtr(normal_ranks(self._scores))
         with isolated():
-            self.levels = Warp(self.scores, self.scores)(self.scores)
             # After a failed fit, the priors' own parameters serve.
-            fitter = Fitter(self.space, SCORE_PRIORS, on_failure=lambda error: None)
-            self._gp = fit_scores(self._points(self.units), self.levels, fitter, [len(scores)])
+            fitter = Fitter(self._space, _PRIORS, on_failure=lambda error: None)
+            self._gp = fit_scores(self._points(self._units), self._ranks, fitter, [len(scores)])
+
+    def beats_chance(self) -> bool:
+        """Whether it predicts each run from the others better than it would in pure noise."""
+        with isolated():
             inverse = np.linalg.inv(self._gp.kernel.noisy(self._gp.points).numpy())
-            targets = self._gp.targets.numpy()
-            left_out = targets - inverse @ targets / inverse.diagonal()
-            # How well each run is predicted from the others.
-            self.skill = float(np.nan_to_num(np.corrcoef(left_out, self.levels)[0, 1]))
+        targets = self._gp.targets.numpy()
+        left_out = targets - inverse @ targets / inverse.diagonal()
+        return bool(np.corrcoef(left_out, targets)[0, 1] > _BY_CHANCE / math.sqrt(len(targets)))
 
-    def mean(self, units: np.ndarray) -> np.ndarray:
-        """The levels at ``(m, p)`` points, less the parameters that they would not ask for."""
+    def variance(self, name: str) -> float:
+        """The variance along one parameter, averaged over the whole space of the others."""
+        points = qmc.Sobol(len(self._space.names), rng=0).random(_BACKGROUNDS)
+        for column, axis in enumerate(self._space.axes.values()):
+            points[:, column] = axis.to_unit(axis.from_unit(points[:, column]))
+        values = _levels(self._space.axes[name], _LEVELS)
         with isolated():
-            found = self._gp.predict(self._points(self._conditions.blank_inactive(units)))
-        return self.levels.mean() + self.levels.std() * found.mean.numpy()
+            means = self._gp.predict_mean(self._along(name, values, points)).numpy()
+        return float(means.reshape(len(values), -1).var(axis=0).mean())
 
-    def joint(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same with their ``(m, m)`` covariance."""
+    def line(self, name: str, winner: int | None) -> Line:
+        """Along one parameter, with the others as in the best runs that asked for it."""
+        runs, axis = self._runs, self._space.axes[name]
+        rows = [i for i, run in enumerate(runs) if name in run.config]
+        rows.sort(key=lambda i: (runs[i].number != winner, runs[i].violates, -self._scores[i]))
+        best = np.nan_to_num(self._units[rows[:_BEST_RUNS]], nan=0.5)
+        values = _levels(axis, _LINE_LEVELS)
         with isolated():
-            mean, covariance = self._gp.joint(self._points(self._conditions.blank_inactive(units)))
-        spread = self.levels.std()
-        return self.levels.mean() + spread * mean.numpy(), spread**2 * covariance.numpy()
+            mean, covariance = self._gp.joint(self._along(name, values, best))
+        shape, spread = (len(values), len(best)), self._ranks.std()
+        ranks = self._ranks.mean() + spread * mean.numpy().reshape(shape).mean(axis=1)
+        return Line(
+            axis,
+            values,
+            ranks,
+            covariance=spread**2 * covariance.numpy().reshape(shape * 2).mean(axis=(1, 3)),
+            predicted=np.interp(ranks, np.sort(self._ranks), np.sort(self._scores)),
+            tried=np.array([runs[i].config[name] for i in rows]),
+            scores=self._scores[rows],
+            is_forecast=np.array([runs[i].value is None for i in rows]),
+        )
+
+    def _along(self, name: str, values: np.ndarray, points: np.ndarray) -> Points:
+        """All of the ``(m, p)`` points for each value, less what they would not ask for."""
+        grid = np.repeat(points[None], len(values), axis=0)
+        grid[:, :, self._space.names.index(name)] = self._space.axes[name].to_unit(values)[:, None]
+        return self._points(self._conditions.blank_inactive(grid.reshape(-1, points.shape[1])))
 
     def _points(self, units: np.ndarray) -> Points:
-        return Points.at(self.space.features(units), np.ones(len(units)))
+        return Points.at(self._space.features(units), np.ones(len(units)))
+
+
+def _levels(axis: Axis, most: int) -> np.ndarray:
+    if axis.categorical:
+        return np.arange(axis.size)
+    return np.unique(axis.from_unit(np.linspace(0, 1, most)))

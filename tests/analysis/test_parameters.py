@@ -21,7 +21,7 @@ def test_importances_are_the_shares_of_a_known_variance(sign):
     table = rows(searched(objective, direction="maximize" if sign > 0 else "minimize"))
     assert table.importance.to_dict() == pytest.approx({"a": 0.8, "b": 0.2, "c": 0}, abs=0.05)
     assert table.importance.sum() == pytest.approx(1)
-    assert (table.widen["a"], table.widen["c"]) == ("high", None)
+    assert table.widen.tolist() == ["high", "high", None]
 
 
 def test_a_tpe_study_with_conditions_and_choices():

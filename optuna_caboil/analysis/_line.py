@@ -1,0 +1,78 @@
+"""Scores along one parameter, and what they show: its good values, and a bound to widen."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from optuna.distributions import BaseDistribution, IntDistribution
+
+if TYPE_CHECKING:
+    from optuna_caboil.models.space import Axis
+
+# These two are differences in rank, as shares of all runs.
+_AS_GOOD = 0.1
+_LEAST_GAIN = 0.02
+_NEAR = 0.2  # A share of the range.
+_FEWEST_BEST = 5
+# These three are standard deviations of the model's difference between two values.
+_LIKELY, _CLEAR, _SURE = 0.5, 1.5, 2.5
+# Many ranges end at 1 for no reason, so it takes the name to tell that a value is a share.
+_SHARE = re.compile(
+    "drop|momentum|beta|gamma|discount|sample|frac|(?<![a-z])ratio|prob|share|smooth|keep|mix"
+    "|(?<![a-z])(p|tau|rho)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A choice is given by its index, and a higher score is better."""
+
+    axis: "Axis"
+    # The model, at even values from one bound to the other.
+    values: np.ndarray
+    ranks: np.ndarray
+    covariance: np.ndarray  # Of the ranks.
+    predicted: np.ndarray  # The scores that have these ranks.
+    # The runs, the best first.
+    tried: np.ndarray
+    scores: np.ndarray  # At full length.
+    is_forecast: np.ndarray
+
+    def good_values(self) -> np.ndarray:
+        """Those that do about as well as the best, in rising order."""
+        return np.union1d(self.values[self.ranks >= self.ranks.max() - _AS_GOOD], self.tried[:1])
+
+    def improves_at(self, side: str) -> bool:
+        """Whether the score is still improving at the ``"low"`` or the ``"high"`` bound.
+
+        No value inside may clearly beat the bound. Then either the model is sure, or it leans that
+        way and the best runs crowd there: a search seldom has enough runs for the model alone.
+        """
+        end = 0 if side == "low" else -1
+        gains = self.ranks[end] - self.ranks
+        variances = self.covariance.diagonal()
+        doubts = np.sqrt((variances[end] + variances - 2 * self.covariance[end]).clip(1e-12))
+        if (gains < -_CLEAR * doubts).any():
+            return False
+        best = self.tried[: max(_FEWEST_BEST, len(self.tried) // 4)]
+        is_crowded = np.median(self._away_from(end, best)) < _NEAR
+        # Of two values, the other one stands for the middle.
+        middle = np.abs(self._away_from(end, self.values) - 0.501).argmin()
+        needed = _LIKELY if is_crowded else _SURE
+        return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
+
+    def _away_from(self, end: int, values: np.ndarray) -> np.ndarray:
+        """As a share of the range, on the scale on which it is searched."""
+        units = self.axis.to_unit(self.values)
+        return np.abs(self.axis.to_unit(values) - units[end]) / np.ptp(units)
+
+
+def movable_bounds(name: str, distribution: BaseDistribution, axis: "Axis") -> list[str]:
+    """Those that are not natural, as a dropout of 0 or a single layer is."""
+    is_natural = {
+        "low": axis.low == 0 or (isinstance(distribution, IntDistribution) and axis.low == 1),
+        "high": axis.high == 0 or (axis.high == 1 and _SHARE.search(name)),
+    }
+    return [side for side, natural in is_natural.items() if not natural]
