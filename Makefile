@@ -6,7 +6,8 @@ FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule 
 
 demo: data
 	.venv/bin/python examples/fmnist.py method=caboil_pruned budget=90 results_dir=results/demo
-	.venv/bin/caboil-report results/demo
+	@.venv/bin/caboil-report results/demo >/dev/null
+	@echo "The same answer, with figures: results/demo/report/report.html"
 
 data: .venv/installed
 	@.venv/bin/python -c '$(FETCH_DATA)' 2>/dev/null || if command -v apt-get >/dev/null; then \
