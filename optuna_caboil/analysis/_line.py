@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from optuna_caboil.models.space import Axis
 
 # These two are differences in rank, as shares of all runs.
-_AS_GOOD = 0.1
+_AS_GOOD = 0.05
 _LEAST_GAIN = 0.02
 _NEAR = 0.2  # A share of the range.
 _FEWEST_BEST = 5
-# These three are standard deviations of the model's difference between two values.
-_LIKELY, _CLEAR, _SURE = 0.5, 1.5, 2.5
+# These two are standard deviations of the model's difference between two values.
+_LEANING, _SURE = 0.25, 2.5
 # Many ranges end at 1 for no reason, so it takes the name to tell that a value is a share.
 _SHARE = re.compile(
     "drop|momentum|beta|gamma|discount|sample|frac|(?<![a-z])ratio|prob|share|smooth|keep|mix"
@@ -47,20 +47,20 @@ class Line:
     def improves_at(self, side: str) -> bool:
         """Whether the score is still improving at the ``"low"`` or the ``"high"`` bound.
 
-        No value inside may clearly beat the bound. Then either the model is sure, or it leans that
+        No value inside may surely beat the bound. Then either the model is sure, or it leans that
         way and the best runs crowd there: a search seldom has enough runs for the model alone.
         """
         end = 0 if side == "low" else -1
         gains = self.ranks[end] - self.ranks
         variances = self.covariance.diagonal()
         doubts = np.sqrt((variances[end] + variances - 2 * self.covariance[end]).clip(1e-12))
-        if (gains < -_CLEAR * doubts).any():
+        if (gains < -_SURE * doubts).any():
             return False
         best = self.tried[: max(_FEWEST_BEST, len(self.tried) // 4)]
         is_crowded = np.median(self._away_from(end, best)) < _NEAR
         # Of two values, the other one stands for the middle.
         middle = np.abs(self._away_from(end, self.values) - 0.501).argmin()
-        needed = _LIKELY if is_crowded else _SURE
+        needed = _LEANING if is_crowded else _SURE
         return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
 
     def _away_from(self, end: int, values: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 from scipy.special import ndtr
 from scipy.stats import qmc
 
 from optuna_caboil.analysis._line import Line
-from optuna_caboil.models.gp import Fitter
+from optuna_caboil.models.gp import Fitter, negative_log_likelihood
 from optuna_caboil.models.host import isolated
 from optuna_caboil.models.kernel import LogNormal, Points
 from optuna_caboil.models.space import Axis
@@ -25,7 +26,7 @@ from optuna_caboil.study.trials import sign_of
 # A search does well to assume that every parameter matters and that scores are exact. To tell
 # parameters apart, their lengthscales must be free to differ, and forecasts count as noisy.
 _PRIORS = replace(SCORE_PRIORS, lengthscale=LogNormal(0.4, 1.3), noise=LogNormal(0.15, 0.7))
-_BY_CHANCE = 2.5  # Standard errors of a correlation.
+_BY_CHANCE = 100  # A ratio of likelihoods. It is high, as the fit can bend to noise too.
 _BACKGROUNDS, _LEVELS = 128, 9  # Of the other parameters, and of the one whose variance is taken.
 _LINE_LEVELS = 41
 _BEST_RUNS = 5  # A line through the best run alone would follow its luck.
@@ -67,12 +68,13 @@ class Surface:
             self._gp = fit_scores(self._points(self._units), self._ranks, fitter, [len(scores)])
 
     def beats_chance(self) -> bool:
-        """Whether it predicts each run from the others better than it would in pure noise."""
+        """Whether it explains the ranks far better than noise about a constant does."""
+        gp = self._gp
         with isolated():
-            inverse = np.linalg.inv(self._gp.kernel.noisy(self._gp.points).numpy())
-        targets = self._gp.targets.numpy()
-        left_out = targets - inverse @ targets / inverse.diagonal()
-        return bool(np.corrcoef(left_out, targets)[0, 1] > _BY_CHANCE / math.sqrt(len(targets)))
+            noise = torch.eye(len(gp.targets), dtype=gp.targets.dtype) + 1
+            theirs = negative_log_likelihood(noise, gp.targets)
+            ours = negative_log_likelihood(gp.kernel.noisy(gp.points), gp.targets)
+        return bool(theirs - ours > math.log(_BY_CHANCE))
 
     def variance(self, name: str) -> float:
         """The variance along one parameter, averaged over the whole space of the others."""
