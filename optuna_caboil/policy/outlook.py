@@ -1,16 +1,22 @@
-"""What spending as much again is expected to add to the best score."""
+"""What spending as much again is expected to add to the best score.
 
-import math
+While the best few scores lie far apart, the next good run is apt to pass them by much. So the gain
+is taken to be a share of their spread. ``benchmarks.settling`` measures how well the shares hold.
+"""
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.policy.agreement import Agreement
-from optuna_caboil.policy.runs import Run
+from optuna_caboil.policy.agreement import Likeness, agreement
+from optuna_caboil.policy.learning import has_learnt
+from optuna_caboil.policy.runs import Outcome, Run
 
-_LEAST_RUNS = 10
-_TOP = 4
+_LEADERS = 9  # The spread of fewer is too often small by chance.
+_LEAST_FULL_RUNS = 10  # Before that, a search has seen too little of its space.
+_EXPECTED_SHARE = 0.17  # Of the spread: the mean gain in the benchmarks' searches.
+_LIKELY_SHARE = 0.35  # Four in five of those searches gained less.
 
 
 class Outlook(NamedTuple):
@@ -20,12 +26,25 @@ class Outlook(NamedTuple):
     likely_most: float  # A gain that it is unlikely to pass.
 
 
-def foresee(runs: Sequence[Run], costs: np.ndarray, found: Agreement) -> Outlook | None:
-    """The outlook after these runs, in the order in which they ended, or None if there is none."""
+def foresee(runs: Sequence[Run]) -> Outlook | None:
+    """The outlook after these ended runs, or None if they are too few or none has learnt."""
+    found = agreement(runs)
     scores = np.array([found.score(run) for run in runs])
-    counted = scores[~np.isnan(scores)]
-    if len(counted) < _LEAST_RUNS or np.ptp(counted) == 0:
+    counted = np.flatnonzero(~np.isnan(scores))
+    has_best = any(runs[index].outcome is Outcome.FINISHED for index in counted)
+    if not has_best or len(counted) < _LEADERS or _full_runs(runs) < _LEAST_FULL_RUNS:
         return None
-    top = np.sort(counted)[-_TOP - 1 :]
-    scale = float((top[1:] - top[0]).mean())
-    return Outlook(scale * math.log(2), scale * math.log(9))
+    places = counted[np.argsort(-scores[counted], kind="stable")[:_LEADERS]]
+    scored, leaders = [runs[index] for index in counted], [runs[index] for index in places]
+    if not has_learnt(scored, leaders, curves_are_scores=found.likeness >= Likeness.CLOSE):
+        return None
+    spread = float(np.mean(scores[places[:-1]] - scores[places[-1]]))
+    return Outlook(_EXPECTED_SHARE * spread, _LIKELY_SHARE * spread)
+
+
+def _full_runs(runs: Sequence[Run]) -> float:
+    """How much was trained. A stopped run counts by its steps, so no costs are needed."""
+    longest = max((run.curve.length for run in runs if run.curve), default=0)
+    stopped = [run.curve.length for run in runs if run.outcome is Outcome.STOPPED and run.curve]
+    finished = sum(run.outcome is Outcome.FINISHED for run in runs)
+    return finished + sum(stopped) / max(longest, 1)

@@ -2,19 +2,17 @@
 
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from optuna.study import Study
 
-from optuna_caboil.policy.agreement import agreement
 from optuna_caboil.policy.outlook import Outlook, foresee
 from optuna_caboil.policy.runs import Run
-from optuna_caboil.study import costs, storage
+from optuna_caboil.study import storage
 from optuna_caboil.study.trials import sign_of, to_run
 
 __all__ = ["Outlook", "is_settled", "outlook"]
 
 # By trial number. An ended trial never changes, and reading thousands after each one is slow.
-_READ: WeakKeyDictionary[Study, dict[int, tuple[Run, costs.Charge]]] = WeakKeyDictionary()
+_READ: WeakKeyDictionary[Study, dict[int, Run]] = WeakKeyDictionary()
 
 
 def outlook(study: Study) -> Outlook | None:
@@ -23,14 +21,11 @@ def outlook(study: Study) -> Outlook | None:
     None if the study is too small to tell, has no best trial, or nothing in it has learnt yet.
     """
     ended = [trial for trial in storage.all_trials(study) if trial.state.is_finished()]
-    ended.sort(key=lambda trial: (trial.datetime_complete, trial.number))
     sign, read = sign_of(study), _READ.setdefault(study, {})
     for trial in ended:
         if trial.number not in read:
-            read[trial.number] = to_run(trial, sign), costs.Charge.of(trial)
-    runs = [read[trial.number][0] for trial in ended]
-    tally = costs.tally([read[trial.number][1] for trial in ended])
-    return foresee(runs, np.array(tally.costs, dtype=float), agreement(runs))
+            read[trial.number] = to_run(trial, sign)
+    return foresee([read[trial.number] for trial in ended])
 
 
 def is_settled(study: Study, tolerance: float) -> bool:
