@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.study import Study
 from optuna.trial import TrialState
 
+from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis._text import listed
 from optuna_caboil.study import storage
@@ -74,10 +75,12 @@ def find_effects(study: Study, winner: int | None) -> Effects:
         return Effects(blank, "All trials score the same, so no parameter can be said to matter.")
     surface = _surface.Surface(history, scores)
     variances = {name: surface.variance(name) for name in asked if name in varied}
-    total, is_clear = sum(variances.values()), surface.beats_chance()
+    numbered = {trial.number: trial for trial in trials}
+    shares = importances(variances, [(numbered[run.number], s) for run, s in scores.items()])
+    is_clear = surface.beats_chance()
     rows = [
-        _effect(name, distribution, variances[name] / total, surface.line(name, winner), is_clear)
-        if variances.get(name)
+        _effect(name, distribution, shares[name], surface.line(name, winner), is_clear)
+        if name in shares
         else Effect(name, distribution, importance=0.0)
         for name, distribution in asked.items()
     ]

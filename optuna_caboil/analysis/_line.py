@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # These two are differences in rank, as shares of all runs.
 _AS_GOOD = 0.05
 _LEAST_GAIN = 0.02
-_NEAR = 0.2  # A share of the range.
+_NEAR = 0.25  # A share of the range.
 _FEWEST_BEST = 5
 # These two are standard deviations of the model's difference between two values.
 _LEANING, _SURE = 0.25, 2.5

@@ -127,8 +127,8 @@ class Answer:
             return
         first, *others = self.effects.rows
         yield (
-            f"{first.parameter} mattered most ({first.importance:.0%} of the variation in "
-            f"{self._record.metric}), and {first.good_values} does about as well as the best."
+            f"{first.parameter} mattered most (importance {first.importance:.0%}), and "
+            f"{first.good_values} does about as well as the best."
         )
         if named := [row for row in others if row.importance >= _MATTERS]:
             parts = [f"{r.parameter} ({r.importance:.0%}, good: {r.good_values})" for r in named]
