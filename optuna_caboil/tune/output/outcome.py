@@ -25,6 +25,7 @@ from optuna_caboil.tune.execution.pool import run_test
 from optuna_caboil.tune.execution.reporter import CONSTRAINED
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.widen import offer_widening
+from optuna_caboil.tune.storage.retries import counted_trials
 
 
 class _Model(NamedTuple):
@@ -119,7 +120,8 @@ def _on_reruns(reruns: Reruns, is_confirmed: bool, seeds: int) -> dict[str, str]
             means.append(f"trial {number}: {mean}")
         rows["Their means"] = ", ".join(means)
     if missing := len(reruns.wanted(seeds)):
-        rows["Unfinished"] = f"The timeout left up to {missing} confirming runs. Run it again."
+        only_those = f"n_trials={len(counted_trials(storage.all_trials(reruns.search)))}"
+        rows["Unfinished"] = f"The timeout left up to {missing} runs. Go on with {only_those}."
     elif not is_confirmed and reruns.wanted(1):
         rows["Not confirmed"] = "Some of the best trials have had no fresh seed. Add confirm=N."
     elif not is_confirmed:
