@@ -85,7 +85,8 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
     ) -> dict[str, Any]:
         engine = self._engine(study)
         with engine.thinking(trial):
-            opens = self._openings and self._openings.holds(trial)
+            # The trial that Optuna passes here was copied before it claimed an opening.
+            opens = self._openings and self._openings.holds(storage.stored_trial(study, trial))
             config = {} if opens else self._proposer(engine, study, trial).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])

@@ -50,7 +50,7 @@ class Settings:
 
     # At full trust, this share of an explorer's candidates lies near the best known points.
     near_share: float = 0.5
-    near_step: float = 0.25
+    near_step: float = 0.12
     trusted_margin: float = 1.0
     trusted_doubt: float = 1.0
     trusted_challengers: float = 0.33

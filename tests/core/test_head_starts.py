@@ -91,6 +91,16 @@ def test_four_trials_match_the_earlier_study_which_is_only_read(sqlite):
     assert before == (old.trials, {}, old._storage.get_study_system_attrs(old._study_id))
 
 
+def test_the_default_comes_first_then_each_studys_best_and_then_the_centre():
+    old = [run(hill, 5, RandomSampler(seed)) for seed in (0, 1)]
+    study = run(hill, 4, CABOILSampler(seed=0, default_params={"x": 0.9}, warm_start=old))
+    assert [trial.params for trial in study.trials] == [
+        {"x": 0.9, "y": 0.5},
+        *(each.best_params for each in old),
+        {"x": 0.5, "y": 0.5},
+    ]
+
+
 def test_a_widened_range_improves_on_the_earlier_best_within_a_few_trials():
     def up_to(high):
         def objective(trial):
