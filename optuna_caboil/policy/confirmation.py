@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-CONTENDERS = 4  # Besides the baseline.
+CONTENDERS = 4  # Besides the baseline. Two gain less in the benchmarks, and six no more.
 _MISS = 0.05  # The chance that the truth lies beyond one end of a 90% interval.
 _WRONG_DROP = 0.1  # The chance, in each round, of dropping a rival that is as good as the leader.
 

@@ -15,8 +15,9 @@ from optuna_caboil.policy.runs import Outcome, Run
 
 _LEADERS = 9  # The spread of fewer is too often small by chance.
 _LEAST_FULL_RUNS = 10  # Before that, a search has seen too little of its space.
+_BLOWN_UP = 20  # In usual gaps to the best. A wider spread comes from runs whose loss blew up.
 _EXPECTED_SHARE = 0.17  # Of the spread: the mean gain in the benchmarks' searches.
-_LIKELY_SHARE = 0.35  # Four in five of those searches gained less.
+_LIKELY_SHARE = 0.35  # About four in five of those searches gained less.
 
 
 class Outlook(NamedTuple):
@@ -38,8 +39,14 @@ def foresee(runs: Sequence[Run]) -> Outlook | None:
     scored, leaders = [runs[index] for index in counted], [runs[index] for index in places]
     if not has_learnt(scored, leaders, curves_are_scores=found.likeness >= Likeness.CLOSE):
         return None
-    spread = float(np.mean(scores[places[:-1]] - scores[places[-1]]))
+    spread = _spread(scores[places])
     return Outlook(_EXPECTED_SHARE * spread, _LIKELY_SHARE * spread)
+
+
+def _spread(scores: np.ndarray) -> float:
+    """How far, on average, these falling scores lie above the last."""
+    usual_gap = scores[0] - np.median(np.unique(scores))
+    return float(min(np.mean(scores[:-1] - scores[-1]), _BLOWN_UP * usual_gap))
 
 
 def _full_runs(runs: Sequence[Run]) -> float:

@@ -43,6 +43,13 @@ def test_the_outlook_is_a_share_of_the_best_scores_spread_after_ten_full_runs():
     assert [is_settled(study, tolerance) for tolerance in (1.5, 1.6)] == [False, True]
 
 
+def test_runs_that_blew_up_do_not_promise_a_huge_gain():
+    study = new_study()
+    for score in [*range(1, 8), -1e9, -1e9, -1e9]:
+        add_run(study, 0.5, np.linspace(min(0, score), score, 8))
+    assert outlook(study).expected_gain == pytest.approx(0.17 * 20 * 3.5)
+
+
 def test_it_ends_near_the_optimum_in_either_direction_and_later_for_a_finer_tolerance():
     def length(tolerance, direction, sign):
         study = new_study(direction)
