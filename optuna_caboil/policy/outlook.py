@@ -4,6 +4,8 @@ While the best few scores lie far apart, the next good run is apt to pass them b
 is taken to be a share of their spread. ``benchmarks.settling`` measures how well the shares hold.
 """
 
+import heapq
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,16 +32,14 @@ class Outlook(NamedTuple):
 def foresee(runs: Sequence[Run]) -> Outlook | None:
     """The outlook after these ended runs, or None if they are too few or none has learnt."""
     found = agreement(runs)
-    scores = np.array([found.score(run) for run in runs])
-    counted = np.flatnonzero(~np.isnan(scores))
-    has_best = any(runs[index].outcome is Outcome.FINISHED for index in counted)
-    if not has_best or len(counted) < _LEADERS or _full_runs(runs) < _LEAST_FULL_RUNS:
+    scored = [run for run in runs if not math.isnan(found.score(run))]
+    has_best = any(run.outcome is Outcome.FINISHED for run in scored)
+    if not has_best or len(scored) < _LEADERS or _full_runs(runs) < _LEAST_FULL_RUNS:
         return None
-    places = counted[np.argsort(-scores[counted], kind="stable")[:_LEADERS]]
-    scored, leaders = [runs[index] for index in counted], [runs[index] for index in places]
+    leaders = heapq.nlargest(_LEADERS, scored, key=found.score)
     if not has_learnt(scored, leaders, curves_are_scores=found.likeness >= Likeness.CLOSE):
         return None
-    spread = _spread(scores[places])
+    spread = _spread(np.array([found.score(run) for run in leaders]))
     return Outlook(_EXPECTED_SHARE * spread, _LIKELY_SHARE * spread)
 
 
