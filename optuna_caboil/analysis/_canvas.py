@@ -116,7 +116,7 @@ def log_scale_if_wide(axes: Axes, which: str, values: np.ndarray) -> bool:
         return False
     axes.set(**{f"{which}scale": "log"})
     axis: Axis = getattr(axes, f"{which}axis")
-    subdivisions = (1, 3) if finite.max() < 1000 * finite.min() else (1,)
+    subdivisions = (1, 3) if finite.max() < 150 * finite.min() else (1,)
     axis.set_major_locator(LogLocator(subs=subdivisions, numticks=7))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(NullLocator())

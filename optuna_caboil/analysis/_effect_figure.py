@@ -15,7 +15,7 @@ _UPRIGHT_CHOICES = 4
 
 
 def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
-    """The trials, the model's line through the best of them, and the values that do as well."""
+    """The trials, the model's line, and the values that do as well."""
     line, distribution = effect.line, effect.distribution
     assert line is not None
     scores, predicted = study.sign * line.scores, study.sign * line.predicted
@@ -33,7 +33,9 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
         axes.locator_params(axis="x", integer=isinstance(distribution, IntDistribution))
         if distribution.log:
             _canvas.log_scale_if_wide(axes, "x", line.values)
-    _canvas.focus_on_good_scores(axes, scores, study.sign, predicted)
+    # On a linear scale, the good losses would all lie on one line.
+    if study.sign > 0 or not _canvas.log_scale_if_wide(axes, "y", scores):
+        _canvas.focus_on_good_scores(axes, scores, study.sign, predicted)
     title = f"{label(effect.parameter, 30)}: {effect.importance:.0%}"
     advice = f"Still improving at the {effect.widen} end" if effect.widen else " "
     _canvas.describe(axes, title, advice, label(study.metric, 28))

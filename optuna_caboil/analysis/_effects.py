@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 
 from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._line import Line, movable_bounds
-from optuna_caboil.analysis._text import listed
+from optuna_caboil.analysis._text import listed, rounded
 from optuna_caboil.study import storage
 from optuna_caboil.study.trials import parameter_order
 
@@ -36,11 +36,15 @@ class Effect:
     def good_values(self) -> str:
         if self.good_choices is not None:
             return listed(list(map(str, self.good_choices)), "or")
-        ends = [end for end in (self.good_low, self.good_high) if not math.isnan(end)]
-        is_whole = isinstance(self.distribution, IntDistribution)
-        return " to ".join(
-            dict.fromkeys(f"{end:.0f}" if is_whole else f"{end:.3g}" for end in ends)
-        )
+        if self.line is None:
+            return ""
+        axis, ends = self.line.axis, (self.good_low, self.good_high)
+        if isinstance(self.distribution, IntDistribution):
+            return " to ".join(dict.fromkeys(f"{end:.0f}" for end in ends))
+        # A range such as 0.99 to 0.9999 needs more digits.
+        narrowness = max(abs(axis.low), abs(axis.high)) / (axis.high - axis.low or math.inf)
+        digits = 3 + int(math.log10(max(narrowness, 1)))
+        return " to ".join(dict.fromkeys(rounded(end, digits) for end in ends))
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ def _effect(
     if isinstance(distribution, CategoricalDistribution):
         choices = tuple(distribution.choices[round(index)] for index in good)
         return Effect(name, distribution, importance, good_choices=choices, line=line)
-    sides = movable_bounds(name, distribution, line.axis) if is_clear else []
+    can_claim = is_clear and line.axis.size > 1  # Its range may since have been fixed.
+    sides = movable_bounds(name, distribution, line.axis) if can_claim else []
     widen = next(filter(line.improves_at, sides), None)
     return Effect(name, distribution, importance, good[0], good[-1], widen=widen, line=line)

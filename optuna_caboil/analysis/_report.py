@@ -229,7 +229,7 @@ def _to_answer(reading: Reading, comparisons: Sequence[Comparison]) -> list[Stud
 def _headline(study: StudyRecord, found: Answer) -> str:
     if found.trial is None:
         return "There is no configuration to recommend."
-    score = f"{study.metric} {show(found.trial.value)}"
+    score = f"{study.metric} {show(found.trial.value)} in the search"
     return f"Use the configuration of trial {found.trial.number}, which reached {score}."
 
 

@@ -19,6 +19,11 @@ def show(value: Any) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def rounded(value: float, digits: int) -> str:
+    """To so many significant digits, and ``1200`` rather than ``1.2e+03``."""
+    return f"{float(f'{value:.{digits}g}'):.9g}"
+
+
 def listed(parts: Sequence[str], word: str = "and") -> str:
     """``a, b and c``."""
     return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -12,7 +12,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._effects import Effects, find_effects
-from optuna_caboil.analysis._text import listed, printable, show
+from optuna_caboil.analysis._text import listed, printable, rounded, show
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
@@ -104,20 +104,18 @@ class Answer:
         if self._confirmed is not None and (gain := self._confirmed.get("gain")):
             interval, amount = gain.get("interval"), _with_interval(gain, f" in {metric}")
             if interval is None:
-                return (
-                    f"Its gain over the baseline is {amount}, on too few seeds to tell from noise."
-                )
+                return f"The gain over the baseline is {amount}, on too few seeds to be sure."
             if interval[0] > 0:
-                return f"It beats the baseline by {amount}."
-            return f"Its gain over the baseline is within the noise: {amount}."
+                return f"The winner beats the baseline by {amount}."
+            return f"The gain over the baseline is within the noise: {amount}."
         ours, theirs = scores[winner.number], scores.get(baseline.number, math.nan)
         if baseline.state != TrialState.COMPLETE or math.isnan(theirs):
             return f"There is no gain to give, as the baseline {_fate(baseline)}."
         gained = self._record.sign * (ours - theirs)
         if gained <= 0:
-            return f"In the search it did not beat the baseline's {metric} of {show(theirs)}."
+            return f"In the search, the baseline's {metric} of {show(theirs)} was not beaten."
         return (
-            f"It beats the baseline by {show(gained)} in {metric}: {show(ours)} against "
+            f"The winner beats the baseline by {show(gained)} in {metric}: {show(ours)} against "
             f"{show(theirs)}. That is one run of each, so some of the gain may be luck."
         )
 
@@ -151,11 +149,15 @@ class Answer:
 
     def _on_going_on(self) -> Iterator[str]:
         if (ahead := outlook(self._study)) is None:
-            yield "It is too early to say what going on would buy: too few trials have learnt."
+            yield (
+                "It is too early to say what going on would buy: too little has been trained, "
+                "or nothing has learnt yet."
+            )
             return
+        expected, most = rounded(ahead.expected_gain, 2), rounded(ahead.likely_most, 2)
         yield (
-            f"Spending as much again is expected to gain {ahead.expected_gain:.2g} in "
-            f"{self._record.metric}, and is unlikely to gain more than {ahead.likely_most:.2g}."
+            f"Spending as much again is expected to gain {expected} in {self._record.metric}, "
+            f"and is unlikely to gain more than {most}."
         )
 
 

@@ -102,3 +102,21 @@ def test_noise_is_called_noise():
 
     with pytest.warns(UserWarning, match="noise"):
         assert rows(searched(objective)).widen.tolist() == [None] * 3
+
+
+def test_trials_from_outside_the_space_and_failed_ones_do_no_harm(capfd):
+    def objective(trial):
+        x = trial.suggest_float("x", 0.99, 0.9999)
+        if trial.number in (3, 4):
+            return trial.suggest_float("only_failed", 1, 2) * math.nan
+        return abs(x - 0.995)
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    study.enqueue_trial({"x": 0.9})
+    with pytest.warns(UserWarning, match="out of range"):
+        study.optimize(objective, n_trials=30)
+    capfd.readouterr()
+    table = rows(study)
+    assert table.importance.to_dict() == {"x": 1, "only_failed": 0}
+    assert 0.993 < table.good_low["x"] < 0.995 < table.good_high["x"] < 0.997
+    assert capfd.readouterr().err == ""
