@@ -18,7 +18,9 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     """The trials, the model's line, and the values that do as well."""
     line, distribution = effect.line, effect.distribution
     assert line is not None
-    scores, predicted = study.sign * line.scores, study.sign * line.predicted
+    # A fast starter's forecast may be a score that cannot be, such as a loss below 0.
+    most = max(line.scores[~line.is_forecast], default=np.inf)
+    scores, predicted = (study.sign * each.clip(max=most) for each in (line.scores, line.predicted))
     figure, axes = _canvas.tile()
     for state, shown in {STOPPED: line.is_forecast, FINISHED: ~line.is_forecast}.items():
         x, y = line.tried[shown], scores[shown]
