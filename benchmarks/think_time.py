@@ -3,7 +3,7 @@
 import argparse
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,11 @@ def curve_and_cost(params: dict[str, float]) -> tuple[np.ndarray, float]:
     return plateau * (1 - np.exp(-np.arange(1, _STEPS + 1) / (3 + 20 * x[1]))), np.exp(2 * x[2])
 
 
-def filled_study(sampler: BaseSampler, pruner: BasePruner, n_trials: int) -> optuna.Study:
+def filled_study(
+    sampler: BaseSampler, pruner: BasePruner, n_trials: int, seed: int = 0
+) -> optuna.Study:
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
-    for row in np.random.default_rng(0).random((n_trials, len(_SPACE))):
+    for row in np.random.default_rng(seed).random((n_trials, len(_SPACE))):
         params = dict(zip(_SPACE, row.tolist(), strict=True))
         curve, cost = curve_and_cost(params)
         trial = optuna.create_trial(
@@ -78,6 +80,20 @@ def ours(size: int, pruned: bool = True) -> Timing:
     study = filled_study(CABOILSampler(seed=0), pruner, size - 1)
     timed(study, 1)  # Reads the stored trials, which a running search has done as they came.
     return timed(study, min(size // 4, 125))
+
+
+def whole_search(earlier: Sequence[optuna.Study], n_trials: int = 50) -> float:
+    """The seconds of all suggestions of a new search, and of reading the earlier studies."""
+    began = time.perf_counter()
+    sampler = CABOILSampler(seed=0, warm_start=earlier)
+    reading = time.perf_counter() - began
+    study = filled_study(sampler, CABOILPruner(max_steps=_STEPS), 0)
+    return reading + n_trials * timed(study, n_trials).suggestion
+
+
+def warm_over_cold() -> str:
+    earlier = [filled_study(RandomSampler(), NopPruner(), 500, seed) for seed in range(20)]
+    return ratios(lambda: whole_search(earlier), lambda: whole_search([]))
 
 
 def megabytes_beyond_study(size: int) -> float:
@@ -144,6 +160,7 @@ def main() -> None:
         print(f"| {size} | {1000 * peer:.0f} | {' | '.join(shares)} |", flush=True)
     growth = ratios(lambda: ours(5000).suggestion, lambda: ours(500).suggestion)
     print(f"5,000 trials over 500: {growth}")
+    print(f"A search from 20 studies of 500 trials over a cold one: {warm_over_cold()}")
     threads = ratios(lambda: ours(200).suggestion, on_one_thread)
     print(f"{torch.get_num_threads()} torch threads over one: {threads}")
     slowdown = training_seconds(CABOILSampler(seed=0)) / training_seconds(RandomSampler(0))

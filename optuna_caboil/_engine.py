@@ -17,7 +17,7 @@ from optuna_caboil.policy.belief import Belief, Learner
 from optuna_caboil.policy.choice import Policy
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.plans import Strategy
-from optuna_caboil.policy.prior import Knowledge, Source
+from optuna_caboil.policy.prior import Source
 from optuna_caboil.policy.published import ChosenLengths
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import keys, storage
@@ -57,7 +57,7 @@ class Engine:
     def __init__(self, study: Study, setup: Setup) -> None:
         self.key = (storage.study_key(study), setup)
         self.settings, self.strategy = setup.settings, setup.strategy()
-        self.knowledge = Knowledge(setup.sources, setup.settings)
+        self.sources = setup.sources
         self.notices = Notices(study)
         self._lock = threading.RLock()
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
@@ -97,7 +97,7 @@ class Engine:
     def belief(self, history: History) -> Belief:
         if self._belief is None or self._belief.history is not history:
             try:
-                self._belief = Belief(history, self._learner, self.strategy, self.knowledge)
+                self._belief = Belief(history, self._learner, self.strategy, self.sources)
             except (RuntimeError, ValueError, ArithmeticError) as error:
                 if self._belief is None or self._belief.history.space.axes != history.space.axes:
                     raise

@@ -54,7 +54,7 @@ class Openings:
             storage.set_system_attr(study, trial, keys.OPENING, opening.key)
             # Each worker announces first, so of two that took the same, at least one yields.
             if opening.key not in _taken(_others(study, trial)):
-                plan = {"role": opening.role.value, "config": {}}
+                plan: dict[str, Any] = {"role": opening.role.value, "config": {}}
                 storage.set_system_attr(study, trial, keys.PLAN, plan)
                 if opening.is_default:
                     storage.set_system_attr(study, trial, keys.BASELINE, {})

@@ -61,25 +61,12 @@ class Candidates:
         }
         return nearest._replace(config=nearest.config | same)
 
-    def best_of_few(
-        self,
-        score: Score,
-        count: int,
-        favourites: Configs = (),
-        near_share: float = 0.0,
-        step: float = 0.25,
-    ) -> Candidate:
-        """The best of a few random points, which lean to the middle of each numeric range.
-
-        A share of them lies near the favourites and the best run instead.
-        """
+    def best_of_few(self, score: Score, count: int) -> Candidate:
+        """The best of a few random points, which lean to the middle of each numeric range."""
         first, second = self._rng.random((2, count, len(self._ranges)))
         draws = np.where(self._categorical, first, (first + second) / 2)
-        if favourites and (n_near := round(near_share * count)):
-            parents = [*favourites, *(run.config for run in self._history.best_runs(1))]
-            draws[:n_near] = self._around(self._draws_of(parents), step, n_near)
         best = self._best_of(draws, score)
-        return self.maximise(score, favourites) if best.is_repeat else best
+        return self.maximise(score) if best.is_repeat else best
 
     def maximise(self, score: Score, favourites: Configs = ()) -> Candidate:
         """The untried point with the highest score; a tried one only if no other is left."""
@@ -121,14 +108,6 @@ class Candidates:
         moved = rng.random(shape) < rng.uniform(min(1, 1.5 / shape[1]), 1, (count, 1))
         numeric = (children + moved * sizes * rng.standard_normal(shape)).clip(0, 1)
         switched = rng.random(shape) < min(0.25, 1 / shape[1])
-        return np.where(self._categorical, np.where(switched, rng.random(shape), children), numeric)
-
-    def _around(self, parents: np.ndarray, step: float, count: int) -> np.ndarray:
-        """Like `_mutate`, but mirrored at the bounds, on which points would otherwise pile up."""
-        rng, shape = self._rng, (count, parents.shape[1])
-        children = parents[rng.integers(len(parents), size=count)]
-        numeric = 1 - np.abs((children + step * rng.standard_normal(shape)) % 2 - 1)
-        switched = rng.random(shape) < step
         return np.where(self._categorical, np.where(switched, rng.random(shape), children), numeric)
 
     def _draws_of(self, configs: Configs) -> np.ndarray:

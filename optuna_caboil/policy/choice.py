@@ -4,7 +4,7 @@ The first of these that applies:
 
 1. A *rerun* of a stopped run that holds the best score: it was wrong to stop it.
 2. A *hedge*, a space-filling point that is never stopped, while no run has been seen to learn.
-3. A space-filling *start* point, until two runs have finished.
+3. A space-filling *start* point, until two runs have finished or the user's prior is trusted.
 4. A *challenger*, the maximum of the acquisition function, for a fixed share of the runs.
 5. An *explorer*, the best of some random points.
 """
@@ -89,24 +89,18 @@ class Policy:
         if self.n_startup_trials is not None:
             return number < self.n_startup_trials
         is_early = self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
-        return is_early and not (request.has_sources and request.belief().prior.trust)
+        return is_early and not (request.has_sources and request.belief().prior.is_trusted)
 
     def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings
         can_stop = self._can_stop(history)
         margin = settings.margin if can_stop else 0.0
-        trust, favourites = belief.prior.trust, belief.prior.favourites()
-        margin *= 1 + trust * (settings.trusted_margin - 1)
-        share = settings.challengers + trust * (settings.trusted_challengers - settings.challengers)
-        if request.lot < (share if can_stop else settings.challengers_unpruned):
+        if request.lot < (settings.challengers if can_stop else settings.challengers_unpruned):
             score = partial(belief.acquisition, margin=_CHALLENGERS_MARGIN * margin)
-            return Plan(Role.SEARCH, candidates.maximise(score, favourites), is_challenger=True)
-        score, count = partial(belief.acquisition, margin=margin), settings.explorer_candidates
-        near_share = trust * settings.near_share
-        return Plan(
-            Role.SEARCH,
-            candidates.best_of_few(score, count, favourites, near_share, settings.near_step),
-        )
+            best = candidates.maximise(score, belief.prior.favourites())
+            return Plan(Role.SEARCH, best, is_challenger=True)
+        score = partial(belief.acquisition, margin=margin)
+        return Plan(Role.SEARCH, candidates.best_of_few(score, settings.explorer_candidates))
 
 
 def wrongly_stopped(history: History) -> Run | None:

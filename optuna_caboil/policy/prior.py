@@ -5,7 +5,7 @@ The score model takes a weighted sum of these predictions as its prior mean.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -21,18 +21,20 @@ from optuna_caboil.models.space import Space
 from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.runs import Run
-from optuna_caboil.policy.settings import Settings
 
 _MOST_TRUSTED = 3  # Further sources would add think time, and little else.
 _FAVOURITES = 3  # Of each earlier study.
+_FIRST_TRUST = 0.3  # In runs. With more, a search clings to what a sibling task liked.
+_BORROWED_COSTS = 12  # Earlier studies fill the cost model up to this many runs.
 _COST_RIDGE = 0.05
+_GUESS_FADES = 20  # After this many runs, a guess has half of its weight.
 _GUESS_HEIGHT = 2.0  # In standard deviations: about the best of 30 runs.
 _GUESS_WIDTH = 0.25  # Of each range.
 
 
 class Source(Protocol):
     def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
-        """``(m,)`` normal scores of ``(m, p)`` points, or zeros if it knows nothing of the space."""
+        """``(m,)`` normal scores of ``(m, p)`` points, or zeros if the space is unknown."""
 
     def favourites(self, space: Space) -> list[dict[str, float]]:
         """Its best configurations, as far as the space can express them."""
@@ -103,7 +105,8 @@ class EarlierStudy:
             if name in space.axes and name != space.fidelity:
                 theirs = units[:, space.names.index(name)]
                 converted[:, column] = axis.units_from(space.axes[name], theirs)
-        return converted
+        # Beyond a bound the model would fall back to its mean, and so shun a widened range.
+        return converted.clip(0, 1)
 
     @cached_property
     def _best_units(self) -> np.ndarray:
@@ -133,39 +136,31 @@ class EarlierStudy:
         return np.linalg.solve(x.T @ x + _COST_RIDGE * np.eye(x.shape[1]), x.T @ full)
 
 
-@dataclass(frozen=True)
-class Knowledge:
-    """All that the user gave a sampler."""
-
-    sources: tuple[Source, ...] = ()
-    settings: Settings = field(default_factory=Settings)
-
-
 class Prior:
     """The sources, weighed against the standardised scores that a GP was given."""
 
-    def __init__(self, knowledge: Knowledge, history: History, gp: GaussianProcess) -> None:
-        sources, settings = knowledge.sources, knowledge.settings
-        self._space, self._sources, self._settings = history.space, sources, settings
+    def __init__(self, sources: Sequence[Source], history: History, gp: GaussianProcess) -> None:
+        self._space, self._sources = history.space, sources
         self._trusted: list[tuple[Source, float]] = []
         self.at_runs: Tensor | None = None
-        self.trust, self.doubt = 0.0, 1.0
         if not sources:
             return
         by_number = {run.number: run for run in history.runs}
         units = history.units([by_number[number] for number in gp.points.run.tolist()])
         predicted = np.column_stack([source.predict(self._space, units) for source in sources])
-        weights = trust(predicted, gp.targets.numpy(), settings.first_trust)
+        weights = trust(predicted, gp.targets.numpy())
         for index, source in enumerate(sources):
             if isinstance(source, Guess):
-                weights[index] *= settings.guess_fades / (settings.guess_fades + len(units))
+                weights[index] *= _GUESS_FADES / (_GUESS_FADES + len(units))
         kept = [i for i in np.argsort(-weights, kind="stable")[:_MOST_TRUSTED] if weights[i]]
         self._trusted = [(sources[index], weights[index]) for index in kept]
         means = predicted[:, kept] @ weights[kept]
         self._level = means.mean()
         self.at_runs = torch.from_numpy(means - self._level)
-        self.trust = float(weights[kept].sum())
-        self.doubt = 1 + self.trust * (settings.trusted_doubt - 1)
+
+    @property
+    def is_trusted(self) -> bool:
+        return bool(self._trusted)
 
     def mean(self, units: np.ndarray) -> Tensor:
         means = np.zeros(len(units))
@@ -178,7 +173,7 @@ class Prior:
 
     def with_earlier_costs(self, paid: Paid, units: np.ndarray) -> Paid:
         """Add, while few costs were paid, what the earlier study that fits them best expects."""
-        space, count = self._space, int(self._settings.borrowed_costs) - len(units)
+        space, count = self._space, _BORROWED_COSTS - len(units)
         studies = [source for source in self._sources if isinstance(source, EarlierStudy)]
         if count <= 0 or not studies or not paid.amounts.all():
             return paid
@@ -198,14 +193,14 @@ class Prior:
         )
 
 
-def trust(predicted: np.ndarray, scores: np.ndarray, first_trust: float) -> np.ndarray:
+def trust(predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The ``(k,)`` weights, none below 0, with which ``(n, k)`` predictions best give the scores.
 
-    It is a ridge regression that starts from equal weights which sum to 1. ``first_trust`` is
-    worth about as many runs. A source that knows nothing of the space gets no weight.
+    It is a ridge regression that starts from equal weights which sum to 1. A source that knows
+    nothing of the space gets no weight.
     """
-    speaks = predicted.any(axis=0)
-    pull = np.sqrt(first_trust) * np.eye(len(speaks))
+    speaks = (predicted != 0).sum(axis=0) > 0
+    pull = np.sqrt(_FIRST_TRUST) * np.eye(len(speaks))
     inputs = np.vstack([predicted - predicted.mean(0), pull])
     targets = np.append(scores - scores.mean(), pull @ speaks / max(speaks.sum(), 1))
     weights = nnls(inputs, targets)[0]

@@ -39,19 +39,3 @@ class Settings:
     # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
     # bold try that fails is stopped early, while one that leads by a hair is paid in full.
     margin: float = 1.0
-
-    # The rest matter only with default_params or warm_start.
-
-    # How many runs' worth of evidence the first trust in a guess or an earlier study has.
-    first_trust: float = 1.0
-
-    # A guess has half of its weight after this many runs.
-    guess_fades: float = 20
-
-    # At full trust, this share of an explorer's candidates lies near the best known points.
-    near_share: float = 0.5
-    near_step: float = 0.12
-    trusted_margin: float = 1.0
-    trusted_doubt: float = 1.0
-    trusted_challengers: float = 0.33
-    borrowed_costs: float = 12

@@ -111,7 +111,7 @@ def test_a_widened_range_improves_on_the_earlier_best_within_a_few_trials():
 
     old = earlier(up_to(1e-3))
     assert old.best_value < -0.25
-    assert typical(6, objective=up_to(1.0), warm_start=old) > -0.15
+    assert typical(6, objective=up_to(1.0), warm_start=old) > old.best_value / 2
 
 
 def test_another_scale_direction_length_and_space_still_help():
@@ -121,7 +121,7 @@ def test_another_scale_direction_length_and_space_still_help():
         return train(trial, lambda step: loss * (1 + 1 / step), 5, step_cost=1e3, best=min)
 
     old = earlier(as_loss, direction="minimize")
-    assert typical(8, mean_value, warm_start=old) > typical(8, mean_value) / 2
+    assert typical(8, mean_value, warm_start=old) > 0.7 * typical(8, mean_value)
 
 
 def test_a_misleading_study_is_given_up():
@@ -187,7 +187,7 @@ def test_a_study_of_no_use_is_skipped_with_one_warning(make, cause):
 
 
 def test_other_types_are_refused_by_name_and_a_url_is_not_shown():
-    with pytest.raises(TypeError, match="warm_start must be a study.*load_study") as caught:
+    with pytest.raises(TypeError, match=r"warm_start must be a study.*load_study") as caught:
         CABOILSampler(warm_start="postgresql://me:hidden@localhost/db")
     assert "hidden" not in str(caught.value)
     with pytest.raises(TypeError, match="default_params must map"):
