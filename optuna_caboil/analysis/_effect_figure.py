@@ -1,5 +1,7 @@
 """The figure of one parameter's effect. Each stands alone, so that a narrow page can stack them."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,7 +12,7 @@ from optuna_caboil.analysis._canvas import BEST_COLOUR, BEST_MARK, COLOURS, STAT
 from optuna_caboil.analysis._effects import Effect
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord
 
-_GOOD = {"color": COLOURS[2], "alpha": 0.15, "linewidth": 0}
+_GOOD: dict[str, Any] = {"color": COLOURS[2], "alpha": 0.15, "linewidth": 0}
 _UPRIGHT_CHOICES = 4
 
 
