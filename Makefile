@@ -5,7 +5,7 @@ FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule 
 .PHONY: demo data test lint
 
 demo: data
-	.venv/bin/python examples/fmnist.py method=caboil_pruned budget=90 results_dir=results/demo
+	.venv/bin/python examples/fmnist.py method=caboil_pruned task.max_epochs=4 n_trials=14 results_dir=results/demo
 	@.venv/bin/caboil-report results/demo >/dev/null
 	@echo "The same answer, with figures: results/demo/report/report.html"
 
