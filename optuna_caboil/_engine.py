@@ -17,9 +17,10 @@ from optuna_caboil.policy.belief import Belief, Learner
 from optuna_caboil.policy.choice import Policy
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.plans import Strategy
-from optuna_caboil.policy.prior import Source
+from optuna_caboil.policy.prior import Shortlist
 from optuna_caboil.policy.published import ChosenLengths
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.sources import Source
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.reader import Reader
@@ -57,7 +58,7 @@ class Engine:
     def __init__(self, study: Study, setup: Setup) -> None:
         self.key = (storage.study_key(study), setup)
         self.settings, self.strategy = setup.settings, setup.strategy()
-        self.sources = setup.sources
+        self.shortlist = Shortlist(setup.sources)
         self.notices = Notices(study)
         self._lock = threading.RLock()
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
@@ -97,7 +98,7 @@ class Engine:
     def belief(self, history: History) -> Belief:
         if self._belief is None or self._belief.history is not history:
             try:
-                self._belief = Belief(history, self._learner, self.strategy, self.sources)
+                self._belief = Belief(history, self._learner, self.strategy, self.shortlist)
             except (RuntimeError, ValueError, ArithmeticError) as error:
                 if self._belief is None or self._belief.history.space.axes != history.space.axes:
                     raise

@@ -13,8 +13,8 @@ from optuna.distributions import BaseDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.prior import EarlierStudy
 from optuna_caboil.policy.runs import Role
+from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import earlier, keys, storage
 from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices

@@ -88,7 +88,7 @@ class Proposer:
             start=self._start_point,
             rng=np.random.default_rng([self._seed, self._trial.number, len(self._trial.params)]),
             lot=np.random.default_rng([self._trial.number, self._seed, _LOT]).random(),
-            has_sources=bool(engine.sources),
+            has_sources=bool(engine.shortlist.sources),
         )
         try:
             plan = engine.strategy.plan(request)

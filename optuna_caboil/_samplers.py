@@ -17,8 +17,8 @@ from optuna_caboil._openings import Openings
 from optuna_caboil._proposer import Proposer
 from optuna_caboil._pruner import SharesEngine, pruner_of
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
-from optuna_caboil.policy.prior import Guess, Source
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.sources import Guess, Source
 from optuna_caboil.study import clock, keys, ledger, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 from optuna_caboil.study.earlier import read_earlier

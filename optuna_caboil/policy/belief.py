@@ -17,7 +17,7 @@ from optuna_caboil.models.kernel import Points, Priors
 from optuna_caboil.models.space import Space
 from optuna_caboil.models.utility import Utility
 from optuna_caboil.policy.history import MAX_MODELLED, History, representative
-from optuna_caboil.policy.prior import Prior, Source
+from optuna_caboil.policy.prior import Prior, Shortlist
 from optuna_caboil.policy.runs import SCORE_LIMIT, Outcome, Run
 
 _MAX_COSTS = 60
@@ -86,12 +86,12 @@ class Belief:
     """Utility, cost and feasibility, fitted to a history that has at least one scored run."""
 
     def __init__(
-        self, history: History, learner: Learner, valuation: Valuation, sources: Sequence[Source]
+        self, history: History, learner: Learner, valuation: Valuation, shortlist: Shortlist
     ) -> None:
         self.history = history
         contenders = [run.number for run in history.informative if history.is_feasible(run)]
         gp = valuation.fit_utility(history, learner)
-        self.prior = Prior(sources, history, gp)
+        self.prior = Prior(shortlist, history, gp)
         self.utility = Utility(gp, contenders, self.prior.at_runs)
         # This removes the doubt that draws proposals to points that are running or have failed.
         if settled := [*history.pending, *history.failed[-MAX_MODELLED // 3 :]]:

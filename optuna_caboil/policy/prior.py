@@ -1,13 +1,9 @@
-"""What the user knew before the study began, and how far the study's own runs bear it out.
+"""How far the study's own runs bear out each source, and what those that they do then add.
 
-Each *source*, a guess or an earlier study, predicts the normal score of a configuration's rank.
-The score model takes a weighted sum of these predictions as its prior mean.
+The score model takes a weighted sum of the sources' predictions as its prior mean.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Protocol
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,146 +11,55 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from optuna_caboil.models.cost import Paid
-from optuna_caboil.models.gp import Fitter, GaussianProcess
-from optuna_caboil.models.kernel import Points
+from optuna_caboil.models.gp import GaussianProcess
 from optuna_caboil.models.space import Space
-from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.runs import Run
+from optuna_caboil.policy.sources import EarlierStudy, Source
 
 _MOST_TRUSTED = 3  # Further sources would add think time, and little else.
-_FAVOURITES = 3  # Of each earlier study.
-_FIRST_TRUST = 0.3  # In runs. With more, a search clings to what a sibling task liked.
 _BORROWED_COSTS = 12  # Earlier studies fill the cost model up to this many runs.
-_COST_RIDGE = 0.05
-_GUESS_FADES = 20  # After this many runs, a guess has half of its weight.
-_GUESS_HEIGHT = 2.0  # In standard deviations: about the best of 30 runs.
-_GUESS_WIDTH = 0.25  # Of each range.
 
 
-class Source(Protocol):
-    def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
-        """``(m,)`` normal scores of ``(m, p)`` points, or zeros if the space is unknown."""
+class Shortlist:
+    """Picks the few sources that predict a study best."""
 
-    def favourites(self, space: Space) -> list[dict[str, float]]:
-        """Its best configurations, as far as the space can express them."""
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = sources
+        self._asked: object = None
+        self._predicted = np.empty(0)
 
-
-@dataclass(frozen=True, eq=False)
-class Guess:
-    """Values that the user expects to be good: a hill around them."""
-
-    params: Mapping[str, Any]
-
-    def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
-        (config,) = self.favourites(space)
-        named = np.array([name in config for name in space.names])
-        if not named.any():
-            return np.zeros(len(units))
-        x = space.features(np.where(named, units, np.nan))
-        squares = (x - space.features(space.to_units([config]))).square().sum(1).numpy()
-        closeness = np.exp(-squares / (2 * _GUESS_WIDTH**2 * named.sum()))
-        return _GUESS_HEIGHT * closeness
-
-    def favourites(self, space: Space) -> list[dict[str, float]]:
-        return [space.config_of(self.params)]
-
-
-@dataclass(eq=False)
-class EarlierStudy:
-    """A study as it was when the sampler was made.
-
-    Args:
-        scores: What its runs would have returned at full length.
-        best: The parameters of its best trial.
-        is_fitted: Whether its kernel is fitted to it. That takes as long as several suggestions.
-    """
-
-    name: str
-    history: History
-    scores: list[tuple[Run, float]]
-    best: Mapping[str, Any]
-    is_fitted: bool
-
-    def shares_parameters(self, names: Sequence[str]) -> bool:
-        return not self.history.space.axes.keys().isdisjoint(names)
-
-    def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
-        if not self.shares_parameters(space.names):
-            return np.zeros(len(units))
-        x = self.history.space.features(self._own_units(space, units))
-        return self._model.predict_mean(Points.at(x, np.ones(len(x)))).numpy()
-
-    def favourites(self, space: Space) -> list[dict[str, float]]:
-        ranked = sorted(self.scores, key=lambda pair: -pair[1])
-        runs = [run for run, _ in ranked if not run.violates][:_FAVOURITES]
-        return [space.config_of(self.history.space.params_of(run.config)) for run in runs]
-
-    def log_costs(self, space: Space, units: np.ndarray) -> np.ndarray | None:
-        """The ``(m,)`` log costs of full runs, but for a constant, as the unit may differ."""
-        if self._cost_slopes is None or not self.shares_parameters(space.names):
-            return None
-        x = self.history.space.features(self._own_units(space, units))
-        return x.numpy() @ self._cost_slopes
-
-    def _own_units(self, space: Space, units: np.ndarray) -> np.ndarray:
-        own = self.history.space
-        # A parameter that is no longer searched has most likely been fixed at its best value.
-        converted = np.repeat(self._best_units, len(units), axis=0)
-        for column, (name, axis) in enumerate(own.axes.items()):
-            if name in space.axes and name != space.fidelity:
-                theirs = units[:, space.names.index(name)]
-                converted[:, column] = axis.units_from(space.axes[name], theirs)
-        # Beyond a bound the model would fall back to its mean, and so shun a widened range.
-        return converted.clip(0, 1)
-
-    @cached_property
-    def _best_units(self) -> np.ndarray:
-        space = self.history.space
-        return space.to_units([space.config_of(self.best)])
-
-    @cached_property
-    def _model(self) -> GaussianProcess:
-        runs, scores = zip(*self.scores, strict=True)
-        x = self.history.space.features(self.history.units(runs))
-        # If a fit fails, the priors' medians serve.
-        fitter = Fitter(self.history.space, SCORE_PRIORS, on_failure=lambda error: None)
-        if not self.is_fitted:
-            fitter.restore([fitter.state[0], [len(runs)]])
-        points = Points.at(x, np.ones(len(x)), np.arange(len(x)))
-        return fit_scores(points, normal_ranks(np.array(scores)), fitter, (len(runs),))
-
-    @cached_property
-    def _cost_slopes(self) -> np.ndarray | None:
-        history = self.history
-        runs = [run for run in history.informative if history.costs.get(run.number)]
-        if len(runs) < 2:
-            return None
-        x = history.space.features(history.units(runs)).numpy()
-        x = x - x.mean(0)
-        full = np.log([history.costs[run.number] / history.reached(run) for run in runs])
-        return np.linalg.solve(x.T @ x + _COST_RIDGE * np.eye(x.shape[1]), x.T @ full)
+    def pick(self, space: Space, units: np.ndarray, scores: np.ndarray) -> Sequence[Source]:
+        """By the runs at ``(n, p)`` points, oldest first, with ``(n,)`` scores."""
+        if len(self.sources) <= _MOST_TRUSTED:
+            return self.sources
+        # Asking every source is slow, so it is done after 2, 3, 4, 6, 8, 12, 16, 24... runs.
+        stride = 2 ** max(len(units).bit_length() - 2, 0)
+        units = units[: len(units) // stride * stride]
+        if self._asked != (asked := (space.axes, units.tobytes())):
+            self._asked, self._predicted = asked, _predictions(self.sources, space, units)
+        weights = _trust(self.sources, self._predicted, scores[: len(units)])
+        return [self.sources[i] for i in np.argsort(-weights, kind="stable")[:_MOST_TRUSTED]]
 
 
 class Prior:
     """The sources, weighed against the standardised scores that a GP was given."""
 
-    def __init__(self, sources: Sequence[Source], history: History, gp: GaussianProcess) -> None:
-        self._space, self._sources = history.space, sources
+    def __init__(self, shortlist: Shortlist, history: History, gp: GaussianProcess) -> None:
+        self._space = history.space
+        self._sources: Sequence[Source] = ()
         self._trusted: list[tuple[Source, float]] = []
         self.at_runs: Tensor | None = None
-        if not sources:
+        if not shortlist.sources:
             return
-        by_number = {run.number: run for run in history.runs}
-        units = history.units([by_number[number] for number in gp.points.run.tolist()])
-        predicted = np.column_stack([source.predict(self._space, units) for source in sources])
-        weights = trust(predicted, gp.targets.numpy())
-        for index, source in enumerate(sources):
-            if isinstance(source, Guess):
-                weights[index] *= _GUESS_FADES / (_GUESS_FADES + len(units))
-        kept = [i for i in np.argsort(-weights, kind="stable")[:_MOST_TRUSTED] if weights[i]]
-        self._trusted = [(sources[index], weights[index]) for index in kept]
-        means = predicted[:, kept] @ weights[kept]
+        by_number, numbers = {run.number: run for run in history.runs}, gp.points.run.numpy()
+        units, scores = history.units([by_number[n] for n in numbers.tolist()]), gp.targets.numpy()
+        by_age = np.argsort(numbers, kind="stable")
+        self._sources = shortlist.pick(self._space, units[by_age], scores[by_age])
+        predicted = _predictions(self._sources, self._space, units)
+        weights = _trust(self._sources, predicted, scores)
+        weights /= 1 + len(units) / np.array([source.fades_after for source in self._sources])
+        self._trusted = [pair for pair in zip(self._sources, weights, strict=True) if pair[1]]
+        means = predicted @ weights
         self._level = means.mean()
         self.at_runs = torch.from_numpy(means - self._level)
 
@@ -193,14 +98,18 @@ class Prior:
         )
 
 
-def trust(predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _predictions(sources: Sequence[Source], space: Space, units: np.ndarray) -> np.ndarray:
+    return np.column_stack([source.predict(space, units) for source in sources])
+
+
+def _trust(sources: Sequence[Source], predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The ``(k,)`` weights, none below 0, with which ``(n, k)`` predictions best give the scores.
 
     It is a ridge regression that starts from equal weights which sum to 1. A source that knows
     nothing of the space gets no weight.
     """
     speaks = (predicted != 0).sum(axis=0) > 0
-    pull = np.sqrt(_FIRST_TRUST) * np.eye(len(speaks))
+    pull = np.diag(np.sqrt([source.first_trust for source in sources]))
     inputs = np.vstack([predicted - predicted.mean(0), pull])
     targets = np.append(scores - scores.mean(), pull @ speaks / max(speaks.sum(), 1))
     weights = nnls(inputs, targets)[0]

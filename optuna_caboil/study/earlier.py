@@ -8,13 +8,14 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy.forecast import final_scores
-from optuna_caboil.policy.prior import EarlierStudy
+from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.reader import Reader
-from optuna_caboil.study.trials import best_trial, params_of, sign_of
+from optuna_caboil.study.trials import params_of, sign_of
 
-_TRIALS_READ = 60  # Of each study.
-_FITTED_STUDIES = 4
+# To bound think time, the first studies are modelled closely and the others roughly.
+_FITTED_STUDIES = 3
+_TRIALS_IF_FITTED, _TRIALS_OTHERWISE = 60, 30
 
 
 def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
@@ -40,23 +41,24 @@ def skipped(name: str, cause: str) -> str:
 
 def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     sign = sign_of(study)
-    trials = _worth_reading(storage.all_trials(study), sign)
+    count = _TRIALS_IF_FITTED if is_fitted else _TRIALS_OTHERWISE
+    trials = _worth_reading(storage.all_trials(study), sign, count)
     history = Reader(sign, fidelity=None, max_steps=None, notices=None).read(trials, budget=None)
     if not history.informative:
         return None
     scores = final_scores(history)
     worst = min(score for _, score in scores)
-    if (best := best_trial(study, trials)) is None or not best.params:
-        number = max(scores, key=lambda pair: (not pair[0].violates, pair[1]))[0].number
-        best = next(trial for trial in trials if trial.number == number)
+    # A value that was returned counts before one that is only forecast.
+    leader, _ = max(scores, key=lambda p: (not p[0].violates, p[0].value is not None, p[1]))
+    best = next(trial for trial in trials if trial.number == leader.number)
     scores += [(run, worst) for run in history.failed]
     return EarlierStudy(study.study_name, history, scores, params_of(best), is_fitted)
 
 
-def _worth_reading(trials: Sequence[FrozenTrial], sign: float) -> list[FrozenTrial]:
+def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:
     """The best finished trials, and an even spread of the rest."""
     ended = [trial for trial in trials if trial.state.is_finished()]
-    if len(ended) <= _TRIALS_READ:
+    if len(ended) <= count:
         return ended
 
     def merit(trial: FrozenTrial) -> tuple[bool, float]:
@@ -64,7 +66,7 @@ def _worth_reading(trials: Sequence[FrozenTrial], sign: float) -> list[FrozenTri
         return is_feasible and bool(np.isfinite(trial.values[0])), sign * trial.values[0]
 
     finished = [trial for trial in ended if trial.state == TrialState.COMPLETE]
-    best = sorted(finished, key=merit, reverse=True)[: _TRIALS_READ // 3]
-    spread = np.linspace(0, len(ended) - 1, _TRIALS_READ - len(best)).astype(int)
+    best = sorted(finished, key=merit, reverse=True)[: count // 3]
+    spread = np.linspace(0, len(ended) - 1, count - len(best)).astype(int)
     numbers = {trial.number for trial in (*best, *(ended[index] for index in spread))}
     return [trial for trial in ended if trial.number in numbers]

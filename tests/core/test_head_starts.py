@@ -133,8 +133,13 @@ def test_a_misleading_study_is_given_up():
 
 
 def test_of_several_studies_the_one_that_predicts_is_trusted():
-    old = [earlier(direction="minimize", study_name="misleading"), earlier(study_name="same")]
-    assert trusted(run(bowl, 8, CABOILSampler(seed=0, warm_start=old))) == ["same"]
+    old = [
+        *[earlier(direction="minimize", study_name="misleading")] * 5,
+        earlier(study_name="same"),
+    ]
+    study = run(bowl, 8, CABOILSampler(seed=0, warm_start=old))
+    assert trusted(study) == ["same"]
+    assert study.best_value > -0.1
 
 
 def trusted(study):
