@@ -43,7 +43,7 @@ class Openings:
         self._default = _Opening(default, Role.LEADER, is_default=True)
         self._studies, self._fidelity = studies, fidelity
         self._bests = [
-            _Opening({name: v for name, v in study.best.items() if name != fidelity}, Role.START)
+            _Opening({name: v for name, v in study.best.items() if name != fidelity}, Role.PROBE)
             for study in studies
         ]
         self._centre = [_Opening({}, Role.START)] * centred
@@ -100,12 +100,11 @@ class Openings:
         others = _others(study, trial)
         asked, taken = _asked(others), _taken(others)
         bests = [
-            best
+            # With no curve to tell whether the task is the same, it must be run in full.
+            best if old.best_curve else best._replace(role=Role.LEADER)
             for best, old in zip(self._bests, self._studies, strict=True)
             if not asked or old.shares_parameters(asked)
         ][:_STUDIES_OPENED]
-        # The first is never stopped, so that the study ends no worse than the earlier one.
-        bests[:1] = [best._replace(role=Role.LEADER) for best in bests[:1]]
         # The application runs the baseline itself, as its values may lie outside the ranges.
         has_baseline = any(
             keys.BASELINE in other.system_attrs and keys.OPENING not in other.system_attrs

@@ -119,7 +119,9 @@ class CABOILPruner(BasePruner):
             return None
         watch.judged_rung = rung
         run = replace(to_run(trial, engine.reader.sign), role=watch.role)
-        return stopping.reason_to_stop(history, run, rung, engine.settings)
+        return stopping.reason_to_stop(
+            history, run, rung, engine.settings, engine.shortlist.sources
+        )
 
 
 def pruner_of(study: Study) -> CABOILPruner | None:

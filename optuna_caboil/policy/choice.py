@@ -105,7 +105,7 @@ class Policy:
 
 def wrongly_stopped(history: History) -> Run | None:
     """The stopped run with the best score, if no run that may yet finish has reported as much."""
-    if not history.curves_rank_runs or not (history.finished or _owes_a_finished_run(history)):
+    if not history.curves_rank_runs:
         return None
     if any(run.repeats is not None for run in history.pending):
         return None
@@ -118,7 +118,11 @@ def wrongly_stopped(history: History) -> Run | None:
         if run.curve and run not in hopeless and history.is_feasible(run)
     ]
     leader = max(peaks, key=lambda entry: entry[:2])[2] if peaks else None
-    return leader if leader and leader.outcome is Outcome.STOPPED else None
+    if leader is None or leader.outcome is not Outcome.STOPPED:
+        return None
+    # Until a run has finished, others are tried first. A probe has waited for just one.
+    has_won = leader.role is Role.PROBE and len(peaks) > 1
+    return leader if has_won or history.finished or _owes_a_finished_run(history) else None
 
 
 def hedge_is_due(history: History, settings: Settings) -> bool:

@@ -31,6 +31,7 @@ class Role(enum.StrEnum):
     SEARCH = "search"  # Chosen by the acquisition function.
     LEADER = "leader"  # A rerun of the best so far, or the predicted best, at full length.
     HEDGE = "hedge"  # Fills the space and is never stopped, in case it learns late.
+    PROBE = "probe"  # An earlier study's best, which may or may not suit this task.
 
 
 @dataclass(frozen=True, eq=False)

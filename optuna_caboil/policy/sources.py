@@ -16,10 +16,11 @@ from optuna_caboil.models.kernel import Points
 from optuna_caboil.models.space import Space
 from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.runs import Run
+from optuna_caboil.policy.runs import Curve, Run
 
 _FAVOURITES = 3  # Of each earlier study.
 _COST_RIDGE = 0.05  # Keeps the slopes finite if a parameter hardly varied.
+_SAME_CURVE = 0.25  # Two curves are alike within this share of the usual gap between runs.
 _GUESS_HEIGHT = 2.0  # In standard deviations: about the best of 30 runs.
 _GUESS_WIDTH = 0.25  # Of each range.
 
@@ -33,6 +34,9 @@ class Source(Protocol):
 
     def favourites(self, space: Space) -> list[dict[str, float]]:
         """Its best configurations, as far as the space can express them."""
+
+    def foretold(self, curve: Curve, step: float) -> bool:
+        """Whether, up to a step, a curve goes as that of its best configuration did."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +60,9 @@ class Guess:
     def favourites(self, space: Space) -> list[dict[str, float]]:
         return [space.config_of(self.params)]
 
+    def foretold(self, curve: Curve, step: float) -> bool:
+        return False
+
 
 @dataclass(eq=False)
 class EarlierStudy:
@@ -64,6 +71,7 @@ class EarlierStudy:
     Args:
         scores: What its runs would have returned at full length.
         best: The parameters of its best trial.
+        best_curve: That trial's reports.
         is_fitted: Whether its kernel is fitted to it. That takes as long as several suggestions.
     """
 
@@ -71,6 +79,7 @@ class EarlierStudy:
     history: History
     scores: list[tuple[Run, float]]
     best: Mapping[str, Any]
+    best_curve: Curve | None
     is_fitted: bool
     first_trust: ClassVar[float] = 0.3  # With more, a search clings to what a sibling task liked.
     fades_after: ClassVar[float] = math.inf
@@ -88,6 +97,14 @@ class EarlierStudy:
         ranked = sorted(self.scores, key=lambda pair: -pair[1])
         runs = [run for run, _ in ranked if not run.violates][:_FAVOURITES]
         return [space.config_of(self.history.space.params_of(run.config)) for run in runs]
+
+    def foretold(self, curve: Curve, step: float) -> bool:
+        if self.best_curve is None:
+            return False
+        step = min(step, curve.length)
+        then = self.best_curve.best_at(step)
+        gaps = [abs(run.curve.best_at(step) - then) for run, _ in self.scores if run.curve]
+        return bool(abs(curve.best_at(step) - then) <= _SAME_CURVE * np.quantile(gaps, 0.75))
 
     def log_costs(self, space: Space, units: np.ndarray) -> np.ndarray | None:
         """The ``(m,)`` log costs of full runs, but for a constant, as the unit may differ."""

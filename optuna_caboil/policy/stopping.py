@@ -5,12 +5,14 @@ the same step, by the best score so far, so a score's scale and a curve's shape 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.runs import Curve, Run
+from optuna_caboil.policy.runs import Curve, Role, Run
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.sources import Source
 
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 _RIVALS = 200  # The latest runs; older ones would only slow the check.
@@ -24,7 +26,9 @@ def rungs(full_steps: float, min_steps: int, settings: Settings) -> list[int]:
     return sorted(step for step in steps if step < full_steps)
 
 
-def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) -> str | None:
+def reason_to_stop(
+    history: History, run: Run, rung: int, settings: Settings, sources: Sequence[Source]
+) -> str | None:
     """Why a run that has just passed a rung should stop, or None if it goes on."""
     curve, full_steps = run.curve, history.full_steps
     if curve is None or full_steps is None or run.is_exempt or not history.curves_rank_runs:
@@ -32,6 +36,13 @@ def reason_to_stop(history: History, run: Run, rung: int, settings: Settings) ->
     step, score = curve.length, curve.peak
     if step >= min(full_steps, history.planned(run) * full_steps):
         return None
+
+    # An earlier best is trusted if it learns as it did then. If not, it needs a rival to go on.
+    if run.role is Role.PROBE:
+        if any(source.foretold(curve, _EARLY * full_steps) for source in sources):
+            return None
+        if step >= _EARLY * full_steps and not len(_scores_at(history, rung, step)):
+            return "unpromising: it learns otherwise than in its study, so another is tried first"
 
     # The first runs have no finished one to beat, so a run must at least be learning.
     shows_trend = step >= _EARLY * full_steps and len(curve.steps) >= _LEAST_REPORTS

@@ -52,7 +52,7 @@ def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     leader, _ = max(scores, key=lambda p: (not p[0].violates, p[0].value is not None, p[1]))
     best = next(trial for trial in trials if trial.number == leader.number)
     scores += [(run, worst) for run in history.failed]
-    return EarlierStudy(study.study_name, history, scores, params_of(best), is_fitted)
+    return EarlierStudy(study.study_name, history, scores, params_of(best), leader.curve, is_fitted)
 
 
 def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:

@@ -132,6 +132,25 @@ def test_a_misleading_study_is_given_up():
     assert trusted(study) == []
 
 
+@pytest.mark.parametrize(
+    ("direction", "scale", "lengths"),
+    [("maximize", 1, [20]), ("maximize", 100, [3, 2, 20]), ("minimize", 1, [3, 20])],
+    ids=["the same task", "another scale", "misleading"],
+)
+def test_an_earlier_best_runs_in_full_if_it_learns_as_then_or_beats_the_centre(
+    direction, scale, lengths
+):
+    def scaled(trial):
+        curve = saturating(trial)
+        return train(trial, lambda step: scale * curve(step), 20)
+
+    old = earlier(scaled, 15, direction)
+    sampler = CABOILSampler(seed=0, warm_start=old)
+    study = run(learning, len(lengths), sampler, CABOILPruner(max_steps=20))
+    assert [len(trial.intermediate_values) for trial in study.trials] == lengths
+    assert (study.best_params == old.best_params) == (direction == "maximize")
+
+
 def test_of_several_studies_the_one_that_predicts_is_trusted():
     old = [
         *[earlier(direction="minimize", study_name="misleading")] * 5,
