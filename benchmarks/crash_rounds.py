@@ -25,8 +25,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from benchmarks import postgres_server
 from benchmarks.stand_in import FAULT, last_words, start_search
-from optuna_caboil.analysis._databases import load_studies
 from optuna_caboil.study import costs, keys
+from optuna_caboil.study.databases import load_studies
 from optuna_caboil.study.trials import earlier_attempts
 from optuna_caboil.tune.storage.retries import counted_trials
 

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.stand_in import run_search
-from optuna_caboil.analysis._databases import load_studies
 from optuna_caboil.study import keys
+from optuna_caboil.study.databases import load_studies
 
 _EARLY = 10
 _ALLOWED_GROWTH = 1.2

@@ -14,7 +14,7 @@ import sys
 import tempfile
 
 from benchmarks._summary import summary
-from optuna_caboil.analysis._databases import load_studies
+from optuna_caboil.study.databases import load_studies
 
 
 def epochs_per_minute(workers: int, trials_each: int, epochs: int) -> float:

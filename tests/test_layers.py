@@ -39,3 +39,10 @@ def test_only_the_application_imports_the_application(package):
     names = list(imports_of(package))
     assert names
     assert [name for name in names if name.startswith(("optuna_caboil.tune", "hydra."))] == []
+
+
+@pytest.mark.parametrize("package", ["analysis", "lightning", "policy", "study", "tune"])
+def test_no_package_imports_anothers_private_names(package):
+    ours = [name for name in imports_of(package) if name.startswith("optuna_caboil.")]
+    foreign = [name for name in ours if not name.startswith(f"optuna_caboil.{package}.")]
+    assert [name for name in foreign if "._" in name] == []

@@ -11,7 +11,6 @@ from optuna.study import Study
 
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
-from optuna_caboil.analysis._databases import load_studies as load_studies
 from optuna_caboil.analysis._display import trial_as_markdown
 from optuna_caboil.analysis._report import Report
 from optuna_caboil.analysis._sources import Source, read_source
@@ -21,6 +20,7 @@ from optuna_caboil.analysis._trial_figure import draw_trial
 from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.records import record_study
+from optuna_caboil.study.databases import load_studies as load_studies
 
 
 def write_report(

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._databases import load_studies, local_path
 from optuna_caboil.analysis._table import is_table, read_table
 from optuna_caboil.analysis.records import RUNNING, STOPPED, StudyRecord, record_study
 from optuna_caboil.study import keys
+from optuna_caboil.study.databases import load_studies, local_path
 
 Source: TypeAlias = str | os.PathLike[str] | Study | Iterable[Study]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from optuna_caboil.analysis import _require_extra
-from optuna_caboil.analysis._databases import local_path
 from optuna_caboil.analysis._text import printable
+from optuna_caboil.study.databases import local_path
 from optuna_caboil.study.passwords import hide_passwords
 
 _EXAMPLES = """examples:

@@ -12,12 +12,12 @@ import optuna
 import sqlalchemy
 from optuna.storages import InMemoryStorage, RDBStorage
 
-from optuna_caboil.analysis._databases import load_studies, local_path
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.databases import DEFAULT_DATABASE, load_studies, local_path
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.storage.studies import folder_name
-from optuna_caboil.tune.storage.urls import DEFAULT_DATABASE, reading_url
+from optuna_caboil.tune.storage.urls import reading_url
 
 _KEY = "warm_start"
 _MOST_LISTED = 20

@@ -11,7 +11,6 @@ from optuna_caboil.tune.errors import BadKeyError
 _OTHER_SECRETS = "CABOIL_STORAGE_SECRETS"  # PostgreSQL has a variable for the password only.
 _SET_ASIDE = "CABOIL_WARM_START_SECRETS"  # By URL, as each server may have another password.
 _FORMS = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE."
-DEFAULT_DATABASE = "studies.db"
 
 
 def move_secrets_to_environment(url: str) -> str:
@@ -66,6 +65,8 @@ def _set_aside() -> dict[str, dict[str, str]]:
 
 def storage_url(value: str | None, results_dir: Path) -> str:
     import sqlalchemy  # Here, as --help needs this module too.
+
+    from optuna_caboil.study.databases import DEFAULT_DATABASE
 
     if value is None:
         url = sqlalchemy.URL.create("sqlite", database=str(results_dir / DEFAULT_DATABASE))

@@ -12,7 +12,7 @@ from sqlalchemy.engine import URL
 
 from optuna_caboil.study.passwords import hide_passwords
 
-_DEFAULT_DATABASE = "studies.db"
+DEFAULT_DATABASE = "studies.db"
 _OPTUNA_TABLES = {"studies", "trials", "version_info", "alembic_version"}
 _JOURNAL_START = b'{"op_code"'
 
@@ -43,7 +43,7 @@ def local_path(source: str) -> Path | None:
     """The file that a source names, or None for a database server."""
     if "://" not in source:
         path = Path(source).expanduser()
-        return path / _DEFAULT_DATABASE if path.is_dir() else path
+        return path / DEFAULT_DATABASE if path.is_dir() else path
     url = _parse_url(source)
     if url.get_backend_name() != "sqlite":
         return None
