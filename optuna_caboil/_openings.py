@@ -18,8 +18,10 @@ from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import earlier, keys, storage
 from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.trials import earlier_attempts
 
 _STUDIES_OPENED = 3  # The model chooses among the others' best trials.
+_CHECKED_TRIALS = 5  # Enqueued trials may come before any opening.
 
 
 class _Opening(NamedTuple):
@@ -72,14 +74,15 @@ class Openings:
     def check(self, study: Study, trial: FrozenTrial, state: TrialState) -> None:
         """Warn, as a trial ends, of what the user gave that the objective cannot use."""
         notices, opening = Notices(study), self._of(trial)
-        if opening is None or state == TrialState.FAIL or not trial.params:
+        is_due = opening is not None or trial.number < _CHECKED_TRIALS
+        if not is_due or state == TrialState.FAIL or not trial.params:
             return
         asked = _asked([*_others(study, trial), trial])
         for old in self._studies:
             if not old.shares_parameters(asked):
                 cause = f"shares no parameter with this one ({', '.join(asked)})"
                 notices.warn_once(f"unshared {old.name}", earlier.skipped(old.name, cause))
-        for name, value in opening.params.items() if opening.is_default else ():
+        for name, value in opening.params.items() if opening and opening.is_default else ():
             if name not in trial.params:
                 problem = f"the objective did not ask for it. It asked for {', '.join(asked)}"
             elif not _is_same(value, trial.params[name]):
@@ -117,7 +120,7 @@ class Openings:
 
     def _was_run(self, opening: _Opening, trials: Sequence[FrozenTrial]) -> bool:
         return any(
-            trial.state.is_finished()
+            trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
             and trial.params
             and all(
                 _is_same(value, self._resolve(opening, name, trial.distributions[name]))
@@ -136,7 +139,14 @@ def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
 
 
 def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
-    return {trial.system_attrs.get(keys.OPENING) for trial in trials}
+    """A failure may have been an interruption, so an opening is free again after its first."""
+    retried = {number for trial in trials for number in earlier_attempts(trial)}
+    taken, failed = set[int | None](), set[int | None]()
+    for trial in trials:
+        key = trial.system_attrs.get(keys.OPENING)
+        is_free = trial.state == TrialState.FAIL and trial.number not in retried
+        (failed if is_free and key not in failed else taken).add(key)
+    return taken
 
 
 def _asked(trials: Sequence[FrozenTrial]) -> list[str]:

@@ -110,5 +110,6 @@ def _effect(
         return Effect(name, distribution, importance, good_choices=choices, line=line)
     can_claim = is_clear and line.axis.size > 1  # Its range may since have been fixed.
     sides = movable_bounds(name, distribution, line.axis) if can_claim else []
-    widen = next(filter(line.improves_at, sides), None)
+    passed = filter(line.winner_is_beyond, ("low", "high"))
+    widen = next(passed, None) or next(filter(line.improves_at, sides), None)
     return Effect(name, distribution, importance, good[0], good[-1], widen=widen, line=line)

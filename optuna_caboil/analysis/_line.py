@@ -42,7 +42,14 @@ class Line:
 
     def good_values(self) -> np.ndarray:
         """Those that do about as well as the best, in rising order."""
+        if self.winner_is_beyond("low") or self.winner_is_beyond("high"):
+            return self.tried[:1]
         return np.union1d(self.values[self.ranks >= self.ranks.max() - _AS_GOOD], self.tried[:1])
+
+    def winner_is_beyond(self, side: str) -> bool:
+        """A baseline may lie outside the range that was searched."""
+        winner = self.tried[0]
+        return bool(winner < self.axis.low if side == "low" else winner > self.axis.high)
 
     def improves_at(self, side: str) -> bool:
         """Whether the score is still improving at the ``"low"`` or the ``"high"`` bound.

@@ -1,6 +1,6 @@
 """What a search found, in plain sentences. The command's summary and the report both print it.
 
-Only `Answer.table` needs the ``report`` extra.
+Not public: it is shared with the application. Only `Answer.table` needs the ``report`` extra.
 """
 
 import math
@@ -16,12 +16,10 @@ from optuna_caboil.analysis._text import listed, printable, rounded, show
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
-from optuna_caboil.study.trials import baseline_of, best_trial, params_of
+from optuna_caboil.study.trials import baseline_of, best_trial, confirmed_trial, params_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Answer", "answer"]
 
 _MATTERS = 0.1  # The importance from which a parameter is named.
 
@@ -43,11 +41,10 @@ class Answer:
         self._study, self._record = study, record_study(study)
         trials = storage.all_trials(study)
         self._baseline = baseline_of(trials)
-        # The attribute's name is an ordinary word, which a user's own study may use too.
-        noted = study.user_attrs.get(keys.CONFIRMED)
-        number = noted.get("trial") if isinstance(noted, dict) and "mean" in noted else None
-        confirmed = next((trial for trial in trials if trial.number == number), None)
-        self._confirmed: Mapping[str, Any] | None = None if confirmed is None else noted
+        confirmed = confirmed_trial(study, trials)
+        self._confirmed: Mapping[str, Any] | None = (
+            None if confirmed is None else study.user_attrs[keys.CONFIRMED]
+        )
         self.trial: FrozenTrial | None = confirmed or best_trial(study, trials)
         self.params: dict[str, Any] = {} if self.trial is None else params_of(self.trial)
 
@@ -100,7 +97,7 @@ class Answer:
         metric = self._record.metric
         scores = {trial.number: trial.score for trial in self._record.trials}
         if winner.number == baseline.number:
-            return "Nothing beat the baseline, so your own values are the answer."
+            return "Nothing beat the baseline, so it is the answer."
         if self._confirmed is not None and (gain := self._confirmed.get("gain")):
             interval, amount = gain.get("interval"), _with_interval(gain, f" in {metric}")
             if interval is None:
@@ -145,7 +142,7 @@ class Answer:
             yield f"{found} To widen and build on this study, run again with: {overrides}"
         else:
             ranges = "those ranges" if len(bounds) > 1 else "that range"
-            yield f"{found} Widen {ranges} in a new study, and give its sampler warm_start=study."
+            yield f"{found} Widen {ranges} in a new study, with warm_start= set to this one."
 
     def _on_going_on(self) -> Iterator[str]:
         if (ahead := outlook(self._study)) is None:

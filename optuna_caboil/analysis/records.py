@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.policy.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.costs import supplies_cost
-from optuna_caboil.study.trials import Reading, read_trials, sign_of
+from optuna_caboil.study.trials import Reading, params_of, read_trials, sign_of
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 STATES = {
@@ -198,7 +198,7 @@ def _record_trial(read: Reading) -> TrialRecord:
         state=STATES[trial.state],
         score=read.score,
         cost=as_number(read.cost),
-        params=trial.params,
+        params=params_of(trial),
         # An estimate comes from the prediction, so it cannot bear that out.
         predicted_cost=as_number(None if read.cost_is_estimate else attrs.get(keys.PREDICTED_COST)),
         predicted_cost_std=as_number(attrs.get(keys.PREDICTED_COST_STD)),

@@ -55,10 +55,12 @@ def standings(
     while remaining and all(rounds in scores[contender] for contender in remaining):
         rounds += 1
         table = _with_failures_as_worst(scores, remaining, rounds)
-        # Of equals, the one that failed less leads, and then the one that was given first.
+        failures = {c: rounds - len(_finished(scores[c], rounds)) for c in table}
+        # Among close scores the worst is a mild penalty, so one that fails half of the time cannot
+        # lead. Of equals, the one that failed less leads, and then the one that was given first.
         remaining = sorted(
             (contender for contender in scores if contender in table),
-            key=lambda c: (-statistics.fmean(table[c]), -len(_finished(scores[c], rounds))),
+            key=lambda c: (2 * failures[c] >= rounds, -statistics.fmean(table[c]), failures[c]),
         )
         leader = table[remaining[0]]
         remaining = [

@@ -11,7 +11,7 @@ from optuna_caboil.policy.forecast import final_scores
 from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.reader import Reader
-from optuna_caboil.study.trials import params_of, sign_of
+from optuna_caboil.study.trials import confirmed_trial, params_of, sign_of, to_run
 
 # To bound think time, the first studies are modelled closely and the others roughly.
 _FITTED_STUDIES = 3
@@ -42,7 +42,8 @@ def skipped(name: str, cause: str) -> str:
 def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     sign = sign_of(study)
     count = _TRIALS_IF_FITTED if is_fitted else _TRIALS_OTHERWISE
-    trials = _worth_reading(storage.all_trials(study), sign, count)
+    stored = storage.all_trials(study)
+    trials = _worth_reading(stored, sign, count)
     history = Reader(sign, fidelity=None, max_steps=None, notices=None).read(trials, budget=None)
     if not history.informative:
         return None
@@ -50,9 +51,11 @@ def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     worst = min(score for _, score in scores)
     # A value that was returned counts before one that is only forecast.
     leader, _ = max(scores, key=lambda p: (not p[0].violates, p[0].value is not None, p[1]))
-    best = next(trial for trial in trials if trial.number == leader.number)
+    best = confirmed_trial(study, stored) or next(t for t in trials if t.number == leader.number)
     scores += [(run, worst) for run in history.failed]
-    return EarlierStudy(study.study_name, history, scores, params_of(best), leader.curve, is_fitted)
+    return EarlierStudy(
+        study.study_name, history, scores, params_of(best), to_run(best, sign).curve, is_fitted
+    )
 
 
 def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:

@@ -65,6 +65,14 @@ def best_trial(
     return None if best is None else best.trial
 
 
+def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
+    """The one that won under fresh seeds, if any did. It counts before the best trial."""
+    # The attribute's name is an ordinary word, which a user's own study may use too.
+    noted = study.user_attrs.get(keys.CONFIRMED)
+    number = noted.get("trial") if isinstance(noted, dict) and "mean" in noted else None
+    return next((trial for trial in trials if trial.number == number), None)
+
+
 def baseline_of(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
     """The trial of the user's own values, in whatever state: of several attempts, the last."""
     return next((trial for trial in reversed(trials) if keys.BASELINE in trial.system_attrs), None)

@@ -31,7 +31,7 @@ from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.targets import locate
 from optuna_caboil.tune.start.baseline import queue_baseline
 from optuna_caboil.tune.start.changes import tell_of_changes
-from optuna_caboil.tune.start.earlier import read_earlier
+from optuna_caboil.tune.start.earlier import find_earlier
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import open_study
 
@@ -56,7 +56,7 @@ def search(settings: Settings, began: float) -> None:
             if settings.confirm:
                 work(training.for_reruns(), 0, RerunShift)
             return
-        training.earlier = read_earlier(settings, training.study_name)
+        training.earlier = find_earlier(settings, training.study_name)
         with blaming(settings.task.source):
             training.rehearse()
         with closing(Database(settings.storage, settings.heartbeat)) as database:

@@ -105,3 +105,16 @@ def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
     numbers = json.loads((tmp_path / "report.json").read_text())["studies"][0]["answer"]
     assert numbers["trial"] == made.best_trial.number
     assert numbers["parameters"][1]["good_choices"] == [CHOICE]
+
+
+def test_a_winning_baseline_outside_its_range_shows_the_bound_to_widen():
+    made = searched(lambda trial: -trial.suggest_float("x", 0.1, 1), direction="maximize")
+    beyond = {"x": optuna.distributions.FloatDistribution(0.1, 1)}
+    made.enqueue_trial({"x": 3.0})
+    with pytest.warns(UserWarning, match="out of range"):
+        asked = made.ask(beyond)
+    storage.set_system_attr(made, made.trials[-1], keys.BASELINE, {"x": 3.0, "momentum": 0})
+    made.tell(asked, 5.0)
+    (row,) = answer(made).effects.rows
+    assert (row.widen, row.good_low, row.good_high) == ("high", 3.0, 3.0)
+    assert trial_table(made).filter(like="momentum").iloc[-1].tolist() == [0]

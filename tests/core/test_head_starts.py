@@ -59,6 +59,25 @@ def test_a_default_has_the_full_length_under_a_fidelity():
     assert run(objective, 6, sampler).trials[0].params == {"x": 0.2, "y": 0.6, "epochs": 10}
 
 
+@pytest.mark.parametrize("failures", [1, 9])
+def test_a_default_that_failed_is_tried_once_more(failures):
+    def objective(trial):
+        value = hill(trial)
+        if trial.params["x"] == 0.9 and trial.number < failures:
+            raise RuntimeError
+        return value
+
+    sampler = CABOILSampler(seed=0, default_params={"x": 0.9})
+    assert params(run(objective, 6, sampler, catch=RuntimeError), "x").count(0.9) == 2
+
+
+def test_a_confirmed_winner_is_tried_and_not_the_lucky_best():
+    old = earlier(hill, 80)
+    winner = min(old.trials[10:], key=lambda trial: trial.value)
+    old.set_user_attr("confirmed", {"trial": winner.number, "mean": 0.0})
+    assert run(hill, 1, CABOILSampler(warm_start=old)).best_params == winner.params
+
+
 def test_a_good_default_draws_the_search_and_a_bad_one_fades():
     good, bad = (dict(zip(NAMES, x.tolist(), strict=True)) for x in (TOP + 0.1, 1 - TOP))
     assert typical(8, mean_value, default_params=good) > typical(8, mean_value) / 2

@@ -54,3 +54,8 @@ def test_a_failure_counts_as_the_worst_score_when_choosing():
     assert (far_ahead.winner, far_ahead.values, far_ahead.rounds) == (0, [9.0, 9.0], 3)
     assert verdict(table([math.nan], [1.0])).winner == 1
     assert verdict(table([math.nan], [math.nan])) is None
+
+
+def test_one_lucky_run_among_failures_does_not_win():
+    scores = table([0.85, *[math.nan] * 4], [0.80, 0.81, 0.80, 0.81, 0.80])
+    assert verdict(scores, baseline=1).winner == 1

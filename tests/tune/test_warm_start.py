@@ -12,7 +12,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.start.earlier import read_earlier
+from optuna_caboil.tune.start.earlier import find_earlier
+from optuna_caboil.tune.storage.urls import reading_url, storage_password_hidden
 from tests.tune.test_command import settings_of
 
 HOME = "sqlite:///results/studies.db"
@@ -29,7 +30,7 @@ def make_study(name, url=HOME, **user_attrs):
 
 def found(source, *more, own="own"):
     settings = settings_of(*prepare([f"warm_start={source}", *more]))
-    return [study.study_name for study in read_earlier(settings, own)]
+    return [study.study_name for study in find_earlier(settings, own)]
 
 
 def files():
@@ -52,7 +53,8 @@ def test_names_folders_and_urls_are_only_read_and_a_study_is_never_its_own(capfd
     before = files()
 
     assert found(FIRST) == [FIRST]
-    assert found("results") == found(HOME) == found("results/studies.db") == [FIRST, "second"]
+    assert found("results") == found(HOME) == found("results/studies.db") == ["second", FIRST]
+    assert found("results", "task.name=line") == [FIRST, "second"]
     assert found(f"results/{FIRST.replace('=', '')}/") == [FIRST]
     assert found("on a server") == ["second"]
     assert found(f"[second, {FIRST},'last week',results]") == ["second", FIRST, "own"]
@@ -68,11 +70,21 @@ def test_names_folders_and_urls_are_only_read_and_a_study_is_never_its_own(capfd
         "sqlite:///absent.db",
         "x" * 300,
     ):
-        with pytest.raises(BadKeyError, match=f"These exist: {FIRST}, second, own.$"):
+        with pytest.raises(BadKeyError, match=f"These exist: own, second, {FIRST}.$"):
             found(absent)
     with pytest.raises(BadKeyError, match="not an Optuna database"):
         found("line.yaml")
     assert files() == before
+
+
+@pytest.mark.usefixtures("project")
+def test_the_storages_secrets_go_to_its_own_server_only():
+    prepare(["storage=postgresql://me:hunter2@ours/a?sslpassword=key"])
+    with storage_password_hidden():
+        assert "PGPASSWORD" not in os.environ
+        own, other = (reading_url(f"postgresql://me@{host}/b") for host in ("ours", "theirs"))
+    assert [secret in url for url in (own, other) for secret in ("hunter2", "key")] == [1, 1, 0, 0]
+    assert os.environ["PGPASSWORD"] == "hunter2"
 
 
 def test_a_mistake_is_refused_before_anything_is_made(project):

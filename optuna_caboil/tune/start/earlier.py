@@ -16,8 +16,8 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.databases import DEFAULT_DATABASE, load_studies, local_path
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.storage.studies import folder_name
-from optuna_caboil.tune.storage.urls import reading_url
+from optuna_caboil.tune.storage.studies import folder_name, version_of
+from optuna_caboil.tune.storage.urls import reading_url, storage_password_hidden
 
 _KEY = "warm_start"
 _MOST_LISTED = 20
@@ -29,17 +29,22 @@ class _Found(NamedTuple):
     study: optuna.Study
 
 
-def read_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
+def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
     """Copies in memory, so that all workers start from the same, and none needs a password.
 
     Call it before the command opens its own database: closing any other handle of an SQLite
     file ends the locks that this process holds on it.
     """
     earlier: dict[tuple[object, str], optuna.Study] = {}
-    with ExitStack() as connections:
+    with storage_password_hidden(), ExitStack() as connections:
         finder = _Finder(settings, connections)
         for source in settings.warm_start:
-            found = {(place, study.study_name): study for place, study in finder.find(source)}
+            # A sampler attends most to the first: this task's studies, and of those the newest.
+            listed = sorted(
+                finder.find(source),
+                key=lambda each: version_of(settings.task.name, each.study.study_name) is None,
+            )
+            found = {(place, study.study_name): study for place, study in listed}
             found.pop((_place(settings.storage), own_name), None)
             if not found:
                 print(
@@ -94,6 +99,7 @@ class _Finder:
         return f"These exist: {_some(names)}." if names else f"{self._home} has no study yet."
 
     def _searches_in(self, source: str) -> list[_Found]:
+        """The newest first."""
         try:
             url = reading_url(source) if "://" in source else source
             if (file := local_path(url)) is not None and not os.path.isfile(file):
@@ -107,7 +113,8 @@ class _Finder:
         if studies and isinstance(opened := storage.storage_of(studies[0]), RDBStorage):
             self._connections.callback(opened.engine.dispose)
             self._connections.callback(opened.remove_session)
-        return [_Found(_place(source), s) for s in studies if keys.CONFIRMS not in s.user_attrs]
+        searches = [study for study in reversed(studies) if keys.CONFIRMS not in study.user_attrs]
+        return [_Found(_place(source), study) for study in searches]
 
 
 def _holds_a_database(path: Path) -> bool:
@@ -123,7 +130,7 @@ def _place(source: str) -> object:
 
 def _some(names: list[str]) -> str:
     more = len(names) - _MOST_LISTED
-    return ", ".join(names[-_MOST_LISTED:]) + (f" and {more} older ones" if more > 0 else "")
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _in_memory(study: optuna.Study) -> optuna.Study:

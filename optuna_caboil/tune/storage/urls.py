@@ -3,7 +3,10 @@
 import importlib.util
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 from optuna_caboil.study.passwords import split_secrets
 from optuna_caboil.tune.errors import BadKeyError
@@ -18,6 +21,7 @@ def move_secrets_to_environment(url: str) -> str:
 
     Workers and the jobs of a sweep inherit the environment, which nothing writes down.
     """
+    set_secrets_aside(url)  # Earlier studies may lie on the same server.
     url, secrets = split_secrets(url)
     if password := secrets.pop("password", None):
         os.environ["PGPASSWORD"] = password
@@ -46,17 +50,36 @@ def reading_url(source: str) -> str:
         url = sqlalchemy.make_url(source)
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise ValueError(f"{source} is no storage URL: {_FORMS}") from None
-    secrets = _set_aside().get(source)
+    known = _set_aside()
+    same_login = (known[other] for other in known if _login(other) == _login(source))
+    secrets = dict(known.get(source) or next(same_login, {}))
     if url.drivername in ("postgres", "postgresql"):
         url = url.set(drivername=f"postgresql+{_postgres_driver('warm_start')}")
     if url.get_backend_name() == "postgresql":
-        secrets = secrets or secret_options()
         url = url.set(query={"connect_timeout": "10", **url.query})
     elif url.get_backend_name() == "sqlite" and url.database:
         url = url.set(database=os.path.expanduser(url.database))
-    secrets = dict(secrets or {})
     url = url.set(password=secrets.pop("password", None)).update_query_dict(secrets)
     return url.render_as_string(hide_password=False)
+
+
+@contextmanager
+def storage_password_hidden() -> Iterator[None]:
+    """PostgreSQL's driver would offer the password that we put in its variable to any server."""
+    password = os.environ.get("PGPASSWORD")
+    if password and any(known.get("password") == password for known in _set_aside().values()):
+        del os.environ["PGPASSWORD"]
+    try:
+        yield
+    finally:
+        if password:
+            os.environ["PGPASSWORD"] = password
+
+
+def _login(url: str) -> tuple[str, list[str]]:
+    """The user, host and port, wherever in the URL they stand."""
+    parts = urlsplit(url)
+    return parts.netloc, [v for k, v in parse_qsl(parts.query) if k in ("user", "host", "port")]
 
 
 def _set_aside() -> dict[str, dict[str, str]]:
