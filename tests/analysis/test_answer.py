@@ -83,7 +83,7 @@ def test_what_mattered_what_to_widen_and_what_going_on_buys():
     found = answer(made)
     assert found.widen == {NAME: "low"}
     assert found.sentences()[0].startswith(f"{NAME} mattered most")
-    assert "warm_start=study" in found.sentences()[-2]
+    assert "warm_start= set to this one" in found.sentences()[-2]
     assert f"{outlook(made).expected_gain:.2g} in score" in found.sentences()[-1]
     storage.set_study_attr(made, keys.STUDY_WIDEN, "x.low=1 warm_start=old")
     assert found.sentences()[-2].endswith(": x.low=1 warm_start=old")

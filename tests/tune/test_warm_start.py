@@ -146,7 +146,7 @@ def test_a_sweep_starts_warm_from_its_own_results_folder_and_goes_on(project):
     project.tune(*arguments, "n_trials=1")
     result = project.tune(*arguments, "n_trials=2")
     old, first, second = project.studies()
-    assert f"warm from {old.study_name}, {second.study_name}." in result.out
+    assert f"warm from {second.study_name}, {old.study_name}." in result.out
     assert [len(study.trials) for study in (old, first, second)] == [1, 2, 2]
 
 
