@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from optuna.distributions import BaseDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
@@ -21,7 +21,7 @@ from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import earlier_attempts
 
 _STUDIES_OPENED = 3  # The model chooses among the others' best trials.
-_CHECKED_TRIALS = 5  # Enqueued trials may come before any opening.
+_CHECKED_TRIALS = 10  # A parameter that none of so many asks for is taken to be misspelt.
 
 
 class _Opening(NamedTuple):
@@ -74,21 +74,23 @@ class Openings:
     def check(self, study: Study, trial: FrozenTrial, state: TrialState) -> None:
         """Warn, as a trial ends, of what the user gave that the objective cannot use."""
         notices, opening = Notices(study), self._of(trial)
-        is_due = opening is not None or trial.number < _CHECKED_TRIALS
-        if not is_due or state == TrialState.FAIL or not trial.params:
+        if opening is None and trial.number >= _CHECKED_TRIALS:
             return
-        asked = _asked([*_others(study, trial), trial])
+        if state == TrialState.FAIL or not trial.params:
+            return
+        trials = [*_others(study, trial), trial]
+        asked = _asked(trials)
         for old in self._studies:
             if not old.shares_parameters(asked):
                 cause = f"shares no parameter with this one ({', '.join(asked)})"
                 notices.warn_once(f"unshared {old.name}", earlier.skipped(old.name, cause))
-        for name, value in opening.params.items() if opening and opening.is_default else ():
-            if name not in trial.params:
+        is_default = opening is not None and opening.is_default
+        may_be_asked = trial.number + 1 < _CHECKED_TRIALS and _has_untried_choice(trials)
+        for name, value in self._default.params.items():
+            if name not in asked and not may_be_asked:
                 problem = f"the objective did not ask for it. It asked for {', '.join(asked)}"
-            elif not _is_same(value, trial.params[name]):
-                problem = (
-                    f"{trial.distributions[name]} cannot take it, so {trial.params[name]!r} was run"
-                )
+            elif is_default and not _is_same(value, used := trial.params.get(name, value)):
+                problem = f"{trial.distributions[name]} cannot take it, so {used!r} was run"
             else:
                 continue
             message = f"default_params has {name}={value!r}, but {problem}."
@@ -152,6 +154,17 @@ def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
 def _asked(trials: Sequence[FrozenTrial]) -> list[str]:
     # A running trial's parameters may grow in another thread.
     return sorted({name for trial in trials for name in list(trial.params)})
+
+
+def _has_untried_choice(trials: Sequence[FrozenTrial]) -> bool:
+    """Such a choice may lead to further parameters."""
+    ended = [trial for trial in trials[:-1] if trial.state.is_finished()] + [trials[-1]]
+    return any(
+        choice not in [trial.params[name] for trial in ended if name in trial.params]
+        for name, distribution in trials[-1].distributions.items()
+        if isinstance(distribution, CategoricalDistribution)
+        for choice in distribution.choices
+    )
 
 
 def _is_same(given: Any, run: Any) -> bool:

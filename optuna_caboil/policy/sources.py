@@ -29,6 +29,10 @@ class Source(Protocol):
     first_trust: ClassVar[float]  # How many runs the trust that it starts with is worth.
     fades_after: ClassVar[float]  # After this many runs, it has half of its weight.
 
+    @property
+    def best_rose(self) -> bool:
+        """Whether its best configuration was seen to learn."""
+
     def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
         """``(m,)`` normal scores of ``(m, p)`` points, or zeros if the space is unknown."""
 
@@ -46,6 +50,10 @@ class Guess:
     params: Mapping[str, Any]
     first_trust: ClassVar[float] = 1.0
     fades_after: ClassVar[float] = 20
+
+    @property
+    def best_rose(self) -> bool:
+        return False
 
     def predict(self, space: Space, units: np.ndarray) -> np.ndarray:
         (config,) = self.favourites(space)
@@ -83,6 +91,10 @@ class EarlierStudy:
     is_fitted: bool
     first_trust: ClassVar[float] = 0.3  # With more, a search clings to what a sibling task liked.
     fades_after: ClassVar[float] = math.inf
+
+    @property
+    def best_rose(self) -> bool:
+        return self.best_curve is not None and self.best_curve.rises
 
     def shares_parameters(self, names: Sequence[str]) -> bool:
         return not self.history.space.axes.keys().isdisjoint(names)

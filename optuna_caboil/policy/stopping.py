@@ -37,11 +37,13 @@ def reason_to_stop(
     if step >= min(full_steps, history.planned(run) * full_steps):
         return None
 
-    # An earlier best is trusted if it learns as it did then. If not, it needs a rival to go on.
+    # An earlier best that repeats its curve is on the same task, and must reach the same end.
     if run.role is Role.PROBE:
         if any(source.foretold(curve, _EARLY * full_steps) for source in sources):
             return None
-        if step >= _EARLY * full_steps and not len(_scores_at(history, rung, step)):
+        rises_as_then = curve.rises and any(source.best_rose for source in sources)
+        is_alone = not len(_scores_at(history, rung, step))
+        if step >= _EARLY * full_steps and is_alone and not rises_as_then:
             return "unpromising: it learns otherwise than in its study, so another is tried first"
 
     # The first runs have no finished one to beat, so a run must at least be learning.

@@ -71,6 +71,16 @@ def test_a_default_that_failed_is_tried_once_more(failures):
     assert params(run(objective, 6, sampler, catch=RuntimeError), "x").count(0.9) == 2
 
 
+def test_a_default_for_a_branch_that_it_does_not_take_gets_no_warning():
+    def objective(trial):
+        if trial.suggest_categorical("optimiser", ["adam", "sgd"]) == "sgd":
+            trial.suggest_float("momentum", 0, 1)
+        return hill(trial)
+
+    sampler = CABOILSampler(seed=0, default_params={"optimiser": "adam", "momentum": 0.9})
+    assert params(run(objective, 12, sampler), "momentum")
+
+
 def test_a_confirmed_winner_is_tried_and_not_the_lucky_best():
     old = earlier(hill, 80)
     winner = min(old.trials[10:], key=lambda trial: trial.value)
@@ -153,12 +163,10 @@ def test_a_misleading_study_is_given_up():
 
 @pytest.mark.parametrize(
     ("direction", "scale", "lengths"),
-    [("maximize", 1, [20]), ("maximize", 100, [3, 2, 20]), ("minimize", 1, [3, 20])],
+    [("maximize", 1, [20]), ("maximize", 100, [20]), ("minimize", 1, [3, 20])],
     ids=["the same task", "another scale", "misleading"],
 )
-def test_an_earlier_best_runs_in_full_if_it_learns_as_then_or_beats_the_centre(
-    direction, scale, lengths
-):
+def test_an_earlier_best_runs_in_full_if_it_learns_as_it_did_then(direction, scale, lengths):
     def scaled(trial):
         curve = saturating(trial)
         return train(trial, lambda step: scale * curve(step), 20)
@@ -168,6 +176,17 @@ def test_an_earlier_best_runs_in_full_if_it_learns_as_then_or_beats_the_centre(
     study = run(learning, len(lengths), sampler, CABOILPruner(max_steps=20))
     assert [len(trial.intermediate_values) for trial in study.trials] == lengths
     assert (study.best_params == old.best_params) == (direction == "maximize")
+
+
+def test_an_earlier_best_that_had_to_wait_is_run_again_once_it_beats_the_centre():
+    def flat(trial):
+        level = saturating(trial)(20)
+        return train(trial, lambda step: 100 * level, 20)
+
+    old = earlier(flat, 15)
+    study = run(learning, 3, CABOILSampler(seed=0, warm_start=old), CABOILPruner(max_steps=20))
+    assert [len(trial.intermediate_values) for trial in study.trials] == [3, 2, 20]
+    assert study.best_params == old.best_params
 
 
 def test_of_several_studies_the_one_that_predicts_is_trusted():
