@@ -84,6 +84,8 @@ class Openings:
             if not old.shares_parameters(asked):
                 cause = f"shares no parameter with this one ({', '.join(asked)})"
                 notices.warn_once(f"unshared {old.name}", earlier.skipped(old.name, cause))
+        if _has_baseline(trials):
+            return
         is_default = opening is not None and opening.is_default
         may_be_asked = trial.number + 1 < _CHECKED_TRIALS and _has_untried_choice(trials)
         for name, value in self._default.params.items():
@@ -110,12 +112,7 @@ class Openings:
             for best, old in zip(self._bests, self._studies, strict=True)
             if not asked or old.shares_parameters(asked)
         ][:_STUDIES_OPENED]
-        # The application runs the baseline itself, as its values may lie outside the ranges.
-        has_baseline = any(
-            keys.BASELINE in other.system_attrs and keys.OPENING not in other.system_attrs
-            for other in others
-        )
-        if self._default.params and not has_baseline and self._default.key not in taken:
+        if self._default.params and not _has_baseline(others) and self._default.key not in taken:
             return self._default
         free = (opening for opening in (*bests, *self._centre) if opening.key not in taken)
         return next((opening for opening in free if not self._was_run(opening, others)), None)
@@ -154,6 +151,14 @@ def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
 def _asked(trials: Sequence[FrozenTrial]) -> list[str]:
     # A running trial's parameters may grow in another thread.
     return sorted({name for trial in trials for name in list(trial.params)})
+
+
+def _has_baseline(trials: Sequence[FrozenTrial]) -> bool:
+    """The application checks and runs the default itself, as it may lie outside the ranges."""
+    return any(
+        keys.BASELINE in trial.system_attrs and keys.OPENING not in trial.system_attrs
+        for trial in trials
+    )
 
 
 def _has_untried_choice(trials: Sequence[FrozenTrial]) -> bool:
