@@ -36,6 +36,7 @@ class Estimate(NamedTuple):
 class Standings:
     rounds: int
     remaining: list[int]  # Those that are not dropped, the leader first.
+    dropped: dict[int, tuple[int, int]]  # For each other: after how many rounds, and behind whom.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def standings(
 ) -> Standings:
     """Go through the whole rounds. The baseline is never dropped, as the gain needs its scores."""
     rounds, remaining = 0, list(scores)
+    dropped: dict[int, tuple[int, int]] = {}
     while remaining and all(rounds in scores[contender] for contender in remaining):
         rounds += 1
         table = _with_failures_as_worst(scores, remaining, rounds)
@@ -66,7 +68,8 @@ def standings(
         remaining = [
             c for c in remaining if c == baseline or not _is_behind(table[c], leader, wrong_drop)
         ]
-    return Standings(rounds, remaining)
+        dropped |= {c: (rounds, remaining[0]) for c in table if c not in remaining}
+    return Standings(rounds, remaining, dropped)
 
 
 def wanted_runs(scores: Scores, seeds: int, baseline: int | None = None) -> list[tuple[int, int]]:

@@ -52,15 +52,24 @@ def raising_on_signals() -> Iterator[None]:
         numbers += [signal.SIGTERM, _REQUEUE]
     elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         numbers.append(signal.SIGTERM)
+    report = sys.unraisablehook
+
+    def report_others(ignored: "sys.UnraisableHookArgs") -> None:
+        if not isinstance(ignored.exc_value, Interrupted):  # raise_if_interrupted sees to that.
+            report(ignored)
+
+    sys.unraisablehook = report_others
     previous = {number: signal.signal(number, _interrupt) for number in numbers}
     try:
         yield
+        raise_if_interrupted()
     except BaseException:
         raise_if_interrupted()  # Whatever the libraries turned it into on its way up.
         raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        sys.unraisablehook = report
         _received.clear()
 
 

@@ -41,6 +41,7 @@ _NO_ROOM = (
     "This study has reached its n_trials or budget, or a run would not fit the timeout. "
     "Raise that to go on."
 )
+_ON_TO_CONFIRMING = "The search is over. Next come any confirming runs that are missing."
 
 
 def search(settings: Settings, began: float) -> None:
@@ -87,9 +88,10 @@ def _run_trials(
         withdraw_widening(study)
         run_workers(training, environments, study)
     if Limits(training, study).is_settled(storage.all_trials(study)):
-        print(f"The search has settled within tolerance={settings.tolerance:g}. Lower it to go on.")
+        advice = "" if settings.confirm else " Lower it to go on."
+        print(f"The search has settled within tolerance={settings.tolerance:g}.{advice}")
     elif is_over and settings.task.space.parameters:
-        print(_NO_ROOM)
+        print(_ON_TO_CONFIRMING if settings.confirm else _NO_ROOM)
 
 
 def _prepare(

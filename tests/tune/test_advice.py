@@ -9,6 +9,7 @@ import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from optuna_caboil.analysis.answer import answer
+from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.outlook import is_settled
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
@@ -63,13 +64,47 @@ def test_a_range_in_any_form_is_widened_short_of_0_and_1(space, side, expected):
     assert (override and searched_in(override).distribution) == expected
 
 
-def test_a_tolerance_ends_a_settled_search_and_the_same_command_adds_nothing(project):
-    result = project.tune("tolerance=100", "n_trials=40")
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize(
+    ("entry", "side", "winner", "expected"),
+    [
+        ("tag(log, interval(1e-4, 1e-2))", "high", 0.2, 0.6),
+        ("tag(log, interval(1e-4, 1e-2))", "high", 5e-3, 0.1),
+        ("tag(log, interval(1e-4, 1e-2))", "high", 3, 30),
+        ("tag(log, interval(1e-4, 1e-2))", "low", 1e-7, 1e-8),
+        ("tag(log, interval(1e-4, 1e-2))", "low", 0, 1e-5),  # No log range holds it.
+        ("interval(0.2, 0.5)", "low", 0, 0),
+        ("interval(0.2, 0.5)", "high", 1, 1),
+        ("interval(0.2, 0.5)", "high", "auto", 0.75),
+        ("range(32, 129, 32)", "high", 500, 576),
+        ("range(32, 129, 32)", "low", 16, None),
+        ("range(4, 9)", "low", 1, 1),
+    ],
+)
+def test_the_wider_range_holds_a_winner_from_outside_the_old_one(entry, side, winner, expected):
+    task = {"hydra_config": "c.yaml", "metric": "m", "direction": "min"}
+    Path("t.yaml").write_text(json.dumps(task | {"search_space": {"a": entry}}))
+    override = widening_override(searched_in(), side, winner)
+    assert (override and getattr(searched_in(override).distribution, side)) == expected
+
+
+def test_the_advice_reaches_beyond_a_winning_baseline(project):
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-2")
+    arguments = ("task.seed=1", "task.max_epochs=2", "baseline=true", "task.module.lr=0.2")
+    assert "module.lr.high=0.6 " in project.tune(*arguments, "n_trials=14").out
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_tolerance_ends_a_settled_search_and_the_same_command_adds_nothing(project, workers):
+    crowd = (f"workers={workers}", f"task.module.crowd={workers}")
+    result = project.tune("tolerance=100", "n_trials=40", *crowd)
     trials = project.study().trials
     assert len(trials) < 40
+    assert set(project.states()) == {"COMPLETE"}
+    assert len({trial.system_attrs[WORKER] for trial in trials}) == workers
     assert is_settled(project.study(), 100)
     assert "settled within tolerance=100" in result.out
     assert "Spending as much again" in result.out
 
-    project.tune("tolerance=100", "n_trials=40")
+    project.tune("tolerance=100", "n_trials=40", *crowd)
     assert project.study().trials == trials

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import statistics
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,9 +15,11 @@ import torch
 from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
+from optuna_caboil.policy.confirmation import standings
 from optuna_caboil.study import costs, keys
 from optuna_caboil.tune.execution import reporter
 from optuna_caboil.tune.execution.limits import Limits
+from optuna_caboil.tune.output.means import their_means
 from tests.tune.test_command import settings_of
 
 # The seed sets the first slope, which here matters more than the rate. Under one, higher is better.
@@ -62,6 +65,10 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert f"Best trial: {winner.number}\n" in result.out
     assert f"Under 3 fresh seeds, trial {winner.number} has a mean val_loss" in result.out
     assert result.line("Trials").startswith("4 complete")
+    assert result.out.startswith("The search is over. Next come any confirming runs")
+    assert "Raise that" not in result.out
+    beside = f"(n=2, dropped, the winner has {statistics.fmean(values[:2]):.4g} on those seeds)"
+    assert result.line("Their means").count(beside) == 2
 
     assert record["value"] == min(values) == pytest.approx(record["test"]["test_loss"])
     assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
@@ -125,6 +132,64 @@ def test_failures_are_told_and_a_confirmation_of_nothing_else_starts_anew(projec
     assert confirmed["failed"] == [{"trial": 0, "seed": seed, "error": "KeyError: 'a bug'"}]
     assert confirmed["values"] == [finished.value]
     assert f"run of trial 0 with seed {seed} failed: KeyError" in result.out
+
+
+def edit_model(old, new):
+    model = Path("toy_model.py")
+    model.write_text(model.read_text().replace(old, new))
+    del sys.modules["toy_model"]
+
+
+def test_runs_of_old_code_count_in_no_new_confirmation_and_an_old_winner_is_named(project):
+    assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
+    old = best_json()[0]
+
+    edit_model("- 3", "- 300")
+    for arguments in (["confirm=2"], []):
+        said = project.tune("n_trials=1", *arguments).line("Old code")
+        assert said.startswith("The winner was trained before the code last changed. confirm=3 ")
+        assert best_json()[0] == old
+
+    assert "Old code" not in project.tune("n_trials=1", "confirm=3").out
+    (record, folder), runs = best_json(), project.studies()[1].trials
+    assert [run.user_attrs["rerun"]["round"] for run in runs] == [0, 1, 0, 1, 2]
+    assert record["confirmed"]["values"] == [run.value for run in runs[2:]]
+    assert record["value"] == min(record["confirmed"]["values"]) > 100 * old["value"]
+    assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
+
+
+def test_a_confirmation_that_an_edit_broke_is_run_again_once_that_is_mended(project):
+    project.tune("n_trials=1", "confirm=1")
+    edit_model("return self._loss(batch)", "return self._lost(batch)")
+    result = project.tune("n_trials=1", "confirm=2")
+    assert "_lost" in result.line("Not confirmed")
+    assert "trained before the code last changed" in result.line("Old code")
+
+    edit_model("_lost", "_loss")
+    assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
+    assert len(best_json()[0]["confirmed"]["values"]) == 2
+
+
+def test_each_rivals_mean_is_beside_the_winners_on_the_same_seeds():
+    scores = {
+        0: [8.0, 8.0, 0.0],  # Its third run ended after it was dropped.
+        1: [9.0, 9.0, 1.0, 1.0],
+        2: [10.0, 7.0, 1.0, math.nan],
+        3: [math.nan, math.nan],
+    }
+    table = {contender: dict(enumerate(own)) for contender, own in scores.items()}
+    values = {c: {s: v for s, v in own.items() if not math.isnan(v)} for c, own in table.items()}
+    assert their_means(values, standings(table)) == (
+        "trial 1: 5 (n=4), "
+        "trial 2: 6 (n=3, 1 failed, the winner has 6.333 on those seeds), "
+        "trial 3: failed, "
+        "trial 0: 8 (n=2, dropped, the winner has 9 on those seeds)"
+    )
+
+    table = {0: {0: 8.0, 1: 8.0}, 1: {0: 9.0, 1: 9.0, 2: 0.0}, 2: {0: 10.0, 1: 4.0, 2: 7.0}}
+    assert their_means(table, standings(table)).endswith(
+        "trial 0: 8 (n=2, dropped behind trial 1, the winner has 7 on those seeds)"
+    )
 
 
 def test_workers_share_the_runs_and_repeat_none(project):

@@ -20,12 +20,12 @@ HOME = "sqlite:///results/studies.db"
 FIRST = "line-0123abcd-caboil-kappa=2-seed0"
 
 
-def make_study(name, url=HOME, **user_attrs):
+def make_study(name, url=HOME, n_trials=1, **user_attrs):
     Path(url.removeprefix("sqlite:///")).parent.mkdir(exist_ok=True)
     study = optuna.create_study(study_name=name, storage=url)
     for key, value in user_attrs.items():
         study.set_user_attr(key, value)
-    study.optimize(lambda trial: trial.suggest_float("module.lr", 0.1, 0.5), n_trials=1)
+    study.optimize(lambda trial: trial.suggest_float("module.lr", 0.1, 0.5), n_trials=n_trials)
 
 
 def found(source, *more, own="own"):
@@ -138,6 +138,14 @@ def test_a_widened_range_goes_on_from_the_old_best_also_with_workers_and_one_bas
     assert pytest.approx(old.best_params) in [trial.params for trial in warm.trials]
     assert warm.best_value < old.best_value
     assert old.trials == before
+
+
+def test_a_changed_task_is_offered_its_largest_studies_and_its_newest(project):
+    names = [f"line-0123abcd-caboil-kappa=2-seed{seed}" for seed in range(5)]
+    for name, size in zip([*names, "other"], [3, 5, 2, 3, 1, 9], strict=True):
+        make_study(name, n_trials=size)
+    method, offer = offered(project.tune("n_trials=1"))
+    assert found(offer.removeprefix("warm_start="), method) == [names[n] for n in (1, 3, 0, 4)]
 
 
 def test_a_sweep_starts_warm_from_its_own_results_folder_and_goes_on(project):

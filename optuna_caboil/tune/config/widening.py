@@ -13,11 +13,17 @@ from optuna_caboil.tune.config.space import Parameter
 _FEWEST_TIMES, _MOST_TIMES = 2, 10  # By which a bound of a log range moves.
 
 
-def widening_override(parameter: Parameter, side: str) -> str | None:
-    """None if the bound has no room, or Hydra's grammar cannot spell the parameter's key."""
+def widening_override(parameter: Parameter, side: str, winner: Any = None) -> str | None:
+    """The new range holds the winner's value, which for a baseline may lie outside the old one.
+
+    None if the bound has no room, or Hydra's grammar cannot spell the parameter's key.
+    """
     known = parameter.distribution
     assert isinstance(known, FloatDistribution | IntDistribution)
-    if (bound := _wider_bound(known, side)) == getattr(known, side):
+    old, outermost = getattr(known, side), min if side == "low" else max
+    held = outermost(old, winner) if parameter.can_store(winner) else old
+    bound = _wider_bound(known, side, held)
+    if bound == old or outermost(bound, held) != bound:
         return None
     changes: dict[str, Any] = with_bound(parameter.entry, known, side, bound)
     if all(re.fullmatch(r"[A-Za-z_][\w-]*", key, re.ASCII) for key in parameter.path):
@@ -32,19 +38,22 @@ def widening_override(parameter: Parameter, side: str) -> str | None:
     return f"task.search_space={written(changes)}"
 
 
-def _wider_bound(known: FloatDistribution | IntDistribution, side: str) -> float:
-    """Further out by the range's width, but short of 0 and 1, where many arguments end."""
+def _wider_bound(known: FloatDistribution | IntDistribution, side: str, held: float) -> float:
+    """Beyond ``held`` by the range's width, but short of 0 and 1, where many arguments end."""
     old, outward = (known.low, -1) if side == "low" else (known.high, 1)
     if known.log:
         times = min(max(math.sqrt(known.high / known.low), _FEWEST_TIMES), _MOST_TIMES)
-        distance = abs(old * times**outward - old)
+        distance = abs(held * times**outward - held)
     else:
         distance = known.high - known.low
-    if old * outward < 0:
-        distance = min(distance, abs(old) * (1 - 1 / _MOST_TIMES))
-    elif side == "high" and 0 < old < 1:
-        distance = min(distance, (1 - old) / 2)
+    if old * outward < 0 and held * outward <= 0:
+        distance = min(distance, abs(held) * (1 - 1 / _MOST_TIMES))
+    elif side == "high" and old < 1 and 0 < held <= 1:
+        distance = min(distance, (1 - held) / 2)
     if known.step is not None:
-        return round(old + outward * known.step * math.floor(distance / known.step + 1e-9), 12)
-    new = old + outward * distance
+        steps = math.floor((abs(held - old) + distance) / known.step + 1e-9)
+        return round(old + outward * known.step * steps, 12)
+    if not distance:
+        return held
+    new = held + outward * distance
     return round(new, 1 - math.floor(math.log10(min(distance, abs(new) or distance))))

@@ -33,6 +33,10 @@ def confirm(
         return None
 
     reruns = Reruns(study, training.folder)
+    is_open = seeds and (reruns.wanted(seeds) or reruns.verdict() is None)
+    if is_open and reruns.code != training.code:  # One mean never mixes old and new code.
+        withdraw_verdict(search)
+        reruns.count_only(training.code)
     if ranks_wait or reruns.wanted(seeds):
         run_workers(training, environments, study, RerunShift)
     if (verdict := reruns.verdict()) is None:

@@ -17,9 +17,10 @@ from optuna_caboil.study.trials import earlier_attempts, params_of, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_files
 from optuna_caboil.tune.execution.reporter import TIMED_OUT
-from optuna_caboil.tune.storage.retries import RERUN, is_owed_a_retry
+from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, is_owed_a_retry
 
 _WINNERS = "winners"  # A user attribute of the reruns' study: each trial that has won so far.
+_CODE = "code"  # Likewise: the hash of the user's code whose reruns count.
 
 
 class Reruns:
@@ -31,7 +32,13 @@ class Reruns:
         self.search = optuna.load_study(study_name=name, storage=database, sampler=study.sampler)
         found = contenders_of(self.search, past_winners=study.user_attrs.get(_WINNERS, ()))
         self.contenders = {trial.number: trial for trial in found}
+        self.code: str | None = study.user_attrs.get(_CODE)
         self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
+
+    def count_only(self, code: str) -> None:
+        """From now on, for all workers, reruns that were trained with other code are missing."""
+        self.study.set_user_attr(_CODE, code)
+        self.code = code
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
         """The contender and the round of each rerun that has yet to end."""
@@ -51,6 +58,13 @@ class Reruns:
             if run.state.is_finished() and not is_repeated:
                 ended[contender][round_] = run
         return ended
+
+    def values(self) -> dict[int, dict[int, float]]:
+        """Each contender's scores by their round, without its failures."""
+        return {
+            contender: {at: run.values[0] for at, run in runs.items() if failure_of(run) is None}
+            for contender, runs in self.ended().items()
+        }
 
     def best_kept(self, contender: int) -> FrozenTrial | None:
         """Its best rerun of those whose checkpoint is here."""
@@ -80,6 +94,9 @@ class Reruns:
             "failed": self.failures(),
         }
 
+    def standings(self) -> confirmation.Standings:
+        return confirmation.standings(self._scores(), self._baseline)
+
     def failures(self) -> list[dict[str, Any]]:
         return [
             {"trial": contender, "seed": run.user_attrs[RERUN]["seed"], "error": error}
@@ -104,7 +121,8 @@ class Reruns:
     def _attempts(self) -> Iterator[tuple[int, int, FrozenTrial]]:
         # Matched by their parameters, so they also count for a later trial with the same ones.
         for run in storage.all_trials(self.study):
-            if rerun := run.user_attrs.get(RERUN):
+            is_other = run.state.is_finished() and run.system_attrs.get(TRAINED_WITH) != self.code
+            if (rerun := run.user_attrs.get(RERUN)) and not is_other:
                 for number, contender in self.contenders.items():
                     if rerun["params"] == params_of(contender):
                         yield number, rerun["round"], run

@@ -15,7 +15,7 @@ from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue, retry_lost
+from optuna_caboil.tune.storage.retries import FINISHING_RUN, TRAINED_WITH, enqueue, retry_lost
 
 _POLL_SECONDS = 0.25
 # A run's length is projected from its first steps, which are its slowest.
@@ -73,6 +73,7 @@ class Gate:
         has_place = FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
         if has_place:
             self._start_heartbeat(trial, worker)
+            storage.set_system_attr(self._study, trial, TRAINED_WITH, self._training.code)
         else:
             storage.set_state(self._study, trial, TrialState.WAITING)
         self.close()

@@ -92,6 +92,7 @@ def _run_pool(
         running = {index: start(index) for index in range(len(environments))}
         polls = itertools.count()
         while running:
+            raise_if_interrupted()
             time.sleep(_POLL_SECONDS)
             for index in [index for index in running if running[index].has_ended]:
                 is_lost = _needs_replacing(running.pop(index), crashes, study)

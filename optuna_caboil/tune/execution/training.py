@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import hashlib
 import math
 import uuid
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from optuna_caboil.tune.execution.reporter import Briefing, Reporter
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
 from optuna_caboil.tune.projects.targets import listed, locate
-from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN
+from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 _SMOKE_EPOCHS = 2
@@ -93,6 +94,15 @@ class Training:
     def longest(self) -> int:
         """The most epochs that a sampler may choose."""
         return self.outline.last_validated_epoch or self.outline.max_epochs or 1
+
+    @property
+    def code(self) -> str:
+        """One hash of the user's source files."""
+        return hashlib.sha256(repr(sorted(self.outline.code.items())).encode()).hexdigest()[:16]
+
+    def had_other_code(self, trial: FrozenTrial) -> bool:
+        """False where it is not known, as for a trial of an earlier release."""
+        return trial.system_attrs.get(TRAINED_WITH, self.code) != self.code
 
     def for_reruns(self) -> "Training":
         """The same for this search's confirming runs, to which only the timeout applies."""

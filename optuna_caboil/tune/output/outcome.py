@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import statistics
 import sys
 import uuid
 from collections import Counter
@@ -16,7 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.confirm.reruns import Reruns, failure_of
+from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_beaten
 from optuna_caboil.tune.execution.failures import describe
@@ -24,6 +23,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
 from optuna_caboil.tune.execution.reporter import CONSTRAINED
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.storage.retries import counted_trials
 
@@ -81,7 +81,8 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{counts}; cost {costs.total_cost(trials):.1f} s",
-        **({} if reruns is None else _on_reruns(reruns, bool(confirmed), settings.confirm)),
+        **({} if reruns is None else _on_reruns(reruns, confirmed, settings.confirm)),
+        **_on_old_code(model, reruns if confirmed else None),
         "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
         **({"In your project": export.command} if export.command else {}),
         "Train again": shlex.join(["caboil-tune", f"task={_near(config)}", *devices]),
@@ -90,7 +91,7 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     }
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
-    offer_widening(study, training, found.widen)
+    offer_widening(study, training, found)
     sentences = found.sentences()
     if not task.space.parameters:  # All but those on the confirmation are about a search.
         sentences = sentences[: 1 + len(confirmed["failed"])] if confirmed else []
@@ -100,31 +101,41 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
 
 
 def _model_of(best: FrozenTrial, training: Training, reruns: Reruns | None) -> _Model:
-    """The search has kept no checkpoint of a confirmed winner that was not its best trial."""
+    """A rerun, if the search kept no checkpoint of the winner, or only a rerun has today's code."""
     own = _Model(best, training)
-    if own.checkpoint.exists() or reruns is None or best.number not in reruns.contenders:
+    if reruns is None or best.number not in reruns.contenders:
+        return own
+    is_outdated = training.had_other_code(best) and reruns.code == training.code
+    if own.checkpoint.exists() and not is_outdated:
         return own
     rerun = reruns.best_kept(best.number)
     return own if rerun is None else _Model(rerun, training.for_reruns())
 
 
-def _on_reruns(reruns: Reruns, is_confirmed: bool, seeds: int) -> dict[str, str]:
-    ended, trials = reruns.ended(), storage.all_trials(reruns.study)
+def _on_old_code(model: _Model, confirming: Reruns | None) -> dict[str, str]:
+    if model.training.had_other_code(model.run):
+        done = "trained"
+    elif confirming is not None and confirming.code not in (None, model.training.code):
+        done = "confirmed"
+    else:
+        return {}
+    seeds = "N" if confirming is None else confirming.standings().rounds + 1
+    fact = f"The winner was {done} before the code last changed."
+    return {"Old code": f"{fact} confirm={seeds} trains the best few again."}
+
+
+def _on_reruns(reruns: Reruns, confirmed: dict[str, Any] | None, seeds: int) -> dict[str, str]:
+    trials = storage.all_trials(reruns.study)
     runs = sum(trial.state.is_finished() for trial in trials)
     rows = {"Confirming runs": f"{runs} besides those; cost {costs.total_cost(trials):.1f} s"}
-    if is_confirmed:
-        means = []
-        for number, own in ended.items():
-            values = [run.values[0] for run in own.values() if failure_of(run) is None]
-            mean = f"{_show(statistics.fmean(values))} (n={len(values)})" if values else "failed"
-            means.append(f"trial {number}: {mean}")
-        rows["Their means"] = ", ".join(means)
+    if confirmed:
+        rows["Their means"] = their_means(reruns.values(), reruns.standings())
     if missing := len(reruns.wanted(seeds)):
         only_those = f"n_trials={len(counted_trials(storage.all_trials(reruns.search)))}"
         rows["Unfinished"] = f"The timeout left up to {missing} runs. Go on with {only_those}."
-    elif not is_confirmed and reruns.wanted(1):
+    elif not confirmed and reruns.wanted(1):
         rows["Not confirmed"] = "Some of the best trials have had no fresh seed. Add confirm=N."
-    elif not is_confirmed:
+    elif not confirmed:
         errors = dict.fromkeys(failure["error"] for failure in reruns.failures())
         rows["Not confirmed"] = f"The confirming runs failed: {'; '.join(errors)}"
     return rows

@@ -1,10 +1,10 @@
 """What to add to the command to widen the ranges that look too narrow, and build on the study."""
 
 import shlex
-from collections.abc import Mapping
 
 import optuna
 
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import EPOCHS
@@ -13,14 +13,14 @@ from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.start.changes import warm_overrides
 
 
-def offer_widening(study: optuna.Study, training: Training, sides: Mapping[str, str]) -> None:
+def offer_widening(study: optuna.Study, training: Training, found: Answer) -> None:
     """Store the overrides in the study, where the answer and the report find them."""
-    settings = training.settings
+    settings, sides, winner = training.settings, found.widen, found.params
     overrides = [
         override
         for parameter in settings.task.space.parameters
-        if parameter.name in sides
-        and (override := widening_override(parameter, sides[parameter.name]))
+        if (side := sides.get(parameter.name))
+        and (override := widening_override(parameter, side, winner.get(parameter.name)))
     ]
     if settings.method.chooses_length and sides.get(EPOCHS) == "high":
         overrides.append(_twice_the_epochs(training))

@@ -13,6 +13,7 @@ from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.studies import load_study, version_of
 
 _CODE = "caboil:tune:code"  # A study system attribute: each source file's hash, as last seen.
+_LARGEST_OFFERED = 3  # So that the line can still be read after a sweep.
 
 
 def tell_of_changes(training: Training, database: Database, study: optuna.Study) -> None:
@@ -25,13 +26,13 @@ def tell_of_changes(training: Training, database: Database, study: optuna.Study)
         if known != code:
             storage.set_study_attr(study, _CODE, code)
     if known is None and not storage.all_trials(study):
-        _offer_last_version(training, database)
-    elif known is not None and known != code and _has_scores(study):
+        _offer_other_versions(training, database)
+    elif known is not None and known != code and _count_scores(study):
         files = sorted(name for name in known | code if known.get(name) != code.get(name))
         _tell_of_code(settings, database, study, files)
 
 
-def _offer_last_version(training: Training, database: Database) -> None:
+def _offer_other_versions(training: Training, database: Database) -> None:
     settings = training.settings
     if settings.warm_start or not settings.task.space.parameters:
         return
@@ -40,13 +41,18 @@ def _offer_last_version(training: Training, database: Database) -> None:
     del versions[training.study_name]
     if training.outline.fingerprint in versions.values():
         return  # Only the seed or the method is new.
-    for name in reversed([name for name in versions if versions[name]]):
-        old = load_study(name, database)
-        if keys.CONFIRMS not in old.user_attrs and _has_scores(old):
-            print(
-                f"To build on the old one, run the command with: {warm_overrides(settings, name)}"
-            )
-            return
+    olds = (load_study(name, database) for name in reversed(versions) if versions[name])
+    sizes = {
+        old.study_name: size
+        for old in olds
+        if keys.CONFIRMS not in old.user_attrs and (size := _count_scores(old))
+    }
+    if sizes:
+        # A sampler attends most to the first. The newest is likely the nearest to the task.
+        largest = sorted(sizes, key=lambda name: -sizes[name])[:_LARGEST_OFFERED]
+        offered = dict.fromkeys([*largest, next(iter(sizes))])
+        old = "the old one" if len(offered) == 1 else "the old ones"
+        print(f"To build on {old}, run the command with: {warm_overrides(settings, *offered)}")
 
 
 def _tell_of_code(
@@ -66,11 +72,12 @@ def _tell_of_code(
     )
 
 
-def warm_overrides(settings: Settings, name: str) -> str:
-    """What to add to the command, in a shell, to build on that study."""
+def warm_overrides(settings: Settings, *names: str) -> str:
+    """What to add to the command, in a shell, to build on those studies."""
     method = [] if settings.method.is_ours else ["method=caboil_pruned"]
-    return shlex.join([*method, f"warm_start={written(name)}"])
+    sources = names[0] if len(names) == 1 else list(names)
+    return shlex.join([*method, f"warm_start={written(sources)}"])
 
 
-def _has_scores(study: optuna.Study) -> bool:
-    return any(trial.value is not None for trial in storage.all_trials(study))
+def _count_scores(study: optuna.Study) -> int:
+    return sum(trial.value is not None for trial in storage.all_trials(study))

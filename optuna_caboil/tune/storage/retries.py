@@ -11,6 +11,7 @@ from optuna_caboil.study.trials import earlier_attempts, was_lost
 
 # Trial system attributes.
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
+TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when it began.
 _HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
 _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
