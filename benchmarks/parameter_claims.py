@@ -6,7 +6,9 @@ Searches and samples are kept in ``--out``, so a second run repeats only the ana
 """
 
 import argparse
+import itertools
 import pickle
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -236,6 +238,27 @@ def judge(case: Case) -> Iterator[tuple[str, bool]]:
         yield "`widen` names a parameter whose optimum is well inside", bool(table.widen[name])
 
 
+def claims_on_noise() -> Iterator[bool]:
+    """For studies whose scores are pure noise, whether the table says that an effect stands out."""
+    random = np.random.default_rng(0)
+
+    def objective(trial: optuna.Trial, parameters: int) -> float:
+        trial.suggest_categorical("choice", ["a", "b", "c"])
+        for number in range(1, parameters):
+            trial.suggest_float(f"x{number}", 1, 2)
+        return random.normal()
+
+    samplers = (optuna.samplers.RandomSampler, optuna.samplers.TPESampler)
+    designs = itertools.product(samplers, (2, 3, 6), (12, 20, 30, 50), range(10))
+    for seed, (sampler, parameters, trials, _) in enumerate(designs):
+        study = optuna.create_study(sampler=sampler(seed=seed))
+        study.optimize(partial(objective, parameters=parameters), n_trials=trials)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "optuna-caboil: No parameter's effect")
+            note = analysis.parameter_table(study).attrs["note"]
+        yield note is None
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--curves", type=Path, help="the folder of the recorded runs")
@@ -265,6 +288,8 @@ def main() -> None:
         found = [by_group[group] for group in args.groups]
         cells = [f"{np.mean(each):.0%} ({sum(each)} of {len(each)})" for each in found]
         print(f"| {claim} |", " | ".join(cells), "|")
+    claims = list(claims_on_noise())
+    print(f"\nAn effect is claimed in {sum(claims)} of {len(claims)} studies of pure noise.")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,8 @@ def _draw_choices(
 ) -> None:
     places = np.arange(len(predicted))
     axes.hlines(predicted, places - 0.3, places + 0.3, "black", lw=1.2)
-    for index in map(distribution.to_internal_repr, effect.good_choices or ()):
+    good = [choice for choice in effect.good_choices or () if choice in distribution.choices]
+    for index in map(distribution.to_internal_repr, good):
         axes.axvspan(index - 0.5, index + 0.5, **_GOOD)
     names = _canvas.distinct_labels(list(map(str, distribution.choices)), 12)
     rotation = 90 if len(names) > _UPRIGHT_CHOICES else 0

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.study import Study
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis._text import listed, rounded
 from optuna_caboil.study import storage
-from optuna_caboil.study.trials import parameter_order
+from optuna_caboil.study.trials import parameter_order, params_of, sign_of
 
 _FEWEST_TRIALS = 10
 _SPARE_TRIALS = 3  # Beyond one for each parameter.
+_WORTH_WIDENING = 0.05  # An importance. Of over ten parameters, half an even share is enough.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +35,11 @@ class Effect:
 
     @property
     def good_values(self) -> str:
-        if self.good_choices is not None:
-            return listed(list(map(str, self.good_choices)), "or")
-        if self.line is None:
-            return ""
+        ranges = [] if math.isnan(self.good_low) else [self._good_range()]
+        return listed([*ranges, *map(str, self.good_choices or ())], "or")
+
+    def _good_range(self) -> str:
+        assert self.line is not None
         axis, ends = self.line.axis, (self.good_low, self.good_high)
         if isinstance(self.distribution, IntDistribution):
             return " to ".join(dict.fromkeys(f"{end:.0f}" for end in ends))
@@ -82,8 +84,14 @@ def find_effects(study: Study, winner: int | None) -> Effects:
     numbered = {trial.number: trial for trial in trials}
     shares = importances(variances, [(numbered[run.number], s) for run, s in scores.items()])
     is_clear = surface.beats_chance()
+    least = min(_WORTH_WIDENING, 0.5 / len(shares))
     rows = [
-        _effect(name, distribution, shares[name], surface.line(name, winner), is_clear)
+        _effect(
+            Effect(name, distribution, shares[name], line=surface.line(name, winner)),
+            None if winner is None else numbered[winner],
+            sign_of(study),
+            has_effect=is_clear and shares[name] >= least,
+        )
         if name in shares
         else Effect(name, distribution, importance=0.0)
         for name, distribution in asked.items()
@@ -101,15 +109,24 @@ def _varied(configs: Iterable[Mapping[str, Any]]) -> set[str]:
     return {name for name, values in seen.items() if len(values) > 1}
 
 
-def _effect(
-    name: str, distribution: BaseDistribution, importance: float, line: Line, is_clear: bool
-) -> Effect:
+def _effect(row: Effect, winner: FrozenTrial | None, sign: float, *, has_effect: bool) -> Effect:
+    """The row with its good values and its bound to widen."""
+    name, distribution, line = row.parameter, row.distribution, row.line
+    assert line is not None
+    unlisted: tuple[Any, ...] = ()
+    is_used = winner is None or name in params_of(winner)
+    if winner is not None and is_used and name not in winner.params:
+        # The baseline trained a value that its distribution cannot hold, so the model lacks it.
+        own = params_of(winner)[name]
+        line = line.led_by(line.axis.value_of(own), sign * cast(float, winner.value))
+        unlisted = (own,) if math.isnan(line.tried[0]) else ()
     good = line.good_values().tolist()
+    row = replace(row, line=line, good_choices=unlisted or None)
     if isinstance(distribution, CategoricalDistribution):
         choices = tuple(distribution.choices[round(index)] for index in good)
-        return Effect(name, distribution, importance, good_choices=choices, line=line)
-    can_claim = is_clear and line.axis.size > 1  # Its range may since have been fixed.
+        return replace(row, good_choices=unlisted + choices)
+    can_claim = has_effect and line.axis.size > 1  # Its range may since have been fixed.
     sides = movable_bounds(name, distribution, line.axis) if can_claim else []
     passed = filter(line.winner_is_beyond, ("low", "high"))
     widen = next(passed, None) or next(filter(line.improves_at, sides), None)
-    return Effect(name, distribution, importance, good[0], good[-1], widen=widen, line=line)
+    return replace(row, good_low=good[0], good_high=good[-1], widen=widen if is_used else None)

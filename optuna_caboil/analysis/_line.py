@@ -1,7 +1,7 @@
 """Scores along one parameter, and what they show: its good values, and a bound to widen."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +10,10 @@ from optuna.distributions import BaseDistribution, IntDistribution
 if TYPE_CHECKING:
     from optuna_caboil.models.space import Axis
 
-# These two are differences in rank, as shares of all runs.
+# These three are differences in rank, as shares of all runs.
 _AS_GOOD = 0.05
 _LEAST_GAIN = 0.02
+_PRECISE = 0.025  # The model's standard deviation at its peak. Noisy scores seldom allow so little.
 _NEAR = 0.25  # A share of the range.
 _FEWEST_BEST = 5
 # These two are standard deviations of the model's difference between two values.
@@ -36,15 +37,25 @@ class Line:
     covariance: np.ndarray  # Of the ranks.
     predicted: np.ndarray  # The scores that have these ranks.
     # The runs, the best first.
-    tried: np.ndarray
+    tried: np.ndarray  # NaN for a baseline's value that has no place on the axis.
     scores: np.ndarray  # At full length.
     is_forecast: np.ndarray
+
+    def led_by(self, value: float, score: float) -> "Line":
+        """With one more finished run, as the winner."""
+        return replace(
+            self,
+            tried=np.insert(self.tried, 0, value),
+            scores=np.insert(self.scores, 0, score),
+            is_forecast=np.insert(self.is_forecast, 0, False),
+        )
 
     def good_values(self) -> np.ndarray:
         """Those that do about as well as the best, in rising order."""
         if self.winner_is_beyond("low") or self.winner_is_beyond("high"):
             return self.tried[:1]
-        return np.union1d(self.values[self.ranks >= self.ranks.max() - _AS_GOOD], self.tried[:1])
+        good = np.union1d(self.values[self.ranks >= self.ranks.max() - _AS_GOOD], self.tried[:1])
+        return good[~np.isnan(good)]
 
     def winner_is_beyond(self, side: str) -> bool:
         """A baseline may lie outside the range that was searched."""
@@ -61,14 +72,24 @@ class Line:
         gains = self.ranks[end] - self.ranks
         variances = self.covariance.diagonal()
         doubts = np.sqrt((variances[end] + variances - 2 * self.covariance[end]).clip(1e-12))
-        if (gains < -_SURE * doubts).any():
+        if (gains < -_SURE * doubts).any() or self._peaks_short_of(end):
             return False
         best = self.tried[: max(_FEWEST_BEST, len(self.tried) // 4)]
-        is_crowded = np.median(self._away_from(end, best)) < _NEAR
+        is_crowded = np.nanmedian(self._away_from(end, best)) < _NEAR
         # Of two values, the other one stands for the middle.
         middle = np.abs(self._away_from(end, self.values) - 0.501).argmin()
         needed = _LEANING if is_crowded else _SURE
         return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
+
+    def _peaks_short_of(self, end: int) -> bool:
+        """Whether a precise model peaks inside, and the winner beat runs nearer to the bound.
+
+        With noisy scores, both happen on a slope too.
+        """
+        peak = self.ranks.argmax()
+        away = self._away_from(end, self.tried)
+        is_precise = self.covariance[peak, peak] < _PRECISE**2
+        return bool(is_precise and self.ranks[peak] > self.ranks[end] and (away < away[0]).any())
 
     def _away_from(self, end: int, values: np.ndarray) -> np.ndarray:
         """As a share of the range, on the scale on which it is searched."""

@@ -69,9 +69,8 @@ class Report:
     def notes(self) -> list[str]:
         if len(self.answers) in (0, len(self.reading.studies)):
             return self.reading.notes
-        note = (
-            "Of so many studies, only a task's best gets an answer. Ask for another with --study."
-        )
+        share = f"{len(self.answers)} of the {len(self.reading.studies)} studies"
+        note = f"There is an answer for {share}. Ask for another with --study."
         return [*self.reading.notes, note]
 
     def _is_shown(self, comparison: Comparison) -> bool:
@@ -111,6 +110,7 @@ class Report:
         if self.answers:
             tables = {study.name: found.table for study, found in self.answers}
             table = pd.concat(tables, names=["study"]).reset_index("study")
+            table["good_choices"] = table["good_choices"].map(_choices_as_text)
             write_csv(table, self._new(out / "parameters.csv"))
         self._write_text(out / "report.json", json.dumps(_strict(self._numbers()), indent=1))
 
@@ -215,15 +215,22 @@ def _inline(png: bytes) -> str:
 
 
 def _to_answer(reading: Reading, comparisons: Sequence[Comparison]) -> list[StudyRecord]:
-    """All of a few studies, the latest first. Of many, the best of each of the first tasks."""
+    """The searches, the newest first. Of many, only the newest and each task's best."""
     if reading.table is not None:
         return []
-    if len(reading.studies) <= _MOST_ANSWERS:
-        return reading.studies[::-1]
-    return [
-        max((run for run in each.runs if run.scored), key=lambda run: run.sign * run.final_best)
-        for each in comparisons[:_MOST_ANSWERS]
-    ]
+    searches = [study for study in reading.studies if any(trial.params for trial in study.trials)]
+    studies = (searches or reading.studies)[::-1]
+    if len(studies) <= _MOST_ANSWERS:
+        return studies
+    names, chosen = {study.name for study in studies}, {studies[0].name}
+    for comparison in comparisons:
+        if runs := [run for run in comparison.runs if run.scored and run.name in names]:
+            chosen.add(max(runs, key=lambda run: run.sign * run.final_best).name)
+    return [study for study in studies if study.name in chosen][:_MOST_ANSWERS]
+
+
+def _choices_as_text(choices: tuple[Any, ...] | None) -> str:
+    return ", ".join(map(str, choices or ()))
 
 
 def _headline(study: StudyRecord, found: Answer) -> str:

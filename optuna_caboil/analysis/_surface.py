@@ -1,7 +1,7 @@
 """A model of the score at full length over a study's whole space. Importing it loads torch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 from scipy.special import ndtr
-from scipy.stats import qmc
+from scipy.stats import kruskal, qmc, spearmanr
 
 from optuna_caboil.analysis._line import Line
 from optuna_caboil.models.gp import Fitter, negative_log_likelihood
@@ -27,6 +27,8 @@ from optuna_caboil.study.trials import sign_of
 # parameters apart, their lengthscales must be free to differ, and forecasts count as noisy.
 _PRIORS = replace(SCORE_PRIORS, lengthscale=LogNormal(0.4, 1.3), noise=LogNormal(0.15, 0.7))
 _BY_CHANCE = 100  # A ratio of likelihoods. It is high, as the fit can bend to noise too.
+_FALSE_ALARMS = 0.05  # Of the rank tests of all parameters together.
+_FEWEST_TESTED = 8  # Of fewer runs, the tests' p-values are too rough.
 _BACKGROUNDS, _LEVELS = 128, 9  # Of the other parameters, and of the one whose variance is taken.
 _LINE_LEVELS = 41
 _BEST_RUNS = 5  # A line through the best run alone would follow its luck.
@@ -68,7 +70,26 @@ class Surface:
             self._gp = fit_scores(self._points(self._units), self._ranks, fitter, [len(scores)])
 
     def beats_chance(self) -> bool:
-        """Whether it explains the ranks far better than noise about a constant does."""
+        """Whether the model, or one parameter alone, explains more than it would of noise.
+
+        The model sees peaks and interactions. A rank test needs fewer runs to see a plain slope.
+        """
+        chances = list(self._rank_tests())
+        return any(p < _FALSE_ALARMS / len(chances) for p in chances) or self._model_beats_chance()
+
+    def _rank_tests(self) -> Iterator[float]:
+        """A p-value for each parameter that can be tested, on the runs that asked for it."""
+        for units, axis in zip(self._units.T, self._space.axes.values(), strict=True):
+            asked = ~np.isnan(units)
+            values, ranks = units[asked], self._ranks[asked]
+            if len(values) < _FEWEST_TESTED or np.ptp(values) == 0 or np.ptp(ranks) == 0:
+                continue
+            if axis.categorical:
+                yield kruskal(*(ranks[values == value] for value in np.unique(values))).pvalue
+            else:
+                yield spearmanr(values, ranks).pvalue
+
+    def _model_beats_chance(self) -> bool:
         gp = self._gp
         with isolated():
             noise = torch.eye(len(gp.targets), dtype=gp.targets.dtype) + 1

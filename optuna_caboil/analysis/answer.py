@@ -130,13 +130,16 @@ class Answer:
             yield f"Next came {listed(parts)}."
 
     def _on_ranges(self) -> Iterator[str]:
-        if self.effects.doubt:
-            return
         if not self.widen:
-            yield "No range looks too narrow."
+            if not self.effects.doubt:
+                yield "No range looks too narrow."
             return
         bounds = [f"the {side} end of {name}" for name, side in self.widen.items()]
-        found = f"The score is still improving at {listed(bounds)}."
+        # In doubt, a bound is named only because a winning baseline lies beyond it.
+        claim = (
+            "The winner lies beyond" if self.effects.doubt else "The score is still improving at"
+        )
+        found = f"{claim} {listed(bounds)}."
         # Read now, as the application works it out from `widen`.
         if overrides := storage.study_attrs(self._study).get(keys.STUDY_WIDEN):
             yield f"{found} To widen and build on this study, run again with: {overrides}"

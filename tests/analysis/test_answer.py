@@ -1,11 +1,16 @@
 import csv
 import json
+import random
 
 import optuna
 import pytest
 
 from optuna_caboil.analysis import trial_table, write_report
+from optuna_caboil.analysis._effect_figure import draw_effect
+from optuna_caboil.analysis._report import Report
+from optuna_caboil.analysis._sources import read_source
 from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
 from tests.analysis.studies import searched, study, trial
@@ -100,7 +105,8 @@ def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
     assert page.locator(".answer img").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     with (tmp_path / "parameters.csv").open(encoding="utf-8") as file:
-        first = next(csv.DictReader(file))
+        first, second = csv.DictReader(file)
+    assert (first["good_choices"], second["good_choices"]) == ("", f"'{CHOICE}")
     assert (first["parameter"], first["widen"]) == (f"'{NAME}", "low")
     numbers = json.loads((tmp_path / "report.json").read_text())["studies"][0]["answer"]
     assert numbers["trial"] == made.best_trial.number
@@ -118,3 +124,55 @@ def test_a_winning_baseline_outside_its_range_shows_the_bound_to_widen():
     (row,) = answer(made).effects.rows
     assert (row.widen, row.good_low, row.good_high) == ("high", 3.0, 3.0)
     assert trial_table(made).filter(like="momentum").iloc[-1].tolist() == [0]
+
+
+def won_by_a_baseline(objective, own):
+    """As in the application, a value that its distribution cannot hold is no parameter."""
+    made = searched(objective, 20, direction="maximize")
+    made.add_trial(
+        optuna.trial.create_trial(
+            value=5.0,
+            params={"kept": 1},
+            distributions={"kept": optuna.distributions.IntDistribution(1, 1)},
+            system_attrs={keys.BASELINE: own},
+        )
+    )
+    return made
+
+
+def test_a_baseline_beyond_a_bound_is_said_even_where_all_else_is_noise():
+    noise = random.Random(0)
+
+    def objective(trial):
+        trial.suggest_float("decay", 0.1, 1, log=True)
+        return noise.random()
+
+    said = text(won_by_a_baseline(objective, {"decay": 0.0}))
+    assert "stands out from the noise" in said
+    assert "The winner lies beyond the low end of decay. Widen that range" in said
+
+
+def test_a_winning_value_that_the_space_lacks_is_good():
+    def objective(trial):
+        act = trial.suggest_categorical("act", ["relu", "tanh"])
+        return (act == "tanh") + trial.suggest_float("clip", 0, 1) / 2
+
+    made = won_by_a_baseline(objective, {"act": "gelu", "clip": None})
+    act, clip, _ = answer(made).effects.rows
+    assert act.good_choices == ("gelu", "tanh")
+    assert clip.good_values.endswith("to 1 or None")
+    for row in (act, clip):
+        draw_effect(row, record_study(made))
+
+
+def test_the_newest_searches_are_answered_and_reruns_only_if_alone():
+    def answered(studies):
+        report = Report.plan(read_source(studies), (), None, None, 3)
+        return [each.name for each, _ in report.answers]
+
+    searches = [study(f"s{i}", [(1 - i / 10, 1)], task=f"task{i // 2}") for i in range(10)]
+    reruns = [study(name, [optuna.trial.create_trial(value=2.0)], task="task0") for name in "ab"]
+    assert answered(searches[:3] + reruns) == ["s2", "s1", "s0"]
+    assert answered(searches[:6] + reruns) == ["s5", "s4", "s2", "s0"]
+    assert answered(searches) == ["s9", "s8", "s6", "s4"]
+    assert answered(reruns) == ["b", "a"]

@@ -120,3 +120,41 @@ def test_trials_from_outside_the_space_and_failed_ones_do_no_harm(capfd):
     assert table.importance.to_dict() == {"x": 1, "only_failed": 0}
     assert 0.993 < table.good_low["x"] < 0.995 < table.good_high["x"] < 0.997
     assert capfd.readouterr().err == ""
+
+
+def test_a_slope_that_a_rank_test_sees_is_no_noise():
+    random = np.random.default_rng(2)
+
+    def objective(trial):
+        trial.suggest_float("idle", 1, 2)
+        return trial.suggest_float("x", 1, 2) + random.normal(0, 0.3)
+
+    study = searched(objective, 20, optuna.samplers.RandomSampler(seed=2))
+    assert rows(study).widen.to_dict() == {"x": "low", "idle": None}
+
+
+def test_a_parameter_that_hardly_matters_is_not_widened():
+    def objective(trial):
+        return trial.suggest_float("x", 1, 2) + 0.1 * trial.suggest_float("slight", 1, 2)
+
+    assert rows(searched(objective)).widen.to_dict() == {"x": "low", "slight": None}
+
+
+def test_a_parameter_that_the_winner_does_not_use_is_not_widened():
+    def objective(trial):
+        if trial.suggest_categorical("optimiser", ["sgd", "adam"]) == "adam":
+            return 0.0 if trial.number < 8 else 0.5
+        return 1 - trial.suggest_float("momentum", 0, 0.9)
+
+    table = rows(searched(objective))
+    assert table.importance["momentum"] > 0.05
+    assert table.widen["momentum"] is None
+
+
+@pytest.mark.parametrize(("high", "widen"), [(0.99, None), (0.8, "high")])
+def test_a_clear_peak_near_a_bound_is_no_slope(high, widen):
+    def objective(trial):
+        other = trial.suggest_float("other", -1, 1)
+        return (trial.suggest_float("momentum", 0, high) - 0.9) ** 2 + other**2 / 4
+
+    assert rows(searched(objective, 40)).widen["momentum"] == widen
