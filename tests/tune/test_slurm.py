@@ -68,6 +68,9 @@ def finish_after_requeueing(project, sweep):
 def test_a_job_that_runs_out_of_time_is_queued_again(project, sweep):
     # With two minutes left, Slurm's warning is due.
     slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=2")
+    # The next attempt would be warned at once too, which a slow machine cannot outrun.
+    wait_for(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING", 200)
+    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=30")
     finish_after_requeueing(project, sweep)
 
 
