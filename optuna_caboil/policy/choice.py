@@ -110,18 +110,23 @@ def wrongly_stopped(history: History) -> Run | None:
     if any(run.repeats is not None for run in history.pending):
         return None
     # A run that could not be stopped and still ended early would do so again.
-    hopeless = {run for run in history.rivals if run.is_exempt and run.outcome is Outcome.STOPPED}
-    hopeless |= set(history.running) - set(history.pending)
-    peaks = [
-        (run.curve.peak, run.outcome is not Outcome.STOPPED, run)
+    stopped = [
+        run
         for run in history.rivals
-        if run.curve and run not in hopeless and history.is_feasible(run)
+        if run.outcome is Outcome.STOPPED and run.curve and not run.is_exempt
     ]
-    leader = max(peaks, key=lambda entry: entry[:2])[2] if peaks else None
-    if leader is None or leader.outcome is not Outcome.STOPPED:
+    leader = max(filter(history.is_feasible, stopped), key=lambda run: run.peak, default=None)
+    if leader is None:
+        return None
+    dead = set(history.running) - set(history.pending)
+    if any(
+        run.curve.peak >= leader.peak and run not in dead and history.is_feasible(run)
+        for run in history.rivals
+        if run.curve and run.outcome is not Outcome.STOPPED
+    ):
         return None
     # Until a run has finished, others are tried first. A probe has waited for just one.
-    has_won = leader.role is Role.PROBE and len(peaks) > 1
+    has_won = leader.role is Role.PROBE and len(history.rivals) > 1
     return leader if has_won or history.finished or _owes_a_finished_run(history) else None
 
 

@@ -1,6 +1,7 @@
 """A study as the search sees it: runs, their costs, and how their steps map to positions."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -129,8 +130,8 @@ class History:
     @cached_property
     def learning_was_seen(self) -> bool:
         """Whether most full runs rise, or scores differ by clearly more than curves wobble."""
-        curves = [run.curve for run in self.finished if run.curve and len(run.curve.steps) > 3]
-        curves = curves[-_RECENT:]
+        latest = (r.curve for r in reversed(self.finished) if r.curve and len(r.curve.steps) > 3)
+        curves = list(itertools.islice(latest, _RECENT))
         if not curves or 2 * sum(curve.rises for curve in curves) > len(curves):
             return True
         peak = max(run.curve.peak for run in self.informative if run.curve)

@@ -117,7 +117,7 @@ class Run:
         """Whether it is stopped only if it diverges."""
         return self.role in (Role.LEADER, Role.HEDGE)
 
-    @property
+    @cached_property
     def has_failed(self) -> bool:
         return self.outcome in (Outcome.DIVERGED, Outcome.FAILED)
 

@@ -15,7 +15,7 @@ from optuna_caboil.study.trials import confirmed_trial, params_of, sign_of, to_r
 
 # To bound think time, the first studies are modelled closely and the others roughly.
 _FITTED_STUDIES = 3
-_TRIALS_IF_FITTED, _TRIALS_OTHERWISE = 60, 30
+_TRIALS_IF_FITTED, _TRIALS_OTHERWISE = 60, 20
 
 
 def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
