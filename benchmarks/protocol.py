@@ -9,7 +9,8 @@ import optuna
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
-from benchmarks.suites.task import Task
+from benchmarks.suites.task import Task, Training
+from optuna_caboil import resumed_from
 
 MAX_TRIALS = 400
 _GRID = 0.1
@@ -39,6 +40,24 @@ class Meter:
         return regret_at(self.task, cost_grid(self.budget), self.events)
 
 
+@dataclass
+class Run:
+    """A training and how far it has come, as a checkpoint would hold it."""
+
+    training: Training
+    steps: int = 0
+    paid: float = 0.0
+    best: float = -math.inf
+    has_ended: bool = False
+
+    def take_step(self, meter: Meter) -> float:
+        score, cost, self.has_ended = next(self.training)
+        meter.take_step(score, cost - self.paid)
+        # In this order, max passes over a NaN.
+        self.steps, self.paid, self.best = self.steps + 1, cost, max(self.best, score)
+        return score
+
+
 class Tuner(Protocol):
     def search(self, meter: Meter) -> object:
         """Spend the meter's budget on its task, in at most `MAX_TRIALS` trials."""
@@ -54,30 +73,34 @@ class OptunaTuner:
 
     def search(self, meter: Meter, n_trials: int = MAX_TRIALS) -> optuna.Study:
         study = optuna.create_study(direction="maximize", sampler=self.sampler, pruner=self.pruner)
-        study.optimize(lambda trial: self._objective(trial, meter), n_trials=n_trials)
+        paused: dict[int, Run] = {}
+        study.optimize(lambda trial: self._objective(trial, meter, paused), n_trials=n_trials)
         return study
 
-    def _objective(self, trial: optuna.Trial, meter: Meter) -> float:
-        task, best, paid = meter.task, -math.inf, 0.0
-        training = task.train(trial)
+    def _objective(self, trial: optuna.Trial, meter: Meter, paused: dict[int, Run]) -> float:
+        task = meter.task
+        run = Run(task.train(trial))
         length = trial.suggest_int("epochs", 1, task.steps) if self.asks_epochs else task.steps
+        if (earlier := resumed_from(trial)) is not None:
+            run = paused.pop(earlier)
         meter.start_trial()
-        for step, (score, cost, is_last) in enumerate(training, 1):
-            meter.take_step(score, cost - paid)
-            best, paid = max(best, score), cost  # In this order, max passes over a NaN.
-            trial.set_user_attr("cost", task.start_up + cost)
+        paid_before = run.paid
+        while True:
+            score = run.take_step(meter)
+            trial.set_user_attr("cost", task.start_up + run.paid - paid_before)
             if meter.is_spent:
                 trial.study.stop()
                 break
             if task.steps > 1:
-                trial.report(score, step)
-            if is_last or step == length:
+                trial.report(score, run.steps)
+            if run.has_ended or run.steps == length:
                 break
             if trial.should_prune():
                 if self.returns_when_stopped:
                     break
+                paused[trial.number] = run
                 raise optuna.TrialPruned
-        return best if best > -math.inf else task.no_score
+        return run.best if run.best > -math.inf else task.no_score
 
 
 def cost_grid(budget: float) -> np.ndarray:

@@ -37,9 +37,8 @@ Search = Sequence[Moment]
 
 def moments(searches: Searches, suite: str, name: str, repeat: int) -> Iterator[Moment]:
     task = load_task(suite, name, searches.folders)
-    _, runs, costs, _, scores = zip(
-        *read_trials(searches.trials(suite, name, repeat), 1).trials, strict=True
-    )
+    readings = read_trials(searches.trials(suite, name, repeat), 1).trials
+    runs, costs, scores = zip(*((r.run, r.cost, r.score) for r in readings), strict=True)
     span, spent = task.best - task.median, np.cumsum(costs) / task.unit
     best = (np.fmax.accumulate(scores) - task.median) / span
     for last in np.flatnonzero(2 * spent <= spent[-1]):

@@ -40,6 +40,10 @@ def _ours(steps: int) -> BasePruner:
     return CABOILPruner(max_steps=steps)
 
 
+def _pausing(steps: int) -> BasePruner:
+    return CABOILPruner(max_steps=steps, resumable=True)
+
+
 def _median(steps: int) -> BasePruner:
     return pruners.MedianPruner()
 
@@ -74,6 +78,7 @@ _POLICY_ABLATIONS = {
 _UNPRUNED_ABLATIONS = _ablation("challengers_unpruned", 0, pruned=False)
 _EPOCHS = {"fidelity": "epochs"}
 TUNERS: dict[str, Entry | Resuming] = {
+    "resuming": Entry("CA-BOIL and its pruner, resuming", CABOILSampler, _pausing),
     "pruned": Entry("CA-BOIL and its pruner", CABOILSampler, _ours),
     "pruned-no-max-steps": Entry(
         "The same without max_steps", CABOILSampler, lambda _: CABOILPruner()

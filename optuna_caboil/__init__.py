@@ -8,8 +8,16 @@ if TYPE_CHECKING:
     from optuna_caboil._pruner import CABOILPruner
     from optuna_caboil._samplers import BOILSampler, CABOILSampler
     from optuna_caboil._settled import StopWhenSettled
+    from optuna_caboil.study.spans import resumed_from
 
-__all__ = ["BOILSampler", "CABOILPruner", "CABOILSampler", "CostBudget", "StopWhenSettled"]
+__all__ = [
+    "BOILSampler",
+    "CABOILPruner",
+    "CABOILSampler",
+    "CostBudget",
+    "StopWhenSettled",
+    "resumed_from",
+]
 
 _HOMES = {
     "BOILSampler": "_samplers",
@@ -17,6 +25,7 @@ _HOMES = {
     "CABOILSampler": "_samplers",
     "CostBudget": "_budget",
     "StopWhenSettled": "_settled",
+    "resumed_from": "study.spans",
 }
 
 

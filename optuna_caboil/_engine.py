@@ -36,6 +36,7 @@ class Setup:
     fidelity: str | None = None
     stops_runs: bool = False
     max_steps: int | None = None
+    resumable: bool = False
     settings: Settings = field(default_factory=Settings)
     sources: tuple[Source, ...] = ()
 
@@ -62,7 +63,10 @@ class Engine:
         self.notices = Notices(study)
         self._lock = threading.RLock()
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
-        self.reader = Reader(sign_of(study), setup.fidelity, setup.max_steps, self.notices)
+        self.resumable = setup.resumable
+        self.reader = Reader(
+            sign_of(study), setup.fidelity, setup.max_steps, self.notices, setup.resumable
+        )
         self._stored_fits: dict[str, Any] = {}
         for trial in storage.all_trials(study):
             self._stored_fits |= trial.system_attrs.get(keys.FITS, {})
@@ -132,7 +136,7 @@ def _progress(trials: list[FrozenTrial], own_number: int) -> list[tuple[Any, ...
 
 def _notes(trial: FrozenTrial) -> tuple[Any, ...]:
     attrs = trial.system_attrs.copy()  # It may grow in another thread.
-    return len(attrs), attrs.get(keys.PLAN)
+    return len(attrs), attrs.get(keys.PLAN), attrs.get(keys.CONTINUES)
 
 
 class EngineSlot:

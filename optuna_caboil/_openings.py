@@ -18,7 +18,7 @@ from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import earlier, keys, storage
 from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.trials import earlier_attempts
+from optuna_caboil.study.trials import retried
 
 _STUDIES_OPENED = 3  # The model chooses among the others' best trials.
 _CHECKED_TRIALS = 10  # A parameter that none of so many asks for is taken to be misspelt.
@@ -139,11 +139,11 @@ def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
 
 def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
     """A failure may have been an interruption, so an opening is free again after its first."""
-    retried = {number for trial in trials for number in earlier_attempts(trial)}
+    run_again = retried(trials)
     taken, failed = set[int | None](), set[int | None]()
     for trial in trials:
         key = trial.system_attrs.get(keys.OPENING)
-        is_free = trial.state == TrialState.FAIL and trial.number not in retried
+        is_free = trial.state == TrialState.FAIL and trial.number not in run_again
         (failed if is_free and key not in failed else taken).add(key)
     return taken
 

@@ -14,7 +14,7 @@ from optuna_caboil.policy.history import History
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.runs import Role
 from optuna_caboil.policy.start import sobol_coordinate
-from optuna_caboil.study import keys, ledger, storage
+from optuna_caboil.study import keys, ledger, spans, storage
 from optuna_caboil.study.distributions import fixed_axis
 from optuna_caboil.study.trials import role_of, to_config
 
@@ -41,6 +41,7 @@ class Proposer:
         self._engine, self._study, self._trial = engine, study, trial
         self._seed, self._fidelity, self._centred = seed, fidelity, centred
         self._history = engine.history(study, trial)
+        self._may_resume = engine.resumable and not spans.is_enqueued(trial)
 
     def whole_config(self) -> dict[str, float]:
         """Values for all known parameters, stored at once so that other workers avoid them."""
@@ -52,6 +53,7 @@ class Proposer:
             self._announce(plan.role, plan.candidate.config, plan.repeats, plan.is_challenger)
             if plan.repeats is not None:
                 if self._has_claimed(plan.repeats):
+                    self._offer(plan)
                     break
             elif attempt >= _REPLANS or not self._overtaken():
                 break
@@ -89,6 +91,7 @@ class Proposer:
             rng=np.random.default_rng([self._seed, self._trial.number, len(self._trial.params)]),
             lot=np.random.default_rng([self._trial.number, self._seed, _LOT]).random(),
             has_sources=bool(engine.shortlist.sources),
+            may_resume=self._may_resume and not limits,
         )
         try:
             plan = engine.strategy.plan(request)
@@ -108,7 +111,7 @@ class Proposer:
     def _fixed(self) -> dict[str, Axis]:
         """What is settled already: asked for, enqueued or held by ``PartialFixedSampler``."""
         _, held = storage.unwrap_sampler(self._study)
-        enqueued = self._trial.system_attrs.get("fixed_params", {})
+        enqueued = self._trial.system_attrs.get(keys.FIXED_PARAMS, {})
         distributions = {**self._engine.reader.distributions(), **self._trial.distributions}
         config = to_config({**held, **enqueued, **self._trial.params}, distributions)
         return {name: fixed_axis(value) for name, value in config.items()}
@@ -143,7 +146,13 @@ class Proposer:
     def _has_claimed(self, stopped: int) -> bool:
         """Whether no other worker reruns it. Each announces first, so one of two must yield."""
         self._history = self._engine.history(self._study, self._trial)
-        return all(run.repeats != stopped for run in self._history.pending)
+        return any(run.number == stopped for run in self._history.informative)
+
+    def _offer(self, plan: Plan) -> None:
+        """A run is resumed only with the very values that it had."""
+        stopped = next(run for run in self._history.informative if run.number == plan.repeats)
+        if self._may_resume and plan.candidate.is_at(stopped.config):
+            spans.offer(self._study, self._trial, stopped.number)
 
     def _overtaken(self) -> bool:
         """Whether another worker announced a plan, from the same data, while this one was made."""

@@ -13,9 +13,9 @@ from optuna_caboil.models.cost import RiskAdjustedCost
 from optuna_caboil.policy import choice, stopping
 from optuna_caboil.policy.history import History
 from optuna_caboil.policy.runs import Role
-from optuna_caboil.study import keys, storage
+from optuna_caboil.study import keys, ledger, storage
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.trials import role_of, to_run
+from optuna_caboil.study.trials import role_of, span_in, to_run
 
 _WATCHES_KEPT = 1024
 
@@ -36,6 +36,9 @@ class _Watch:
     next_check: float = 0.0
     magnitude: float = 0.0
     stopped: bool = False
+    counts_from_zero: bool = False
+    earlier_steps: float = 0.0  # How far the run that it goes on with had come.
+    first_check: tuple[int, float, bool] | None = None  # The step, and `ledger.spent_so_far`.
 
 
 class CABOILPruner(BasePruner):
@@ -49,9 +52,16 @@ class CABOILPruner(BasePruner):
         max_steps: The length of a full run, in the steps given to ``trial.report``. By default it
             is learnt from the runs that finish.
         min_steps: No run is stopped before it reports this step, unless it diverges.
+        resumable: Whether the objective can go on with a stopped run, as `resumed_from` asks. Each
+            stop is then a pause. It needs `CABOILSampler` or `BOILSampler`.
     """
 
-    def __init__(self, *, max_steps: int | None = None, min_steps: int | None = None) -> None:
+    def __init__(
+        self, *, max_steps: int | None = None, min_steps: int | None = None, resumable: bool = False
+    ) -> None:
+        if not isinstance(resumable, bool):
+            raise TypeError(f"resumable must be True or False, but is {resumable!r}.")
+        self._resumable = resumable
         self._max_steps = optional_count("max_steps", max_steps, minimum=1)
         self._min_steps = optional_count("min_steps", min_steps, minimum=0) or 0
         if self._min_steps > (self._max_steps or math.inf):
@@ -60,8 +70,8 @@ class CABOILPruner(BasePruner):
         self._watches: dict[object, _Watch] = {}
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        # A pruner that an earlier release pickled has no min_steps, and watches of another shape.
-        vars(self).update({"_min_steps": 0, **state, "_watches": {}})
+        # A pruner that an earlier release pickled lacks arguments, and has other watches.
+        vars(self).update({"_min_steps": 0, "_resumable": False, **state, "_watches": {}})
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         if not trial.intermediate_values:
@@ -70,7 +80,9 @@ class CABOILPruner(BasePruner):
         if watch.stopped:
             return True
         step, value = next(reversed(trial.intermediate_values.items()))
-        steps_done = step + (0 in trial.intermediate_values)
+        if engine.resumable and watch.first_check is None:
+            _begin_watch(engine, study, trial, watch, step)
+        steps_done = step + (watch.counts_from_zero or 0 in trial.intermediate_values)
         reason = _divergence(engine, study, trial, watch, engine.reader.sign * value)
         if reason is None and step >= self._min_steps and steps_done >= watch.next_check:
             with engine.thinking(trial):
@@ -86,12 +98,19 @@ class CABOILPruner(BasePruner):
         if reason is not None:
             watch.stopped = True
             storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")
+            _store_pace(engine, study, trial, watch, step)
         return watch.stopped
 
     def _engine(self, study: Study) -> Engine:
         sampler, _ = storage.unwrap_sampler(study)
         if pruner_of(study) is self and isinstance(sampler, SharesEngine):
             return sampler._engine(study)
+        if self._resumable:
+            Notices(study).warn_once(
+                "other sampler",
+                "resumable=True needs CABOILSampler or BOILSampler, which choose the run to go on "
+                f"with. Under {type(sampler).__name__}, a stopped run stays stopped.",
+            )
         setup = Setup(RiskAdjustedCost(1.0), stops_runs=True, max_steps=self._max_steps)
         return self._slot.get(study, setup)
 
@@ -115,10 +134,10 @@ class CABOILPruner(BasePruner):
         # Past the last rung it looks again now and then, as the length may turn out longer.
         watch.next_check = min((r for r in rungs if r > steps_done), default=2 * steps_done)
         rung = max((r for r in rungs if r <= steps_done), default=0)
-        if rung <= watch.judged_rung:
+        if rung <= max(watch.judged_rung, watch.earlier_steps):
             return None
         watch.judged_rung = rung
-        run = replace(to_run(trial, engine.reader.sign), role=watch.role)
+        run = replace(to_run(span_in(study, trial), engine.reader.sign), role=watch.role)
         return stopping.reason_to_stop(
             history, run, rung, engine.settings, engine.shortlist.sources
         )
@@ -137,6 +156,27 @@ def pruner_of(study: Study) -> CABOILPruner | None:
             "give every run time.",
         )
     return pruner
+
+
+def _begin_watch(
+    engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, step: int
+) -> None:
+    watch.first_check = step, *ledger.spent_so_far(trial, engine.think_seconds[trial.number])
+    if (number := trial.system_attrs.get(keys.PLAN, {}).get("repeats")) is not None:
+        # Even if it must start afresh, it is not paused again where it was before.
+        earlier = span_in(study, storage.all_trials(study)[number]).reports
+        watch.counts_from_zero = 0 in earlier
+        watch.earlier_steps = max(earlier, default=0) + watch.counts_from_zero
+
+
+def _store_pace(engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, step: int) -> None:
+    if watch.first_check is None:
+        return
+    first_step, at_first, was_supplied = watch.first_check
+    spent, supplied = ledger.spent_so_far(trial, engine.think_seconds[trial.number])
+    if step > first_step and spent > at_first and supplied == was_supplied:
+        price = (spent - at_first) / (step - first_step)
+        storage.set_system_attr(study, trial, keys.PACE, {"price": price, "supplied": supplied})
 
 
 def _role(engine: Engine, study: Study, trial: FrozenTrial, history: History) -> Role:

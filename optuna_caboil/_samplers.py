@@ -19,9 +19,11 @@ from optuna_caboil._pruner import SharesEngine, pruner_of
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.policy.sources import Guess, Source
-from optuna_caboil.study import clock, keys, ledger, storage
+from optuna_caboil.study import clock, keys, ledger, spans, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 from optuna_caboil.study.earlier import read_earlier
+from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.trials import span_in
 
 
 class _CostAwareSampler(BaseSampler, SharesEngine):
@@ -65,7 +67,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             storage.abandon(study, trial)
             raise
         ledger.reset_inherited(study, trial)
-        if trial.params or "fixed_params" in trial.system_attrs:
+        if trial.params or keys.FIXED_PARAMS in trial.system_attrs:
             # It may never reach the sampler, and this marks it as begun by us.
             storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
             clock.note_suggestion(trial)
@@ -107,7 +109,9 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         engine = self._engine(study)
         with engine.thinking(trial):
             proposer = self._proposer(engine, study, trial)
-            if self._openings and self._openings.holds(trial):
+            if param_name in (kept := _values_to_keep(study, trial)):
+                param = kept[param_name]
+            elif self._openings and self._openings.holds(trial):
                 proposer.note_order(param_name)
                 param = self._openings.value(trial, param_name, param_distribution)
             else:
@@ -125,6 +129,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         stored = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
         ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
         engine.reader.check_cost(trial)
+        _check_resumed(study, trial, engine.notices)
         if self._openings:
             self._openings.check(study, trial, state)
 
@@ -136,6 +141,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             self._fidelity,
             stops_runs=pruner is not None,
             max_steps=pruner._max_steps if pruner else None,
+            resumable=pruner is not None and pruner._resumable,
             settings=self._settings,
             sources=self._sources,
         )
@@ -144,6 +150,35 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
     def _proposer(self, engine: Engine, study: Study, trial: FrozenTrial) -> Proposer:
         centred = self._n_startup_trials is None
         return Proposer(engine, study, trial, self._seed, self._fidelity, centred)
+
+
+def _values_to_keep(study: Study, trial: FrozenTrial) -> dict[str, Any]:
+    """Those of the run that is resumed, if the objective may have loaded it. Else it is let go.
+
+    The objective asks for another range or parameter than that run had, so its code has changed.
+    """
+    if (number := spans.continued(trial)) is None:
+        return {}
+    if spans.is_declared(study, trial):
+        return storage.all_trials(study)[number].params
+    spans.offer(study, trial, None)
+    return {}
+
+
+def _check_resumed(study: Study, trial: FrozenTrial, notices: Notices) -> None:
+    number = spans.continued(trial)
+    if (
+        number is not None
+        and not spans.is_enqueued(trial)
+        and len(span_in(study, trial).trials) < 2
+    ):
+        notices.warn_once(
+            "resuming",
+            f"Trial {trial.number} was to go on with trial {number}, but started from the first "
+            "step. The results are right, but those steps were paid for twice. Load the checkpoint "
+            "of optuna_caboil.resumed_from(trial) and report from its next step, or leave out "
+            "resumable=True.",
+        )
 
 
 class BOILSampler(_CostAwareSampler):

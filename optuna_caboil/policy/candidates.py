@@ -30,6 +30,9 @@ class Candidate(NamedTuple):
     def is_repeat(self) -> bool:
         return self.score < -2 * _SCORE_LIMIT
 
+    def is_at(self, config: Mapping[str, float]) -> bool:
+        return config.items() <= self.config.items()
+
 
 class Candidates:
     """The points that one trial may take.

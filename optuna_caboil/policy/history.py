@@ -40,6 +40,8 @@ class History:
         budget_left: What the study may still spend.
         n_earlier: How many trials were begun, also those that left no run.
         earlier: A past history of the same study, whose work is reused.
+        resume_steps: What it costs to pause a run and resume it, in steps. Infinite if runs cannot
+            be resumed.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class History:
         budget_left: float = math.inf,
         n_earlier: int | None = None,
         earlier: "History | None" = None,
+        resume_steps: float = math.inf,
     ) -> None:
         self.space: Space = space
         self.runs, self.costs = runs, costs
@@ -58,6 +61,7 @@ class History:
         if earlier is not None and earlier.space.axes == space.axes:
             self._places = {run: earlier._places[run] for run in runs if run in earlier._places}
         self.max_steps, self.budget_left = max_steps, budget_left
+        self.resume_steps = resume_steps
         self.n_earlier = len(runs) if n_earlier is None else n_earlier
         self.finished = [run for run in runs if run.outcome is Outcome.FINISHED]
         self.running = [run for run in runs if run.outcome is Outcome.RUNNING]
@@ -146,8 +150,15 @@ class History:
             return []
         ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
         numbers, costs = np.array([run.number for run in ended]), self.weights(ended)
-        limit = _PATIENCE * (len(running) + 1) * costs.max(initial=0)
+        # Until a run has finished, all that have ended may be far shorter than a full one.
+        whole = costs if self.finished else costs / [self.reached(run) or 1.0 for run in ended]
+        limit = _PATIENCE * (len(running) + 1) * whole.max(initial=0)
         return [run for run in running if costs[numbers > run.number].sum() <= limit]
+
+    @cached_property
+    def resume_cost(self) -> float:
+        """What a pause costs, as a share of a full run."""
+        return self.resume_steps / self.steps_scale
 
     @cached_property
     def constraint_names(self) -> list[str]:

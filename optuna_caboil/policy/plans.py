@@ -23,6 +23,7 @@ class Request:
         start: ``(p,)`` coordinates of the trial's point in the space-filling sequence.
         lot: A uniform draw that stays the same if the trial is planned again.
         has_sources: Whether the user gave a guess or an earlier study.
+        may_resume: Whether this trial can go on with a paused run.
     """
 
     number: int
@@ -33,6 +34,7 @@ class Request:
     rng: np.random.Generator
     lot: float
     has_sources: bool
+    may_resume: bool = False
 
     def candidates(self) -> Candidates:
         return Candidates(self.history, self.limits, self.rng)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
+from optuna_caboil.study.spans import continued
 
 
 def as_cost(value: Any) -> float | None:
@@ -51,24 +52,45 @@ def clocked_cost(trial: FrozenTrial) -> float | None:
     return seconds if seconds > 0 else None
 
 
+def _steps_trained(trial: FrozenTrial) -> float:
+    steps = list(trial.intermediate_values.copy())  # It may grow in another thread.
+    if continued(trial) is None or not steps:
+        return max(steps, default=0) + (0 in steps)
+    # It is taken to have begun one of its usual gaps before its first report.
+    return (max(steps) - min(steps)) * len(steps) / (len(steps) - 1) if len(steps) > 1 else 1
+
+
+def overhead_steps(trial: FrozenTrial) -> float | None:
+    """How many steps' worth a paused trial paid beyond its steps, to start and to save."""
+    pace, charge = trial.system_attrs.get(keys.PACE), Charge.of(trial)
+    if pace is None or charge.amount is None or charge.supplied != pace["supplied"]:
+        return None
+    return max(charge.amount / pace["price"] - charge.steps, 0.0)
+
+
+def summed(amounts: Sequence[float | None]) -> float | None:
+    """What a run's trials cost together. A trial that lost its worker may have left no cost."""
+    known = [amount for amount in amounts if amount is not None]
+    return math.fsum(known) if amounts[-1] is not None else None
+
+
 class Charge(NamedTuple):
     """What one trial says of its cost, which no longer changes once it has ended."""
 
     supplied: bool
     amount: float | None
-    steps: int
+    steps: float
     ended_early: bool
     predicted: float | None  # For a full run, if the study's costs were supplied ones by then.
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "Charge":
         supplied, attrs = supplies_cost(trial), trial.user_attrs
-        reported = trial.intermediate_values.copy()  # It may grow in another thread.
         in_unit = attrs.get(keys.COST_SOURCE) == keys.UNKNOWN
         return cls(
             supplied,
             supplied_cost(trial) if supplied else clocked_cost(trial),
-            steps=max(reported, default=0) + (0 in reported),
+            steps=_steps_trained(trial),
             ended_early=trial.state in (TrialState.PRUNED, TrialState.FAIL),
             predicted=as_cost(attrs.get(keys.PREDICTED_COST)) if in_unit else None,
         )

@@ -11,7 +11,8 @@ from optuna_caboil.policy.forecast import final_scores
 from optuna_caboil.policy.sources import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.reader import Reader
-from optuna_caboil.study.trials import confirmed_trial, params_of, sign_of, to_run
+from optuna_caboil.study.spans import Span
+from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, sign_of, to_run
 
 # To bound think time, the first studies are modelled closely and the others roughly.
 _FITTED_STUDIES = 3
@@ -43,7 +44,9 @@ def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     sign = sign_of(study)
     count = _TRIALS_IF_FITTED if is_fitted else _TRIALS_OTHERWISE
     stored = storage.all_trials(study)
-    trials = _worth_reading(stored, sign, count)
+    by_number = numbered(stored)
+    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, sign, count))
+    trials = list(numbered(trial for span in spans for trial in span.trials).values())
     history = Reader(sign, fidelity=None, max_steps=None, notices=None).read(trials, budget=None)
     if not history.informative:
         return None
@@ -53,9 +56,8 @@ def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
     leader, _ = max(scores, key=lambda p: (not p[0].violates, p[0].value is not None, p[1]))
     best = confirmed_trial(study, stored) or next(t for t in trials if t.number == leader.number)
     scores += [(run, worst) for run in history.failed]
-    return EarlierStudy(
-        study.study_name, history, scores, params_of(best), to_run(best, sign).curve, is_fitted
-    )
+    curve = to_run(Span.of(best, by_number), sign).curve
+    return EarlierStudy(study.study_name, history, scores, params_of(best), curve, is_fitted)
 
 
 def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:

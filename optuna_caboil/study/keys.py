@@ -3,7 +3,10 @@
 Released names and meanings never change without a new ``FORMAT_VERSION`` and a migration.
 """
 
-FORMAT_VERSION = 1
+# A study is marked with the oldest format that holds it, so older releases can still share it.
+FIRST_FORMAT = 1
+FORMAT_WITH_SPANS = 2  # It adds CONTINUES, and all that format 1 stores keeps its meaning.
+FORMAT_VERSION = FORMAT_WITH_SPANS  # The newest that this release reads.
 
 # Study system attributes.
 STUDY_FORMAT = "caboil:format_version"
@@ -22,6 +25,7 @@ PREDICTED_COST_STD = "predicted_cost_std"  # Standard deviation, in the same uni
 ACQUISITION_VALUE = "acquisition_value"
 THINK_SECONDS = "think_seconds"
 STOP_REASON = "stop_reason"
+RESUMED_FROM = "resumed_from"  # CONTINUES again, once the objective has been told.
 ERROR = "error"  # From the application: why it failed, if its worker lived to tell.
 
 # Values of COST_SOURCE.
@@ -39,12 +43,21 @@ BASELINE = "caboil:baseline"
 # Trial system attribute: a checksum of the default or earlier best trial that this one runs.
 OPENING = "caboil:opening"
 
+# Trial system attribute: the number of the trial whose checkpoint this one starts from. It is None
+# if there was such a trial, but this one had to start afresh.
+CONTINUES = "caboil:continues"
+
+# Trial system attribute of a paused trial: {"price": what a step cost, "supplied": whether that is
+# in the objective's own unit and not in seconds}. The rest of its cost is start-up and saving.
+PACE = "caboil:pace"
+
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.
 FITS = "caboil:fits"  # The models' parameters that changed while this trial was planned.
 
-# Trial system attribute, under Optuna's own name: the earlier attempts that a trial runs again.
-RETRY_HISTORY = "retry_history"
+# Trial system attributes, under Optuna's own names.
+RETRY_HISTORY = "retry_history"  # The earlier attempts that a trial runs again.
+FIXED_PARAMS = "fixed_params"  # The values that it was enqueued with.
 
 # Trial system attribute, which the application stores after a trial's first heartbeat.
 WORKER = "caboil:tune:worker"

@@ -18,6 +18,13 @@ def seconds_running(trial: FrozenTrial) -> float:
     return 0.0 if start is None else (datetime.now(start.tzinfo) - start).total_seconds()
 
 
+def spent_so_far(trial: FrozenTrial, think_seconds: float) -> tuple[float, bool]:
+    """What a running trial has cost, and whether that is the objective's own figure."""
+    if (cost := costs.supplied_cost(trial)) is not None:
+        return cost, True
+    return seconds_running(trial) - think_seconds, False
+
+
 def reset_inherited(study: Study, trial: FrozenTrial) -> None:
     """Give a heartbeat retry a fresh cost: the trial that it repeats keeps what was spent."""
     if keys.RETRY_HISTORY in trial.system_attrs:

@@ -7,7 +7,8 @@ from optuna.study import Study
 from optuna_caboil.policy.outlook import Outlook, foresee
 from optuna_caboil.policy.runs import Run
 from optuna_caboil.study import storage
-from optuna_caboil.study.trials import sign_of, to_run
+from optuna_caboil.study.spans import Span, continued
+from optuna_caboil.study.trials import numbered, sign_of, to_run
 
 __all__ = ["Outlook", "is_settled", "outlook"]
 
@@ -22,10 +23,11 @@ def outlook(study: Study) -> Outlook | None:
     """
     ended = [trial for trial in storage.all_trials(study) if trial.state.is_finished()]
     sign, read = sign_of(study), _READ.setdefault(study, {})
+    by_number, gone_on = numbered(ended), set(map(continued, ended))
     for trial in ended:
         if trial.number not in read:
-            read[trial.number] = to_run(trial, sign)
-    return foresee([read[trial.number] for trial in ended])
+            read[trial.number] = to_run(Span.of(trial, by_number), sign)
+    return foresee([read[number] for number in by_number if number not in gone_on])
 
 
 def is_settled(study: Study, tolerance: float) -> bool:

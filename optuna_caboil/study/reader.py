@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,11 +12,19 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.models.space import Space
 from optuna_caboil.policy.agreement import Likeness
 from optuna_caboil.policy.history import History
+from optuna_caboil.policy.pausing import Pause, resume_cost_in_steps
 from optuna_caboil.policy.runs import Run
 from optuna_caboil.study import costs, keys
 from optuna_caboil.study.distributions import spanning_axis
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.trials import earlier_attempts, parameter_order, to_run, was_lost
+from optuna_caboil.study.spans import Span
+from optuna_caboil.study.trials import (
+    earlier_attempts,
+    numbered,
+    parameter_order,
+    to_run,
+    was_lost,
+)
 
 # A parameter's range is the span of those that it was last asked with.
 _RANGES_KEPT = 6
@@ -28,6 +36,8 @@ class _Entry(NamedTuple):
     run: Run | None
     charge: costs.Charge
     retries: Sequence[int]
+    continues: Sequence[int]  # The earlier trials of its run.
+    pause: Pause | None
 
 
 class Reader:
@@ -39,9 +49,14 @@ class Reader:
     """
 
     def __init__(
-        self, sign: float, fidelity: str | None, max_steps: int | None, notices: Notices | None
+        self,
+        sign: float,
+        fidelity: str | None,
+        max_steps: int | None,
+        notices: Notices | None,
+        resumable: bool = False,
     ) -> None:
-        self.sign = sign
+        self.sign, self._resumable = sign, resumable
         self._fidelity, self._max_steps, self._notices = fidelity, max_steps, notices
         self._ended: dict[int, _Entry] = {}
         self._latest: History | None = None
@@ -52,46 +67,65 @@ class Reader:
         return {name: asked[-1] for name, asked in self._asked.items()}
 
     def read(self, trials: Sequence[FrozenTrial], budget: float | None) -> History:
-        entries = [self._entry(trial) for trial in trials]
-        # An interrupted trial that is run again speaks through its retry.
-        retried = {number for entry in entries for number in entry.retries}
-        runs = [entry.run for entry in entries if entry.run and entry.number not in retried]
+        by_number = numbered(trials)
+        entries = [self._entry(trial, by_number) for trial in trials]
+        resumed = [entry for entry in entries if entry.continues and entry.run and entry.ended_at]
+        # A trial speaks through the one that runs it again, or that has taken its run further.
+        replaced = {number for entry in entries for number in entry.retries}
+        replaced.update(number for entry in resumed for number in entry.continues)
+        runs = [entry.run for entry in entries if entry.run and entry.number not in replaced]
         tally = costs.tally([entry.charge for entry in entries])
         if self._notices and tally.has_estimates:
             self._notices.costs_are_estimated()
-        numbered = zip((entry.number for entry in entries), tally.paid, strict=True)
+        paid = dict(zip(by_number, tally.paid, strict=True))
+        paid |= {
+            e.number: costs.summed([paid[n] for n in (*e.continues, e.number)]) for e in resumed
+        }
+        pauses = [entry.pause for entry in entries if entry.pause] if self._resumable else None
         history = History(
             self._space(),
             runs,
-            {number: cost for number, cost in numbered if cost is not None},
+            {number: cost for number, cost in paid.items() if cost is not None},
             self._max_steps,
             math.inf if budget is None else budget - tally.total,
             n_earlier=sum(trial.state != TrialState.WAITING for trial in trials),
             earlier=self._latest,
+            resume_steps=math.inf if pauses is None else resume_cost_in_steps(pauses),
         )
         self._latest = history
         if self._notices:
             self._check(history, self._notices)
         return history
 
-    def _entry(self, trial: FrozenTrial) -> _Entry:
+    def _entry(self, trial: FrozenTrial, by_number: Mapping[int, FrozenTrial]) -> _Entry:
         entry = self._ended.get(trial.number)
         if entry is not None and entry.ended_at == trial.datetime_complete:
             return entry
-        retries = earlier_attempts(trial)
+        span = Span.of(trial, by_number)
         entry = _Entry(
             trial.number,
             trial.datetime_complete,
-            self._run(trial),
+            self._run(span),
             costs.Charge.of(trial),
-            retries,
+            earlier_attempts(trial),
+            [earlier.number for earlier in span.trials[:-1]],
+            self._pause(span),
         )
         if trial.state.is_finished():
             self._ended[trial.number] = entry
             self.check_cost(trial)
         return entry
 
-    def _run(self, trial: FrozenTrial) -> Run | None:
+    def _pause(self, span: Span) -> Pause | None:
+        trial = span.trials[-1]
+        was_offered = keys.CONTINUES in trial.system_attrs and bool(trial.intermediate_values)
+        if not was_offered and keys.PACE not in trial.system_attrs:
+            return None
+        went_on = len(span.trials) > 1 if was_offered else None
+        return Pause(costs.overhead_steps(trial), went_on)
+
+    def _run(self, span: Span) -> Run | None:
+        trial = span.trials[-1]
         if trial.state == TrialState.WAITING:
             return None
         ended = trial.state.is_finished()
@@ -99,7 +133,7 @@ class Reader:
             distribution = trial.distributions[name]
             if ended or name not in self._asked:
                 self._asked.setdefault(name, deque(maxlen=_RANGES_KEPT)).append(distribution)
-        run = to_run(trial, self.sign)
+        run = to_run(span, self.sign)
         # If its retry is lost too, the configuration may be what kills a worker.
         is_blameless = was_lost(trial) and not earlier_attempts(trial)
         return run if run.config and not is_blameless else None

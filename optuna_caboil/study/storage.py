@@ -52,15 +52,15 @@ def check_format(study: Study) -> int | None:
     return version
 
 
-def claim_format(study: Study) -> None:
-    """Refuse a study in a newer format, and mark one that has no format version yet."""
-    if check_format(study) is None:
-        set_study_attr(study, keys.STUDY_FORMAT, keys.FORMAT_VERSION)
+def claim_format(study: Study, version: int = keys.FIRST_FORMAT) -> None:
+    """Refuse a study in a newer format, and mark one that has an older version or none."""
+    if (check_format(study) or 0) < version:
+        set_study_attr(study, keys.STUDY_FORMAT, version)
 
 
 def abandon(study: Study, trial: FrozenTrial) -> None:
     """End a trial that was never begun; one that was enqueued goes back into the queue."""
-    queued = "fixed_params" in trial.system_attrs or bool(trial.params)
+    queued = keys.FIXED_PARAMS in trial.system_attrs or bool(trial.params)
     state = TrialState.WAITING if queued else TrialState.FAIL
     set_state(study, trial, state)
 

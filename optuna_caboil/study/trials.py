@@ -4,7 +4,7 @@ The samplers, the pruner, the application and the report all go by it. It loads 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -15,14 +15,22 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.policy.agreement import Agreement, agreement, best_of
 from optuna_caboil.policy.runs import SCORE_LIMIT, Curve, Outcome, Role, Run
 from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study.spans import Span, continued
+
+_BEGUN = frozenset(TrialState) - {TrialState.WAITING}
 
 
 class Reading(NamedTuple):
+    """A trial, and its run up to that trial's end."""
+
     trial: FrozenTrial
     run: Run
-    cost: float | None
+    cost: float | None  # What this trial paid.
     cost_is_estimate: bool
     score: float  # In the objective's own unit and direction. NaN if it does not count.
+    span: Span
+    run_cost: float | None  # What the span's trials paid.
+    continued_by: int | None
 
 
 class StudyReading(NamedTuple):
@@ -35,18 +43,40 @@ def sign_of(study: Study) -> float:
     return 1.0 if study.direction == StudyDirection.MAXIMIZE else -1.0
 
 
-def read_trials(trials: Sequence[FrozenTrial], sign: float) -> StudyReading:
-    """Read all of a study's trials that have begun."""
-    begun = [trial for trial in trials if trial.state != TrialState.WAITING]
+def numbered(trials: Iterable[FrozenTrial]) -> dict[int, FrozenTrial]:
+    return {trial.number: trial for trial in trials}
+
+
+def span_in(study: Study, trial: FrozenTrial) -> Span:
+    is_resumed = continued(trial) is not None
+    return Span.of(trial, numbered(storage.all_trials(study) if is_resumed else ()))
+
+
+def read_trials(
+    trials: Sequence[FrozenTrial], sign: float, states: Container[TrialState] = _BEGUN
+) -> StudyReading:
+    """Read those of a study's trials that have begun, or that are in one of these states."""
+    begun = [trial for trial in trials if trial.state in _BEGUN]
     begun.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
-    runs = [to_run(trial, sign) for trial in begun]
-    found = agreement(runs)
-    tally = costs.tally_trials(begun)
+    by_number, tally = numbered(begun), costs.tally_trials(begun)
+    paid = dict(zip(by_number, tally.costs, strict=True))
+    estimates = dict(zip(by_number, tally.estimated, strict=True))
+    spans = {number: Span.of(trial, by_number) for number, trial in by_number.items()}
+    successors = {span.trials[-2].number: n for n, span in spans.items() if len(span.trials) > 1}
+    runs = {n: to_run(spans[n], sign) for n, trial in by_number.items() if trial.state in states}
+    found = agreement(list(runs.values()))
     readings = [
-        Reading(trial, run, cost, estimate is not None, sign * found.score(run))
-        for trial, run, cost, estimate in zip(
-            begun, runs, tally.costs, tally.estimated, strict=True
+        Reading(
+            by_number[number],
+            run,
+            paid[number],
+            estimates[number] is not None,
+            sign * found.score(run),
+            spans[number],
+            costs.summed([paid[trial.number] for trial in spans[number].trials]),
+            successors.get(number),
         )
+        for number, run in runs.items()
     ]
     return StudyReading(readings, found)
 
@@ -56,12 +86,13 @@ def best_trial(
     trials: Sequence[FrozenTrial] | None = None,
     state: TrialState = TrialState.COMPLETE,
 ) -> FrozenTrial | None:
-    """The best of the study's finished trials, or of those in another state."""
+    """The best of the study's finished trials, or of the runs that stand in another state."""
     trials = storage.all_trials(study) if trials is None else trials
+    gone_on = {continued(trial) for trial in trials if trial.state != TrialState.FAIL}
     # The finished trials tell how any other is scored.
-    needed = [trial for trial in trials if trial.state in (state, TrialState.COMPLETE)]
-    readings = read_trials(needed, sign_of(study)).trials
-    best = best_of((read for read in readings if read.trial.state == state), sign_of(study))
+    readings = read_trials(trials, sign_of(study), (state, TrialState.COMPLETE)).trials
+    standing = (r for r in readings if r.trial.state == state and r.trial.number not in gone_on)
+    best = best_of(standing, sign_of(study))
     return None if best is None else best.trial
 
 
@@ -98,6 +129,11 @@ def earlier_attempts(trial: FrozenTrial) -> Sequence[int]:
     return trial.system_attrs.get(keys.RETRY_HISTORY, ())
 
 
+def retried(trials: Iterable[FrozenTrial]) -> set[int]:
+    """The numbers of the interrupted trials that one of these runs again."""
+    return {number for trial in trials for number in earlier_attempts(trial)}
+
+
 def parameter_order(trial: FrozenTrial) -> list[str]:
     """Its parameters' names, the same in every process: a storage may return them in any order."""
     asked = [name for name in trial.system_attrs.get(keys.ORDER, ()) if name in trial.distributions]
@@ -126,7 +162,8 @@ def to_config(
     return config
 
 
-def to_run(trial: FrozenTrial, sign: float) -> Run:
+def to_run(span: Span, sign: float) -> Run:
+    trial = span.trials[-1]
     config = to_config(trial.params, trial.distributions)
     plan = trial.system_attrs.get(keys.PLAN, {})
     if trial.state == TrialState.RUNNING:
@@ -137,8 +174,7 @@ def to_run(trial: FrozenTrial, sign: float) -> Run:
     if outcome is Outcome.FINISHED:
         assert trial.value is not None
         value = max(-SCORE_LIMIT, min(sign * trial.value, SCORE_LIMIT))
-    # A running trial's reports may grow in another thread while they are read.
-    curve = Curve.of(trial.intermediate_values.copy(), sign)
+    curve = Curve.of(span.reports, sign)
     role = role_of(trial) or Role.SEARCH
     replaced = {
         name: planned
