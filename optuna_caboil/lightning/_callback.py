@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from typing import Any
 
 import optuna
 from lightning.pytorch import LightningModule, Trainer
 from optuna.trial import BaseTrial
 
 from optuna_caboil.lightning import _internals, steps
+from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import is_retry
 from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
@@ -35,6 +37,9 @@ class CABOILCallback(TrialCallback):
 
     With a fit for each fold, the first fold gives the curve and only it can be stopped.
 
+    ``fit(ckpt_path=...)`` carries on with the curve and the best score if this trial saved the
+    checkpoint, or one that it goes on with, as `optuna_caboil.resumed_from` tells.
+
     Args:
         trial: The objective's trial.
         monitor: The name of a metric that the module logs. It is reported whenever it is measured.
@@ -49,9 +54,12 @@ class CABOILCallback(TrialCallback):
                 "CABOILCallback needs a study with one objective: Optuna neither stores the curves "
                 "of a multi-objective study nor prunes it."
             )
-        self._monitor = monitor
+        self._monitor: str = monitor
         self._best_score = math.nan
         self._last_step = 0
+        self._reported = self._repeats_steps = False
+        self._validated: tuple[int, float] | None = None  # Epochs and score, until the epoch ends.
+        self._stored_curve: dict[int, float] = {}  # Of a resumed run, until it is next measured.
         self._created = clock.now()
         self._params_at_creation = len(trial.params)
         self._pruned: optuna.TrialPruned | None = None
@@ -60,6 +68,25 @@ class CABOILCallback(TrialCallback):
     def best_score(self) -> float:
         """The best score since training last began, in the study's direction, or else NaN."""
         return self._best_score
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "best_score": self._best_score,
+            "done": self._last_step,
+            "step": getattr(self._trial, _LAST_STEP, 0),
+            "reported": self._reported,
+            "repeats_steps": self._repeats_steps,
+            "validated": self._validated,
+        }
+
+    def _resume(self, state: dict[str, Any], run: OwnRun) -> None:
+        self._best_score, self._last_step = state["best_score"], state["done"]
+        self._reported, self._repeats_steps = state["reported"], state["repeats_steps"]
+        self._validated = state["validated"]
+        self._stored_curve = {} if self._repeats_steps else run.reports
+        setattr(self._trial, _LAST_STEP, max(state["step"], getattr(self._trial, _LAST_STEP, 0)))
+        if self._validated is not None:
+            self._beats_best(self._validated[1])  # Lightning may not end that epoch again.
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._require_a_validation(trainer)
@@ -79,6 +106,7 @@ class CABOILCallback(TrialCallback):
         self._devices = trainer.world_size
         self._pruned = None
         self._reported = self._repeats_steps = False
+        self._validated, self._stored_curve = None, {}
         self._misses = 0
 
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
@@ -100,27 +128,53 @@ class CABOILCallback(TrialCallback):
             if self._misses == _MISSES_BEFORE_WARNING:
                 message = self._not_logged(trainer, self._monitor)
                 warnings.warn(f"{message} If it never is, the fit ends in an error.", stacklevel=1)
+        score = self._new_score(trainer)
         if steps.validates_within_epochs(trainer):
-            batches = _internals.batches_done(trainer)
-            self._measure(trainer, batches, is_last=steps.is_last_validation(trainer))
+            if score is not None:
+                batches = _internals.batches_done(trainer)
+                self._measure(trainer, score, batches, is_last=steps.is_last_validation(trainer))
+        elif score is not None:
+            self._validated = trainer.current_epoch + 1, score
 
     def _after_epoch(self, trainer: Trainer) -> None:
-        if not steps.validates_within_epochs(trainer):
-            epochs = trainer.current_epoch + 1
-            gap = epochs - self._last_step if epochs > self._last_step else epochs
-            self._measure(trainer, epochs, is_last=gap > steps.epochs_left(trainer))
-
-    def _measure(self, trainer: Trainer, done: int, *, is_last: bool) -> None:
-        if (metric := self._new_metrics(trainer).get(self._monitor)) is None:
+        if steps.validates_within_epochs(trainer):
             return
-        score = mean_over_ranks(trainer, metric)
+        epochs, score = trainer.current_epoch + 1, self._new_score(trainer)
+        if score is None and self._validated is not None and self._validated[0] == epochs:
+            score = self._validated[1]
+        if score is not None:
+            gap = epochs - self._last_step if epochs > self._last_step else epochs
+            self._measure(trainer, score, epochs, is_last=gap > steps.epochs_left(trainer))
+        self._validated = None
+
+    def _new_score(self, trainer: Trainer) -> float | None:
+        metric = self._new_metrics(trainer).get(self._monitor)
+        return None if metric is None else mean_over_ranks(trainer, metric)
+
+    def _beats_best(self, score: float) -> bool:
+        if improves := self._improves(score, self._best_score):
+            self._best_score = score
+        return improves
+
+    def _catch_up(self, step: int, score: float) -> None:
+        """Take in what a resumed run reported after its checkpoint, for training that it holds."""
+        stored, self._stored_curve = self._stored_curve, {}
+        for earlier in sorted(stored):
+            if earlier < step:
+                self._beats_best(stored[earlier])
+        if stored.get(step) == score:
+            # If that was the run's first step, a second report would make this a run of its own.
+            self._reported = True
+            setattr(self._trial, _LAST_STEP, max(step, getattr(self._trial, _LAST_STEP)))
+
+    def _measure(self, trainer: Trainer, score: float, done: int, *, is_last: bool) -> None:
+        step = self._step_of(trainer, done)
         if done <= self._last_step:
             self._best_score = math.nan  # Training has begun anew, as for another fold.
-        if self._improves(score, self._best_score):
-            self._best_score = score
+        self._catch_up(step, score)
+        if self._beats_best(score):
             self._on_best_score(trainer)
         self._store_cost()
-        step = self._step_of(trainer, done)
         is_taken = step <= getattr(self._trial, _LAST_STEP, 0)
         self._repeats_steps |= is_taken and not self._reported
         self._reported, self._last_step = True, done
@@ -161,7 +215,7 @@ class CABOILCallback(TrialCallback):
         self._store_cost()
 
     def _raises_at_end(self) -> bool:
-        return self._pruned is not None and self._last_hooks is not None
+        return self._pruned is not None and bool(self._relays)
 
     def _after_teardown(self, trainer: Trainer) -> None:
         if self._pruned is None:

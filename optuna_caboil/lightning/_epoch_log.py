@@ -15,6 +15,7 @@ from torch import Tensor
 
 from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
 from optuna_caboil.lightning._internals import gradient_scale
+from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
 from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
@@ -32,7 +33,8 @@ class EpochLog(TrialCallback):
 
     A row holds ``epoch`` (from 1), ``train_loss``, ``learning_rate``, ``grad_norm`` (the mean over
     about ten steps, before clipping), ``epoch_seconds``, ``peak_gpu_memory_mb`` and each validation
-    metric. What does not apply is left out, and a number that is not finite is None.
+    metric. What does not apply is left out, and a number that is not finite is None. Like
+    `CABOILCallback`, it carries on from a checkpoint of the trial's own run.
 
     Args:
         trial: The objective's trial.
@@ -59,22 +61,57 @@ class EpochLog(TrialCallback):
         self._best_confusion: tuple[int, Tensor] | None = None
         self._confusion: Confusion | None = None
         self._loss_is_logged_by_step: bool | None = None
+        self._stopwatch: Stopwatch | None = None  # It runs during an epoch.
+        self._row: dict[str, float] = {}
+        self._loss_sum = torch.zeros(())
+        self._losses = self._steps = 0
+        self._norms: list[Tensor] = []
+        self._saved_epoch: dict[str, Any] | None = None  # From a checkpoint, until training starts.
+        self._stored_rows: list[dict[str, Any]] | None = None  # Of a resumed run, until a new row.
+
+    def state_dict(self) -> dict[str, Any]:
+        self._count_seconds()
+        return super().state_dict() | {
+            "rows": list(self._rows),
+            "best_score": self._best_score,
+            "best_confusion": self._best_confusion,
+            "loss_is_logged_by_step": self._loss_is_logged_by_step,
+            "epoch": {
+                "row": dict(self._row),
+                "loss_sum": float(self._loss_sum),
+                "losses": self._losses,
+                "steps": self._steps,
+                "norms": [float(norm) for norm in self._norms],
+            },
+        }
+
+    def _resume(self, state: dict[str, Any], run: OwnRun) -> None:
+        self._rows, self._stored_rows, self._written_rows = list(state["rows"]), run.epochs, 0
+        self._best_score, self._best_confusion = state["best_score"], state["best_confusion"]
+        self._loss_is_logged_by_step = state["loss_is_logged_by_step"]
+        self._saved_epoch = state["epoch"]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # A run that resumes within an epoch skips on_train_epoch_start.
+        # A run that resumes within an epoch skips on_train_epoch_start. Any other starts clean.
         self.on_train_epoch_start(trainer, pl_module)
+        saved, self._saved_epoch = self._saved_epoch, None
+        if saved is not None:
+            self._row |= saved["row"]
+            self._loss_sum += saved["loss_sum"]
+            self._losses, self._steps = saved["losses"], saved["steps"]
+            self._norms = [self._loss_sum.new_tensor(norm) for norm in saved["norms"]]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         device = trainer.strategy.root_device
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         self._stopwatch = Stopwatch(device)
-        self._row: dict[str, float] = {}
+        self._row = {}
         if trainer.optimizers and trainer.optimizers[0].param_groups[0].get("lr") is not None:
             self._row["learning_rate"] = float(trainer.optimizers[0].param_groups[0]["lr"])
         self._loss_sum = torch.zeros((), device=device)
         self._losses = self._steps = 0
-        self._norms: list[Tensor] = []
+        self._norms = []
         steps = trainer.num_training_batches / trainer.accumulate_grad_batches
         self._norm_stride = (
             math.ceil(steps / _NORMS_PER_EPOCH)
@@ -108,7 +145,13 @@ class EpochLog(TrialCallback):
             self._losses += 1
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._row["epoch_seconds"] = self._stopwatch.lap()
+        self._count_seconds()
+        self._stopwatch = None
+
+    def _count_seconds(self) -> None:
+        if self._stopwatch is not None:
+            # It is moved to the row's end, where it also stands if no checkpoint was saved.
+            self._row["epoch_seconds"] = self._row.pop("epoch_seconds", 0.0) + self._stopwatch.lap()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         was_validated = self._confusion is not None
@@ -156,12 +199,23 @@ class EpochLog(TrialCallback):
             return
         row: dict[str, Any] = {"epoch": trainer.current_epoch + 1}
         row |= {name: value if math.isfinite(value) else None for name, value in values.items()}
+        self._catch_up(row["epoch"])
         self._rows.append(row)
         has_grown = len(self._rows) >= _WRITE_GROWTH * self._written_rows
         if has_grown or time.monotonic() - self._written_at >= _WRITE_SECONDS:
             self._write_rows()
         if self._on_row is not None:
             self._on_row(dict(row))
+
+    def _catch_up(self, epoch: int) -> None:
+        """Leave a resumed run with one row for each epoch before this one."""
+        stored, self._stored_rows = self._stored_rows, None
+        if stored is None:
+            return
+        last = self._rows[-1]["epoch"] if self._rows else 0
+        if last == epoch:
+            self._rows.pop()  # It was paused within this epoch.
+        self._rows += [row for row in stored if last < row["epoch"] < epoch]
 
     def _train_loss(self, trainer: Trainer) -> dict[str, float]:
         """The epoch's loss as the module logged it, or else the mean of what its steps returned."""

@@ -17,6 +17,25 @@ def batches_left_in_epoch(trainer: Trainer) -> float:
     return 0 if progress.is_last_batch else trainer.num_training_batches - progress.current.ready
 
 
+def align_progress(checkpoint: dict[str, Any], *, has_batches_left: bool) -> None:
+    """Make a checkpoint from an epoch's end go on with the next batch.
+
+    Lightning would skip the rest of an epoch that was stopped, count an empty epoch after a whole
+    one under ``max_steps``, and skip the next epoch's first hooks if saved at the last batch.
+    """
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if not has_batches_left and batches["total"]["completed"] < batches["total"]["processed"]:
+        batches["total"]["completed"] += 1
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1  # The loggers' step.
+    elif not 0 < epochs["current"]["started"] <= epochs["current"]["processed"]:
+        return
+    for counts in (epochs["total"], epochs["current"]):
+        counts["processed"] = counts["completed"] = counts["started"] - has_batches_left
+    if not has_batches_left:
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
 def set_minimums(trainer: Trainer, epochs: int | None, steps: int | None) -> None:
     trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = epochs, steps
 

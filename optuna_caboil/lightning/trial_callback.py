@@ -1,4 +1,4 @@
-"""What a callback that serves one trial needs: a checked Trainer, and hooks that run last."""
+"""What a callback that serves one trial needs: a checked Trainer, late hooks, its run's state."""
 
 import math
 import os
@@ -6,16 +6,24 @@ from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial, Trial
 
+from optuna_caboil.lightning import _internals
 from optuna_caboil.lightning._internals import callbacks, set_callbacks
+from optuna_caboil.lightning._own_run import OwnRun, own_run, signature
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial
 
 
 class TrialCallback(Callback):
-    """Acts during ``fit`` only. Its ``_after_*`` hooks follow those of all other callbacks."""
+    """Acts during ``fit`` only. Its ``_after_*`` hooks follow those of all other callbacks.
+
+    Only ``Checkpoint`` callbacks follow ``_after_validation`` and ``_after_epoch``, so that they
+    save what those have measured. A state is loaded only from a checkpoint of the trial's own run.
+    """
+
+    _monitor: str | None
 
     def __init__(self, trial: BaseTrial) -> None:
         if not isinstance(trial, BaseTrial):
@@ -25,15 +33,43 @@ class TrialCallback(Callback):
         self._trial = trial
         self._directions = _directions(trial)
         self._pid = os.getpid()
-        self._last_hooks: _LastHooks | None = None
+        self._relays: tuple[_Relay, ...] = ()
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(monitor=self._monitor)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values and tensors, for ``weights_only``. No cost: each trial pays for itself."""
+        return {"saved_by": signature(self._trial)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if (run := own_run(self._trial, state_dict["saved_by"])) is not None:
+            self._resume(state_dict, run)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if state := checkpoint.get("callbacks", {}).get(self.state_key):
+            state["has_batches_left"] = _internals.batches_left_in_epoch(trainer) > 0
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        state = checkpoint["callbacks"].get(self.state_key, {})
+        if "saved_by" in state and own_run(self._trial, state["saved_by"]) is not None:
+            _internals.align_progress(checkpoint, has_batches_left=state["has_batches_left"])
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
         self._check_trainer(trainer)
         self._seen: dict[str, Any] = {}
-        self._last_hooks = _LastHooks(self)
-        set_callbacks(trainer, [*callbacks(trainer), self._last_hooks])
+        self._relays = measuring, last = _MeasuringHooks(self), _LastHooks(self)
+        others = callbacks(trainer)
+        savers = (index for index, other in enumerate(others) if isinstance(other, Checkpoint))
+        place = next(savers, len(others))
+        set_callbacks(trainer, [*others[:place], measuring, *others[place:], last])
         self._begin_fit(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -43,12 +79,15 @@ class TrialCallback(Callback):
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        if self._last_hooks is not None:
+        if self._relays:
             self._detach(trainer)
             self._end_fit()
 
     def _begin_fit(self, trainer: Trainer) -> None:
         """A fit is being set up."""
+
+    def _resume(self, state: dict[str, Any], run: OwnRun) -> None:
+        """The fit goes on from a checkpoint of this trial's run, which holds this state."""
 
     def _after_validation(self, trainer: Trainer) -> None:
         """A validation within a fit, other than the sanity check, has ended."""
@@ -93,8 +132,8 @@ class TrialCallback(Callback):
         )
 
     def _detach(self, trainer: Trainer) -> None:
-        set_callbacks(trainer, [c for c in callbacks(trainer) if c is not self._last_hooks])
-        self._last_hooks = None
+        set_callbacks(trainer, [c for c in callbacks(trainer) if c not in self._relays])
+        self._relays = ()
 
     def _check_trainer(self, trainer: Trainer) -> None:
         name = type(self).__name__
@@ -120,8 +159,8 @@ class TrialCallback(Callback):
             )
 
 
-class _LastHooks(EarlyStopping):
-    """Relays hooks from the end of the Trainer's callbacks.
+class _Relay(EarlyStopping):
+    """Relays hooks from a later place among the Trainer's callbacks.
 
     Only an EarlyStopping or a Checkpoint is called after the module's ``on_train_epoch_end``, and
     so sees what is logged there.
@@ -135,12 +174,21 @@ class _LastHooks(EarlyStopping):
         return {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Unlike its base class, it watches no metric."""
+
+    on_train_epoch_end = on_validation_end
+
+
+class _MeasuringHooks(_Relay):
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._owner._after_validation(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._owner._after_epoch(trainer)
 
+
+class _LastHooks(_Relay):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._owner._end_fit()
 

@@ -12,11 +12,13 @@ import torch
 
 from lightning_modules.classifier import predict
 from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
+from optuna_caboil import resumed_from
 from optuna_caboil.lightning import CABOILCallback, EpochLog, optimize_ddp
+from optuna_caboil.study import spans
 from optuna_caboil.study.keys import CONFUSION, EPOCHS
 from tests.lightning import ddp_searches
 from tests.lightning.ddp_searches import ddp_trainer, failing_search, note, notes, open_study
-from tests.lightning.toys import PruneAt, Scripted, make_trainer
+from tests.lightning.toys import BATCHES, Counted, PruneAt, Scripted, make_trainer
 
 
 def run_script(case, folder, launcher=()):
@@ -117,6 +119,40 @@ def test_ranks_shard_the_data_until_one_runs_out_of_memory(tmp_path):
     assert {name: attrs[EPOCHS][0][name] for name in alone} == pytest.approx(alone)
     assert study.best_value == pytest.approx(alone["val_loss"])
     assert sum(map(sum, attrs[CONFUSION]["matrix"])) == 2352
+
+
+def test_every_rank_goes_on_with_a_paused_run(tmp_path):
+    class Resuming(optuna.samplers.RandomSampler):
+        def before_trial(self, study, trial):
+            spans.offer(study, trial, trial.number - 1 if trial.number else None)
+
+    def objective(trial):
+        earlier = resumed_from(trial)
+        model, callback = Counted(), CABOILCallback(trial, "score")
+        trainer = ddp_trainer(callback, EpochLog(trial))
+        try:
+            trainer.fit(model, ckpt_path=None if earlier is None else tmp_path / f"{earlier}.ckpt")
+        finally:
+            trainer.save_checkpoint(tmp_path / f"{trial.number}.ckpt")
+            note(tmp_path, earlier=earlier, best=callback.best_score, trained=model.trained)
+        return callback.best_score
+
+    study = optimize_ddp(
+        lambda: open_study(
+            tmp_path, direction="maximize", sampler=Resuming(), pruner=PruneAt(2, {0, 1})
+        ),
+        objective,
+        devices=2,
+        accelerator="cpu",
+        n_trials=3,
+    )
+    assert [list(trial.intermediate_values) for trial in study.trials] == [[1, 2], [3], [4]]
+    assert [row["epoch"] for row in study.best_trial.system_attrs[EPOCHS]] == [1, 2, 3, 4]
+    for rank in (0, 1):
+        seen = notes(tmp_path, rank)
+        assert [(n["earlier"], n["best"]) for n in seen] == [(None, 0), (0, 0), (1, 0)]
+        trained = [batch for n in seen for batch in n["trained"]]
+        assert trained == [[epoch, index] for epoch in range(4) for index in range(BATCHES)]
 
 
 def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_path):

@@ -5,6 +5,8 @@ from lightning.pytorch import LightningModule, Trainer
 from optuna.pruners import BasePruner
 from torch.utils.data import DataLoader
 
+from optuna_caboil.study import spans
+
 BATCHES = 4
 
 
@@ -35,6 +37,32 @@ class Scripted(LightningModule):
 
     def val_dataloader(self):
         return DataLoader(torch.zeros(self.trainer.world_size))
+
+
+class Counted(Scripted):
+    """Notes each batch that it trains. Its score follows its weight, and is best at ``peak``."""
+
+    def __init__(self, peak=2 * BATCHES, dies_at=None):
+        super().__init__()
+        self.peak, self.dies_at = peak, dies_at
+        self.trained = []
+
+    def training_step(self, batch, index):
+        if self.global_step == self.dies_at:
+            raise RuntimeError("killed")
+        self.trained.append((self.current_epoch, index))
+        return super().training_step(batch)
+
+    def validation_step(self, batch):
+        updates = round((1 - self.weight.item()) / 0.3)
+        self.log("score", -float(abs(updates - self.peak)))
+
+
+def going_on(study, number):
+    """A new trial that continues the one with this number."""
+    trial = study.ask()
+    spans.declare(study, trial, number)
+    return trial
 
 
 class PruneAt(BasePruner):

@@ -34,8 +34,9 @@ def optimize_ddp(
     script again, and sends them its arguments with cloudpickle.
 
     The objective runs on every rank and builds a ``Trainer(strategy="ddp", devices=...)``. All
-    ranks must make the same calls of ``suggest_*`` and ``should_prune``, and get the same answers.
-    Only rank 0 has ``trial.study``, and only its reports, attributes and result are stored.
+    ranks must make the same calls of ``suggest_*``, ``should_prune`` and ``resumed_from``, and get
+    the same answers. Only rank 0 has ``trial.study``, and only its reports, attributes and result
+    are stored.
 
     An error fails the trial, and ``catch`` decides whether the search goes on. But if a rank is
     killed, loses its device, or fails at another point of training than the others, the search

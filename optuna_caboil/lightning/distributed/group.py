@@ -99,7 +99,7 @@ class Group:
         if not self._store.check([key]):
             raise RuntimeError(
                 f"Rank {self.rank} asked the trial for something that rank 0 did not. All ranks "
-                "must make the same calls of suggest_* and should_prune."
+                "must make the same calls of suggest_*, should_prune and resumed_from."
             )
         answer, packed_error = pickle.loads(self._store.get(key))
         if packed_error is not None:

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
@@ -11,7 +11,10 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from optuna_caboil.lightning.distributed.group import Group
 from optuna_caboil.study import storage
+from optuna_caboil.study.spans import resumed_from
 from optuna_caboil.study.trials import earlier_attempts
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class TrialHeader:
 class RankTrial(BaseTrial):
     """Rank 0 holds the real trial and shares its answers; what other ranks write is dropped.
 
-    Every rank must make the same calls of ``suggest_*`` and ``should_prune``, in one order.
+    Every rank must make the same calls of ``suggest_*``, ``should_prune`` and ``resumed_from``, in
+    one order.
     """
 
     def __init__(self, group: Group, header: TrialHeader, real: Trial | None) -> None:
@@ -75,7 +79,7 @@ class RankTrial(BaseTrial):
         return self.suggest_float(name, low, high, step=q)
 
     def should_prune(self) -> bool:
-        self.told_to_prune = self._group.ask_rank_zero(cast(Trial, self.real), Trial.should_prune)
+        self.told_to_prune = self.ask_rank_zero(Trial.should_prune)
         return self.told_to_prune
 
     def report(self, value: float, step: int) -> None:
@@ -116,11 +120,19 @@ class RankTrial(BaseTrial):
     def number(self) -> int:
         return self._header.number
 
+    def ask_rank_zero(self, question: Callable[[Trial], _Answer]) -> _Answer:
+        return self._group.ask_rank_zero(cast(Trial, self.real), question)
+
     def _suggest(self, name: str, suggest: Callable[[Trial], Any]) -> Any:
-        self._params[name], self._distributions[name] = self._group.ask_rank_zero(
-            cast(Trial, self.real), lambda trial: (suggest(trial), trial.distributions[name])
+        self._params[name], self._distributions[name] = self.ask_rank_zero(
+            lambda trial: (suggest(trial), trial.distributions[name])
         )
         return self._params[name]
+
+
+@resumed_from.register
+def _resumed_from(trial: RankTrial) -> int | None:
+    return trial.ask_rank_zero(resumed_from)
 
 
 def real_trial(trial: BaseTrial) -> Trial | None:
