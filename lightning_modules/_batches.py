@@ -27,7 +27,8 @@ class Batches:
         self._batch_size = batch_size
         self._share = slice(rank, None, world_size)
         self._transform = transform
-        self._generator = None if seed is None else torch.Generator().manual_seed(seed)
+        # Named as in a DataLoader, where whoever resumes a run looks for it.
+        self.generator = None if seed is None else torch.Generator().manual_seed(seed)
         # Training ranks must take equally many steps. Evaluation counts each sample once.
         self._used = len(self._labels) - (0 if seed is None else len(self._labels) % world_size)
 
@@ -35,10 +36,10 @@ class Batches:
         return math.ceil(len(range(self._used)[self._share]) / self._batch_size)
 
     def __iter__(self) -> Iterator[Split]:
-        if self._generator is None:
+        if self.generator is None:
             order = torch.arange(len(self._labels))
         else:
-            order = torch.randperm(len(self._labels), generator=self._generator)
+            order = torch.randperm(len(self._labels), generator=self.generator)
         for indices in order[: self._used][self._share].split(self._batch_size):
             inputs = self._inputs.index_select(0, indices)
             if self._transform is not None:

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import optuna
 import pytest
 import wandb
 
+from optuna_caboil.study.trials import best_trial, span_in
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
+from optuna_caboil.tune.execution.reporter import Reporter
 from tests.tune import servers
 
 PROJECT_FOLDER = "my prójèct"
@@ -93,6 +96,21 @@ class Project:
     def states(self, *storage):
         return [trial.state.name for trial in self.study(*storage).trials]
 
+    def best_curve(self, study=None):
+        study = study or self.study()
+        return span_in(study, best_trial(study)).reports
+
+    def curve_of_best_yaml(self, *arguments):
+        """What the answer's configuration reports when it is trained in one go."""
+        (config,) = Path("results").glob("*/best.yaml")
+        self.tune(f"task={config}", "results_dir=unbroken", *arguments, defaults=())
+        return self.best_curve(self.study("sqlite:///unbroken/studies.db"))
+
+    def trained_twice(self, rank=0):
+        """The rate, the epoch and the batch of each training step that was repeated."""
+        counts = Counter((self.folder / f"trained-{rank}").read_text().splitlines())
+        return [step for step, count in counts.items() if count > 1]
+
     def trainers(self):
         """The processes, other than this one, that have trained."""
         return {int(path.name) for path in (self.folder / "pids").iterdir()} - {os.getpid()}
@@ -141,6 +159,20 @@ def project(tmp_path, monkeypatch, capfd):
         place = vars(module).get("__file__") or str(vars(module).get("__path__"))
         if str(tmp_path) in place:
             del sys.modules[name]  # The next project has other code under the same names.
+
+
+@pytest.fixture
+def pause_at(monkeypatch):
+    """Stop trial 0 of a search at this step, and no other trial."""
+
+    def choose(wanted):
+        def should_stop(reporter, trainer, step):
+            trial = reporter._trial
+            return trial.number == 0 and bool(trial.params) and step == wanted
+
+        monkeypatch.setattr(Reporter, "_should_stop", should_stop)
+
+    return choose
 
 
 @pytest.fixture(scope="session")

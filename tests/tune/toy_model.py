@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import random
 import signal
 import sqlite3
 import time
@@ -10,6 +11,7 @@ import warnings
 import weakref
 from pathlib import Path
 
+import numpy as np
 import optuna
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -58,7 +60,9 @@ class Line(LightningModule):
         if is_due and self.global_rank == self.trainer.world_size - 1:
             _ACCIDENTS[self.accident]()
 
-    def training_step(self, batch):
+    def training_step(self, batch, batch_idx):
+        with Path(f"trained-{self.global_rank}").open("a") as journal:
+            print(repr(self.lr), self.current_epoch, batch_idx, file=journal)
         return self._loss(batch)
 
     def validation_step(self, batch):
@@ -78,6 +82,44 @@ class Line(LightningModule):
         return (self.slope * inputs - outputs).square().mean()
 
 
+class Shaky(Line):
+    """Its curve depends on every generator, on the batches' order, and on two schedules.
+
+    ``accident`` also happens once before each of the batches in ``before``, counted over the run.
+    """
+
+    def __init__(self, lr, before=(), plateau=True, **options):
+        super().__init__(lr, **{"momentum": 0.5} | options)
+        self.before, self.plateau = before, plateau
+
+    def on_train_epoch_start(self):
+        self.scale = 1 + random.random()  # No checkpoint holds it.
+
+    def on_train_batch_start(self, batch, batch_idx):
+        number = self.current_epoch * self.trainer.num_training_batches + batch_idx
+        mark, is_last_rank = Path(f"hit-{number}"), self.global_rank == self.trainer.world_size - 1
+        if number in self.before and is_last_rank and not mark.exists():
+            mark.touch()
+            _ACCIDENTS[self.accident]()
+
+    def training_step(self, batch, batch_idx):
+        noise = random.random() + np.random.rand() + torch.rand(self.global_rank + 1).mean()
+        return super().training_step(batch, batch_idx) * noise * self.scale / 4
+
+    def configure_optimizers(self):
+        optimizer, schedules = super().configure_optimizers(), torch.optim.lr_scheduler
+        by_step = {"scheduler": schedules.ExponentialLR(optimizer, 0.99), "interval": "step"}
+        plateau = schedules.ReduceLROnPlateau(optimizer, "max", factor=0.8, patience=0)
+        return [optimizer], [by_step, {"scheduler": plateau, "monitor": "val_loss"}][
+            : 1 + self.plateau
+        ]
+
+
+class Unpicklable(Line):
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["activation"] = lambda inputs: inputs
+
+
 class Points(LightningDataModule):
     def __init__(self, batch_size=8):
         super().__init__()
@@ -88,6 +130,43 @@ class Points(LightningDataModule):
         return DataLoader(TensorDataset(inputs, 2 * inputs), self.batch_size)
 
     val_dataloader = test_dataloader = train_dataloader
+
+
+class Shuffled(Points):
+    def __init__(self, batch_size=2, own_generator=False):
+        super().__init__(batch_size)
+        self.own_generator = own_generator
+
+    def train_dataloader(self):
+        generator = torch.Generator().manual_seed(1) if self.own_generator else None
+        points = super().train_dataloader().dataset
+        return DataLoader(points, self.batch_size, shuffle=True, generator=generator)
+
+
+class Counted(Points):
+    """Its loader stores its own place, and never repeats a batch."""
+
+    def train_dataloader(self):
+        return _Counter()
+
+
+class _Counter:
+    drawn = 0
+
+    def __len__(self):
+        return 4
+
+    def __iter__(self):
+        while True:
+            self.drawn += 1
+            inputs = torch.tensor([1 / self.drawn])
+            yield inputs, 2 * inputs
+
+    def state_dict(self):
+        return {"drawn": self.drawn}
+
+    def load_state_dict(self, state):
+        self.drawn = state["drawn"]
 
 
 def _next_number(folder, content):

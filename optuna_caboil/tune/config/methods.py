@@ -55,10 +55,12 @@ class Method:
             return optuna_caboil.BOILSampler(seed=seed, **options)
         return optuna_caboil.CABOILSampler(seed=seed, **options)
 
-    def pruner(self, max_steps: int | None, min_steps: int = 0) -> BasePruner:
+    def pruner(self, max_steps: int | None, min_steps: int = 0, pauses: bool = False) -> BasePruner:
         if self.name == "caboil_pruned":
             min_steps = min(min_steps, max_steps or min_steps)
-            return optuna_caboil.CABOILPruner(max_steps=max_steps, min_steps=min_steps)
+            return optuna_caboil.CABOILPruner(
+                max_steps=max_steps, min_steps=min_steps, resumable=pauses
+            )
         return MedianPruner(n_warmup_steps=min_steps) if self.name == "tpe" else NopPruner()
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     ValidationError,
@@ -32,6 +33,7 @@ _PROBLEMS = {
     "greater_than_equal": "must be at least {ge:g}, got {got}.",
     "greater_than": "must be above {gt:g}, got {got}.",
     "less_than": "must be below {lt}, got {got}.",
+    "byte_size": "expected a size such as 500MB or 20GB, got {got}.",
     "value_error": "{error}",
 }
 
@@ -109,4 +111,5 @@ Index = Annotated[int, Field(ge=0), _IS_NUMBER]
 Count = Annotated[int, Field(ge=1), _IS_NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**32), _IS_NUMBER]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
+Size = Annotated[ByteSize, BeforeValidator(str)]
 Text = Annotated[str, Field(min_length=1)]

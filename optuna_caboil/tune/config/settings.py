@@ -1,5 +1,6 @@
 """The composed config, checked and typed: all that a worker needs to know."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from optuna_caboil.tune.config.schema import (
     Schema,
     Seconds,
     Seed,
+    Size,
     Text,
     one_of,
 )
@@ -50,6 +52,9 @@ class _Keys(Schema):
     baseline: bool | None = None
     warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     confirm: Index = 0
+    pause: bool = True
+    checkpoint_every: Seconds | None = None
+    checkpoint_space: Size | None = None
     results_dir: Text
     storage: Text | None = None
     heartbeat: Count
@@ -73,6 +78,9 @@ class Settings:
     warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
     named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
     confirm: int
+    pause: bool  # Whether stopped runs are saved, and may go on.
+    checkpoint_every: float | None
+    checkpoint_space: float  # Bytes, for the files of paused runs.
     results_dir: Path
     storage: str  # A URL without its secrets.
     heartbeat: int
@@ -82,7 +90,7 @@ class Settings:
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
         names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
-        names += ("tolerance", "baseline", "confirm")
+        names += ("tolerance", "baseline", "confirm", "pause")
         return {
             "task": self.task.config,
             "method": {"name": self.method.name, **self.method.options},
@@ -131,6 +139,9 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         warm_start=warm_start,
         named_studies_in=named_studies_in,
         confirm=keys.confirm,
+        pause=keys.pause and method.name == "caboil_pruned",
+        checkpoint_every=keys.checkpoint_every,
+        checkpoint_space=math.inf if keys.checkpoint_space is None else keys.checkpoint_space,
         results_dir=results_dir,
         storage=storage_url(storage, results_dir),
         heartbeat=keys.heartbeat,

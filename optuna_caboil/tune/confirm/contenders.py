@@ -19,8 +19,8 @@ def contenders_of(
     The baseline is among them, and so is a past winner, which luckier trials must not crowd out.
     """
     sign = sign_of(search)
-    finished = [t for t in storage.all_trials(search) if t.state == TrialState.COMPLETE]
-    scored = [read for read in read_trials(finished, sign).trials if not math.isnan(read.score)]
+    finished = read_trials(storage.all_trials(search), sign, [TrialState.COMPLETE]).trials
+    scored = [read for read in finished if not math.isnan(read.score)]
     ranked = [read.trial for read in sorted(scored, key=lambda read: -sign * read.score)]
     chosen = [trial for trial in ranked if keys.BASELINE in trial.system_attrs]
     places = most + len(chosen)

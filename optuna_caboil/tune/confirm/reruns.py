@@ -13,9 +13,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy import confirmation
 from optuna_caboil.study import costs, keys, storage
-from optuna_caboil.study.trials import earlier_attempts, params_of, sign_of
+from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_files
+from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
 from optuna_caboil.tune.execution.reporter import TIMED_OUT
 from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, is_owed_a_retry
 
@@ -51,10 +51,10 @@ class Reruns:
     def ended(self) -> dict[int, dict[int, FrozenTrial]]:
         """Each contender's reruns by their round, without those that will be run again."""
         ended: dict[int, dict[int, FrozenTrial]] = {number: {} for number in self.contenders}
-        retried = {n for run in storage.all_trials(self.study) for n in earlier_attempts(run)}
+        run_again = retried(storage.all_trials(self.study))
         for contender, round_, run in self._attempts():
             timed_out = run.user_attrs.get(keys.STOP_REASON, "").startswith(TIMED_OUT)
-            is_repeated = timed_out or run.number in retried or is_owed_a_retry(run)
+            is_repeated = timed_out or run.number in run_again or is_owed_a_retry(run)
             if run.state.is_finished() and not is_repeated:
                 ended[contender][round_] = run
         return ended
@@ -77,9 +77,9 @@ class Reruns:
 
     def keep_only_best_of(self, contenders: list[int]) -> None:
         # Listed first, or a run that ends meanwhile would lose its checkpoint.
-        ended = {run.number for run in storage.all_trials(self.study) if run.state.is_finished()}
+        runs = storage.all_trials(self.study)
         kept = {run.number for run in map(self.best_kept, contenders) if run is not None}
-        remove_files(self.folder, ended - kept)
+        keep_only(runs, self.folder, kept)
 
     def verdict(self) -> dict[str, Any] | None:
         """As ``keys.CONFIRMED`` holds it. None until every contender has had a rerun."""

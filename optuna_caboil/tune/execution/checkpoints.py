@@ -1,16 +1,20 @@
-"""Keep the files of the best trial and of running ones, and no secrets in them."""
+"""A trial's files, and which of them are kept: the answer's, and those of runs that may go on."""
 
+import math
+import re
 import shutil
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import optuna
-from lightning.pytorch import Callback, LightningModule, Trainer
+from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import storage
-from optuna_caboil.study.trials import best_trial
-from optuna_caboil.tune.config.environment import unresolved
+from optuna_caboil.study import paused, storage
+from optuna_caboil.study.trials import baseline_of, best_trial
+from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.storage.retries import awaited, forerunners
 
 
 def trial_folder(folder: Path, number: int) -> Path:
@@ -19,31 +23,96 @@ def trial_folder(folder: Path, number: int) -> Path:
 
 
 def checkpoint_path(folder: Path, number: int) -> Path:
+    """The run's best epoch."""
     return folder / f"trial-{number}.ckpt"
 
 
-def remove_beaten(study: optuna.Study, folder: Path) -> None:
+def resume_path(folder: Path, number: int) -> Path:
+    """Where the run goes on from."""
+    return folder / f"trial-{number}.resume"
+
+
+def hand_over(folder: Path, earlier: int, later: int) -> None:
+    """A run's files are named after its latest trial."""
+    for path_of in (trial_folder, checkpoint_path, resume_path):
+        with suppress(OSError):  # Most runs have only some.
+            path_of(folder, earlier).rename(path_of(folder, later))
+
+
+def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> None:
     trials = storage.all_trials(study)
     best = best_trial(study, trials)
-    beaten = {trial.number for trial in trials if trial.state.is_finished() and trial is not best}
-    remove_files(folder, beaten)
+    kept = (
+        _paused_within(study, trials, folder, settings.checkpoint_space) if settings.pause else []
+    )
+    baseline = baseline_of(trials)
+    if baseline is not None and baseline.state == TrialState.PRUNED:
+        kept.append(baseline.number)  # A timeout cut it short, and the next command goes on.
+    keep_only(trials, folder, answers=[] if best is None else [best.number], resumable=kept)
+
+
+def keep_only(
+    trials: Sequence[FrozenTrial],
+    folder: Path,
+    answers: Collection[int],
+    resumable: Collection[int] = (),
+) -> None:
+    """The files of trials that are running, or that one is about to go on with, stay too."""
+    ended = {trial.number for trial in trials if trial.state.is_finished()}
+    remove_files(folder, ended - awaited(trials) - {*answers, *resumable})
+    for number in answers:
+        _remove(resume_path(folder, number))
 
 
 def remove_files(folder: Path, numbers: Collection[int]) -> None:
+    for number, paths in _files_by_trial(folder).items():
+        if number in numbers:
+            for path in paths:
+                _remove(path)
+
+
+def _paused_within(
+    study: optuna.Study, trials: Sequence[FrozenTrial], folder: Path, space: float
+) -> list[int]:
+    """The paused trials that are likeliest to go on, for as long as their files fit."""
+    gone_on = {number for trial in trials for number in forerunners(trial, trials)}
+    stopped = {
+        trial.number
+        for trial in trials
+        if trial.state == TrialState.PRUNED and trial.value is not None
+    }
+    sizes = {
+        number: sum(map(_size, paths))
+        for number, paths in _files_by_trial(folder).items()
+        if number in stopped - gone_on and resume_path(folder, number) in paths
+    }
+    if sum(sizes.values()) <= space:
+        return list(sizes)  # Ranking them reads the whole study.
+    kept = []
+    for number in paused.by_promise(study):
+        if sizes.get(number, math.inf) <= space:
+            kept.append(number)
+            space -= sizes[number]
+    return kept
+
+
+def _files_by_trial(folder: Path) -> dict[int, list[Path]]:
+    files = defaultdict(list)
     for path in folder.glob("trial-*"):
-        number = path.name.removeprefix("trial-").removesuffix(".ckpt")
-        if number.isdecimal() and int(number) in numbers:
-            if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink(missing_ok=True)
+        if match := re.fullmatch(r"trial-(\d+)((\.ckpt|\.resume)(\.draft)?)?", path.name):
+            files[int(match[1])].append(path)
+    return files
 
 
-class SaveNoSecrets(Callback):
-    """``save_hyperparameters()`` puts a constructor's arguments into every checkpoint."""
+def _size(path: Path) -> int:
+    try:
+        return sum(map(_size, path.iterdir())) if path.is_dir() else path.stat().st_size
+    except OSError:  # Another worker has just taken it.
+        return 0
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
-            checkpoint[key] = unresolved(checkpoint[key])
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.storage.database import storage_failure
-from optuna_caboil.tune.storage.retries import RERUN
+from optuna_caboil.tune.storage.retries import RERUN, WAS_SAVED
 from optuna_caboil.tune.storage.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
@@ -61,14 +61,15 @@ def report_failure(
 
 
 class CrashWatch:
-    """Lets lost processes be replaced, for as long as trials finish in between."""
+    """Lets lost processes be replaced, for as long as trials finish or are saved in between."""
 
     def __init__(self, workers: int = 1) -> None:
         self._limit = _LIMIT_WITHOUT_A_SCORE * workers
         self._scored = self._in_a_row = 0
 
     def note(self, study: optuna.Study, cause: str) -> None:
-        scored = sum(trial.value is not None for trial in storage.all_trials(study))
+        trials = storage.all_trials(study)
+        scored = sum(trial.value is not None or WAS_SAVED in trial.system_attrs for trial in trials)
         self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
         self._scored = scored
         if self._in_a_row >= self._limit:

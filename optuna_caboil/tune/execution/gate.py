@@ -10,12 +10,19 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy.runs import Role
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import baseline_of, best_trial, role_of, to_config
+from optuna_caboil.study.spans import Span, continued
+from optuna_caboil.study.trials import baseline_of, best_trial, numbered, role_of, to_config
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, TRAINED_WITH, enqueue, retry_lost
+from optuna_caboil.tune.storage.retries import (
+    FINISHING_RUN,
+    TAKES_UP,
+    TRAINED_WITH,
+    enqueue,
+    retry_lost,
+)
 
 _POLL_SECONDS = 0.25
 # A run's length is projected from its first steps, which are its slowest.
@@ -113,17 +120,17 @@ class Gate:
         if not self._needs_finishing_run(trials):
             return has_room
         # The user must leave with a finished run, however short the search.
-        stopped = [trial for trial in trials if trial.state == TrialState.PRUNED]
-        too_long = {
-            t.number for t in stopped if not limits.have_time([t], _LEAST_TIME_FOR_LAST_RUN)
-        }
+        gone_on, by_number = set(map(continued, trials)), numbered(trials)
+        stopped = [t for t in trials if t.state == TrialState.PRUNED and t.number not in gone_on]
+        too_long = [t for t in stopped if not limits.have_time([t], _LEAST_TIME_FOR_LAST_RUN)]
         if not limits.have_time([]):
             return False
         if stopped and len(too_long) == len(stopped):
             return len(stopped) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
         if any(t.state == TrialState.WAITING and FINISHING_RUN in t.system_attrs for t in trials):
             return True
-        fitting = [trial for trial in trials if trial.number not in too_long]
+        ruled_out = {piece.number for t in too_long for piece in Span.of(t, by_number).trials}
+        fitting = [trial for trial in trials if trial.number not in ruled_out]
         leader = best_trial(self._study, fitting, TrialState.PRUNED)
         if leader is None and any(trial.state == TrialState.COMPLETE for trial in trials):
             return has_room
@@ -157,7 +164,8 @@ class Gate:
         # With a plan, the samplers of other workers know that this run is seen to.
         config = to_config(leader.params, leader.distributions)
         plan = {"role": Role.LEADER.value, "config": config, "repeats": leader.number}
-        enqueue(self._study, leader.params, {FINISHING_RUN: True, keys.PLAN: plan})
+        attrs = {FINISHING_RUN: True, keys.PLAN: plan, TAKES_UP: leader.number}
+        enqueue(self._study, leader.params, attrs)
 
 
 def _is_never_stopped(trial: FrozenTrial) -> bool:

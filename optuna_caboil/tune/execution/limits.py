@@ -9,7 +9,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy.confirmation import CONTENDERS
-from optuna_caboil.study import budget, costs, outlook
+from optuna_caboil.study import budget, costs, outlook, storage
+from optuna_caboil.study.spans import Span, continued
+from optuna_caboil.study.trials import numbered
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
@@ -57,7 +59,13 @@ class Limits:
     def seconds_of_a_full_run(self, trials: Sequence[FrozenTrial]) -> float:
         """The median of the finished runs, or else of what stopped ones would have taken, or 0."""
         steps = full_steps(self._study)
-        paid = [(t, cost) for t in trials if (cost := costs.supplied_cost(t)) and t.last_step]
+        any_resumed = any(continued(trial) is not None for trial in trials)
+        by_number = numbered(storage.all_trials(self._study) if any_resumed else ())
+
+        def run_cost(trial: FrozenTrial) -> float | None:
+            return costs.summed(list(map(costs.supplied_cost, Span.of(trial, by_number).trials)))
+
+        paid = [(t, cost) for t in trials if (cost := run_cost(t)) and t.last_step]
         seconds = [cost for trial, cost in paid if trial.state == TrialState.COMPLETE] or [
             cost * max((steps or 0) / (trial.last_step or 1), 1)
             for trial, cost in paid

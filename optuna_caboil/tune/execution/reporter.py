@@ -17,6 +17,8 @@ from optuna_caboil.lightning.trial_callback import mean_over_ranks
 from optuna_caboil.study import keys
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.execution.writing import write_checkpoint
+from optuna_caboil.tune.storage.retries import WAS_SAVED
 
 CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
 TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
@@ -32,6 +34,8 @@ class Briefing:
     # Given the step at which this run will end, returns the one at which the study's runs do.
     settle_steps: Callable[[int], int] | None = None
     on_row: Callable[[dict[str, Any]], object] | None = None
+    keeps_stopped_run: bool = False
+    on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
 
 
 class Reporter(CABOILCallback):
@@ -55,6 +59,31 @@ class Reporter(CABOILCallback):
         self._own_steps: int | None = None
         self._full_steps: int | None = None
         self._constrained: dict[str, float] = {}
+        self._loaded: tuple[dict[str, Any], Any] | None = None
+        self.bests_saved = 0
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._pruned is not None
+
+    def note_progress(self) -> None:
+        """The run has been saved. If the trial is killed, it has paid for what its retry keeps."""
+        self._store_cost()
+        set_system_attr(self._trial, WAS_SAVED, True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"constrained": dict(self._constrained)}
+
+    def _resume(self, state: dict[str, Any], run: Any) -> None:
+        self._loaded = state, run
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        # Only now, as a checkpoint that does not fit must leave the trial fit for a fresh start.
+        if self._loaded is not None:
+            (state, run), self._loaded = self._loaded, None
+            super()._resume(state, run)
+            self._constrained = state["constrained"]
+            self._store_constraints()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         last, settle = steps.last_validation(trainer), self._briefing.settle_steps
@@ -93,7 +122,10 @@ class Reporter(CABOILCallback):
         # Saving is collective, and only rank 0 knows the study's best. Most trials write nothing.
         leads = self._improves(self.best_score, self._briefing.to_beat)
         if trainer.strategy.broadcast(leads and is_feasible):
-            trainer.save_checkpoint(self._checkpoint)
+            if write_checkpoint(trainer, self._checkpoint, self._briefing.on_unwritable):
+                self.bests_saved += 1
+            elif trainer.is_global_zero and self._checkpoint.is_file():
+                self._checkpoint.unlink()  # It would pass for the best epoch.
 
     def _should_stop(self, trainer: Trainer, step: int) -> bool:
         if step == self._full_steps:
@@ -111,11 +143,21 @@ class Reporter(CABOILCallback):
         metrics, known = trainer.callback_metrics, self._constrained
         due = [c for c in self._task.constraints if c.metric in metrics and c.metric not in known]
         for constraint in due:
-            value = known[constraint.metric] = mean_over_ranks(trainer, metrics[constraint.metric])
-            # Trial.set_constraint keeps the first value that it is given.
-            set_system_attr(self._trial, f"{keys.CONSTRAINT}{constraint}", constraint.excess(value))
+            known[constraint.metric] = mean_over_ranks(trainer, metrics[constraint.metric])
         if due:
+            self._store_constraints()
+        return all(excess <= 0 for excess in self._excesses().values())
+
+    def _store_constraints(self) -> None:
+        for name, excess in self._excesses().items():
+            # Trial.set_constraint keeps the first value that it is given.
+            set_system_attr(self._trial, f"{keys.CONSTRAINT}{name}", excess)
+        if known := self._constrained:
             shown = {name: value if math.isfinite(value) else None for name, value in known.items()}
             self._trial.set_user_attr(CONSTRAINED, shown)
-        read = (c for c in self._task.constraints if c.metric in known)
-        return all(constraint.excess(known[constraint.metric]) <= 0 for constraint in read)
+
+    def _excesses(self) -> dict[str, float]:
+        known = self._constrained
+        return {
+            str(c): c.excess(known[c.metric]) for c in self._task.constraints if c.metric in known
+        }

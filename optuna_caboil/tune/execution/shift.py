@@ -3,6 +3,7 @@
 import functools
 import gc
 import math
+import sys
 import uuid
 from contextlib import ExitStack, closing, suppress
 
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, Trial, TrialState
+from tqdm import tqdm
 
 from optuna_caboil.lightning.devices import breaks_device, free_memory
 from optuna_caboil.lightning.distributed.ddp import run_on_ranks
@@ -18,13 +20,13 @@ from optuna_caboil.lightning.distributed.search import Search
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import best_trial
 from optuna_caboil.tune import interrupts
-from optuna_caboil.tune.execution.checkpoints import remove_beaten
+from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe, report_failure
 from optuna_caboil.tune.execution.gate import Gate
 from optuna_caboil.tune.execution.reporter import Briefing
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.progress import Progress
-from optuna_caboil.tune.output.quiet import quiet_libraries
+from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
@@ -57,6 +59,7 @@ class Shift:
         self._resources = ExitStack()
         self._error: BaseException | None = None
         self._is_broken = False
+        self._can_write = True  # Checkpoints.
         self._study: optuna.Study | None = None
 
     def run(self) -> None:
@@ -106,10 +109,16 @@ class Shift:
             study.sampler = settings.method.sampler(settings.seed, started)
         return study
 
+    @property
+    def _pauses(self) -> bool:
+        return self._settings.pause and self._can_write
+
     def _set_pruner(self, steps: int | None) -> None:
         assert self._study is not None
-        self._steps = steps
-        pruner = self._settings.method.pruner(steps, self._settings.task.keys.min_steps)
+        self._steps, self._pruner_pauses = steps, self._pauses
+        pruner = self._settings.method.pruner(
+            steps, self._settings.task.keys.min_steps, self._pauses
+        )
         self._pruner = self._study.pruner = pruner
 
     def _settle_steps(self, own: int) -> int:
@@ -118,6 +127,17 @@ class Shift:
         if steps != self._steps and self._study.pruner is self._pruner:
             self._set_pruner(steps)
         return steps
+
+    def _stop_pausing(self, error: Exception) -> None:
+        """Later checkpoints are still tried: the disk may get room again."""
+        could_write, self._can_write = self._can_write, False
+        if could_write and is_news(self._training.shown_warnings, "unwritable"):
+            pausing = " without pausing" if self._settings.pause else ""
+            tqdm.write(
+                f"A checkpoint could not be written ({describe(error)}). The search goes on"
+                f"{pausing}, and a run that has none is trained from the start.",
+                file=sys.stderr,
+            )
 
     def _alone(self, trial: Trial) -> float:
         free_memory()
@@ -136,8 +156,10 @@ class Shift:
         try:
             if (stored := self._gate.enter(trial.number, self.name)) is None:
                 raise TrialTakenAway
+            if self._pruner_pauses != self._pauses:
+                self._set_pruner(self._steps)
             study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
-            trial.set_user_attr("training_seed", self._training.seed_of(trial))
+            is_saved = self._settings.checkpoint_every is not None
             to_beat = self._score_to_beat(study, stored)
             briefing = Briefing(
                 to_beat=to_beat,
@@ -145,6 +167,10 @@ class Shift:
                 proves_constraints=math.isnan(to_beat),
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
+                # Only a timeout stops the baseline, and the next command takes it up again.
+                keeps_stopped_run=self._pauses
+                or (is_saved and keys.BASELINE in stored.system_attrs),
+                on_unwritable=self._stop_pausing,
             )
             if math.isnan(score := self._training.fit(trial, briefing)):
                 raise FloatingPointError(f"{self._settings.task.metric} was never a number")
@@ -162,7 +188,7 @@ class Shift:
         return math.nan if best is None else best.values[0]
 
     def _remove_beaten(self, study: optuna.Study) -> None:
-        remove_beaten(study, self._training.folder)
+        remove_unneeded(study, self._training.folder, self._settings)
 
     def _note_failure(self, trial: Trial, error: BaseException, is_broken: bool) -> None:
         """Blame the configuration, unless it is the machine's fault: then it is run again."""

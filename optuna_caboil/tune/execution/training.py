@@ -4,11 +4,12 @@ import functools
 import gc
 import hashlib
 import math
+import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import Callback
@@ -16,20 +17,33 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from optuna.study import Study
 from optuna.trial import FrozenTrial, Trial
+from tqdm import tqdm
 
 from optuna_caboil.lightning import EpochLog
 from optuna_caboil.lightning.devices import free_memory
+from optuna_caboil.lightning.distributed.rank_trial import RankTrial
 from optuna_caboil.study import clock
 from optuna_caboil.tune.config.methods import RERUN_METHOD, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.checkpoints import SaveNoSecrets, checkpoint_path, trial_folder
+from optuna_caboil.tune.execution.checkpoints import (
+    checkpoint_path,
+    remove_files,
+    resume_path,
+    trial_folder,
+)
+from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.reporter import Briefing, Reporter
+from optuna_caboil.tune.execution.resuming import Start, start_afresh, take_up_run
+from optuna_caboil.tune.execution.saver import MisfitError, Saver
+from optuna_caboil.tune.execution.writing import SaveNoSecrets
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import Adapt, Outline, Params, Project
 from optuna_caboil.tune.projects.targets import listed, locate
-from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH
+from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH, TRAINING_SEED
 from optuna_caboil.tune.storage.studies import study_folder, study_name
+
+_Answer = TypeVar("_Answer")
 
 _SMOKE_EPOCHS = 2
 _SMOKE_TRAINER = {
@@ -48,6 +62,10 @@ def shortened(outline: Outline) -> Outline:
     """For ``trial_mode``."""
     epochs = min(outline.max_epochs or _SMOKE_EPOCHS, _SMOKE_EPOCHS)
     return Outline(outline.fingerprint, outline.seed, outline.accelerator, epochs)
+
+
+def _on_rank_zero(trial: Trial | RankTrial, action: Callable[[Trial], _Answer]) -> _Answer:
+    return trial.ask_rank_zero(action) if isinstance(trial, RankTrial) else action(trial)
 
 
 @dataclass
@@ -111,13 +129,16 @@ class Training:
             method=RERUN_METHOD,
             n_trials=None,
             budget=None,
+            pause=False,
             wandb=Wandb(mode="disabled"),
         )
         training = replace(self, settings=settings, earlier=[], confirms=self.study_name)
         training.project = self.project
         return training
 
-    def seed_of(self, trial: Trial | FrozenTrial) -> int:
+    def seed_of(self, trial: FrozenTrial) -> int:
+        if TRAINING_SEED in trial.user_attrs:
+            return trial.user_attrs[TRAINING_SEED]
         if rerun := trial.user_attrs.get(RERUN):
             return rerun["seed"]
         fixed = self.outline.seed
@@ -135,27 +156,58 @@ class Training:
         gc.freeze()  # The libraries' objects would make each trial's collection take a second.
 
     def fit(self, trial: Trial, briefing: Briefing) -> float:
-        settings, task, outline = self.settings, self.settings.task, self.outline
+        settings, task = self.settings, self.settings.task
         given = trial.user_attrs.get(OWN_VALUES) or trial.user_attrs.get(RERUN, {}).get("params")
         params = task.space.record(trial, given) if given else task.space.suggest(trial)
         if settings.method.chooses_length:
-            stride = min(outline.check_val_every_n_epoch, self.longest)
+            stride = min(self.outline.check_val_every_n_epoch, self.longest)
             params[EPOCHS] = trial.suggest_int(EPOCHS, stride, self.longest, step=stride)
 
         clock.note_suggestion(trial)  # Whatever the sampler, the trial pays for all that follows.
+        start = _on_rank_zero(trial, lambda real: take_up_run(real, self.folder, self.seed_of))
+        if start.resumes is not None:
+            try:
+                return self._train(trial, params, briefing, start)
+            except MisfitError as misfit:
+                cause = describe(misfit.__cause__ or misfit)
+            _on_rank_zero(trial, lambda real: self._drop_checkpoint(real, start, cause))
+            free_memory()
+        return self._train(trial, params, briefing, Start(start.seed))
+
+    def _train(self, trial: Trial, params: Params, briefing: Briefing, start: Start) -> float:
+        settings, task = self.settings, self.settings.task
         checkpoint = checkpoint_path(self.folder, trial.number)
         reporter = Reporter(
-            trial, task, briefing, checkpoint, counts_updates=outline.counts_updates
+            trial, task, briefing, checkpoint, counts_updates=self.outline.counts_updates
         )
         predict = locate("predict", task.keys.predict) if task.keys.predict else None
         log = EpochLog(
             trial, predict=predict, monitor=predict and task.metric, on_row=briefing.on_row
         )
-        adapt = self._adapter([reporter, log, SaveNoSecrets()], settings.devices)
-        folder = trial_folder(self.folder, trial.number)
-        with self.project.build(params, self.seed_of(trial), folder, adapt) as parts:
-            (parts.fit or parts.trainer.fit)(model=parts.module, datamodule=parts.datamodule)
+        folder, path = (
+            trial_folder(self.folder, trial.number),
+            resume_path(self.folder, trial.number),
+        )
+        resumes, every = start.resumes is not None, settings.checkpoint_every
+        saver = Saver(reporter, briefing, path, folder, every, seed=start.seed, resumes=resumes)
+        adapt = self._adapter([reporter, log, SaveNoSecrets(), saver], settings.devices)
+        options = {"ckpt_path": path, "weights_only": False} if resumes else {}
+        with (
+            self.project.build(params, start.seed, folder, adapt) as parts,
+            saver.guarding(parts.trainer),
+        ):
+            fit: Callable[..., object] = parts.fit or parts.trainer.fit
+            fit(model=parts.module, datamodule=parts.datamodule, **options)
         return reporter.best_score
+
+    def _drop_checkpoint(self, trial: Trial, start: Start, cause: str) -> None:
+        tqdm.write(
+            f"Trial {trial.number} starts afresh, as the checkpoint of trial {start.resumes} is "
+            f"damaged or no longer fits the code ({cause}).",
+            file=sys.stderr,
+        )
+        remove_files(self.folder, [trial.number])
+        start_afresh(trial, self.code)
 
     def test(self, params: Params, number: int, seed: int) -> dict[str, float]:
         """A trial's test metrics; none if the task has no test step or no test data."""

@@ -17,7 +17,7 @@ from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_beaten
+from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_unneeded
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
@@ -36,7 +36,7 @@ class _Model(NamedTuple):
 
     @property
     def seed(self) -> int:
-        return self.run.user_attrs.get("training_seed", self.training.seed_of(self.run))
+        return self.training.seed_of(self.run)
 
     @property
     def checkpoint(self) -> Path:
@@ -46,7 +46,7 @@ class _Model(NamedTuple):
 def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> str:
     """Write ``best.yaml`` and ``best.json``, and return the summary to print."""
     settings, task, folder = training.settings, training.settings.task, training.folder
-    remove_beaten(study, folder)
+    remove_unneeded(study, folder, settings)
     found = answer(study)
     if (best := found.trial) is None:
         raise TuneError(_why_there_is_no_best(study, training))
@@ -76,7 +76,7 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     trials = storage.all_trials(study)
     states = Counter(trial.state.name.lower() for trial in trials if trial.state.is_finished())
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    missing = "not in this results_dir: another machine has it, or it was removed"
+    missing = "not in this results_dir: another machine has it, or it was removed or not written"
     devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
     places = {
         "Study": f"{study.study_name} in {settings.storage}",

@@ -14,6 +14,7 @@ _CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "optuna")
 _ADVICE = (
     "does not have many workers|smaller than the logging interval|GPU available but not used"
     "|`srun` command is available"
+    "|Checkpoint directory .*trial-.* exists and is not empty"  # A resumed run's.
 )
 
 
@@ -48,10 +49,16 @@ class _ShowOnce:
         self._shown, self._show = shown, warnings.showwarning
 
     def __call__(self, message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        name = hashlib.sha256(ascii((category.__name__, str(message))).encode()).hexdigest()
-        with suppress(OSError):
-            try:
-                (self._shown / name).touch(exist_ok=False)
-            except FileExistsError:
-                return
-        self._show(message, category, *where, **more)
+        if is_news(self._shown, category.__name__, str(message)):
+            self._show(message, category, *where, **more)
+
+
+def is_news(shown: Path, *topic: str) -> bool:
+    """True for the first of the command's processes to ask."""
+    name = hashlib.sha256(ascii(topic).encode()).hexdigest()
+    with suppress(OSError):
+        try:
+            (shown / name).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+    return True

@@ -17,7 +17,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, OWN_VALUES, enqueue
+from optuna_caboil.tune.storage.retries import FINISHING_RUN, OWN_VALUES, TAKES_UP, enqueue
 
 
 def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:
@@ -28,7 +28,7 @@ def queue_baseline(training: Training, database: Database, study: optuna.Study) 
         trials = storage.all_trials(study)
         if (last := baseline_of(trials)) is not None:
             if last.state == TrialState.PRUNED and Limits(training, study).have_time([last]):
-                _enqueue(training, study, last.system_attrs[keys.BASELINE])
+                _enqueue(training, study, last.system_attrs[keys.BASELINE], last.number)
         elif trials:
             print("No baseline is run: this study began without one.")
         else:
@@ -44,11 +44,14 @@ def own_values_in(trials: Sequence[FrozenTrial]) -> dict[str, Any] | None:
     return None if baseline is None else baseline.system_attrs[keys.BASELINE]
 
 
-def _enqueue(training: Training, study: optuna.Study, values: dict[str, Any]) -> None:
+def _enqueue(
+    training: Training, study: optuna.Study, values: dict[str, Any], cut_short: int | None = None
+) -> None:
     params = training.settings.task.space.storable(values)
     if training.settings.method.chooses_length:
         params[EPOCHS] = training.longest
-    enqueue(study, params, {keys.BASELINE: values, FINISHING_RUN: True}, {OWN_VALUES: values})
+    attrs = {keys.BASELINE: values, FINISHING_RUN: True, TAKES_UP: cut_short}
+    enqueue(study, params, attrs, {OWN_VALUES: values})
 
 
 def _own_values(project: Project) -> dict[str, Any]:

@@ -1,29 +1,32 @@
 """Run again a trial that lost its worker, and count the two as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import earlier_attempts, was_lost
+from optuna_caboil.study.spans import continued
+from optuna_caboil.study.trials import earlier_attempts, retried, was_lost
 
 # Trial system attributes.
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
-TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when it began.
-_HAS_DIED = "caboil:tune:has_died"  # An earlier attempt lost its worker.
+TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when its run began.
+TAKES_UP = "caboil:tune:takes_up"  # Of a queued trial: the stopped one that it is to finish.
+WAS_SAVED = "caboil:tune:was_saved"  # It got far enough to leave a checkpoint to go on from.
+_HAS_DIED = "caboil:tune:has_died"  # An attempt lost its worker since the run was last saved.
 _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 
 # Trial user attributes, which the dashboard and a trial's other ranks see.
+TRAINING_SEED = "training_seed"
 OWN_VALUES = "baseline"  # keys.BASELINE again.
 RERUN = "rerun"  # Of a confirming run: the search's "trial", its "params", a "round" and a "seed".
 
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
-    retried = _retried(trials)
-    lost = [trial for trial in trials if is_owed_a_retry(trial) and trial.number not in retried]
+    lost = _owed(trials)
     for trial in lost:
         _requeue(study, trial, died=True)
     return bool(lost)
@@ -39,7 +42,7 @@ def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
     if (trial := last_of(study, worker)) is not None and trial.state == TrialState.RUNNING:
         storage.set_state(study, trial, TrialState.FAIL)
         trial = storage.stored_trial(study, trial)
-    if trial is None or not was_lost(trial) or trial.number in _retried(storage.all_trials(study)):
+    if trial is None or not was_lost(trial) or trial.number in retried(storage.all_trials(study)):
         return
     if not died or is_owed_a_retry(trial):
         _requeue(study, trial, died=died)
@@ -64,12 +67,12 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     A trial that is run again counts through its retry. Until there is a score, failures do not
     count, so that the shortest search ends with a result or with the reason for having none.
     """
-    retried = _retried(trials)
+    run_again = retried(trials)
     any_score = any(trial.value is not None for trial in trials)
 
     def counts(trial: FrozenTrial) -> bool:
         if trial.state == TrialState.FAIL:
-            is_over = trial.number not in retried and not is_owed_a_retry(trial)
+            is_over = trial.number not in run_again and not is_owed_a_retry(trial)
             never_began = not trial.params and keys.WORKER not in trial.system_attrs
             return any_score and is_over and not never_began
         return trial.state != TrialState.WAITING
@@ -78,8 +81,25 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
 
 def is_owed_a_retry(trial: FrozenTrial) -> bool:
-    # A trial that dies twice may be what kills its worker.
-    return was_lost(trial) and not trial.system_attrs.get(_HAS_DIED)
+    # A trial that dies twice and gets no further may be what kills its worker.
+    attrs = trial.system_attrs
+    return was_lost(trial) and (WAS_SAVED in attrs or not attrs.get(_HAS_DIED))
+
+
+def forerunners(trial: FrozenTrial, trials: Sequence[FrozenTrial]) -> Iterator[int]:
+    """The trials whose checkpoint this one may start from, the furthest first."""
+    for attempt in (trial, *(trials[number] for number in reversed(earlier_attempts(trial)))):
+        if attempt is not trial:
+            yield attempt.number
+        numbers = continued(attempt), attempt.system_attrs.get(TAKES_UP)
+        yield from (number for number in numbers if number is not None)
+
+
+def awaited(trials: Sequence[FrozenTrial]) -> set[int]:
+    """The trials whose checkpoint a running, queued or owed trial may be about to take."""
+    owed = _owed(trials)
+    coming = [*owed, *(trial for trial in trials if not trial.state.is_finished())]
+    return {t.number for t in owed} | {n for trial in coming for n in forerunners(trial, trials)}
 
 
 def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
@@ -90,11 +110,12 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     attrs |= {
         keys.RETRY_HISTORY: history,
         _ORIGINAL: history[0],
-        _HAS_DIED: old.get(_HAS_DIED) or died,
+        _HAS_DIED: WAS_SAVED not in old and (old.get(_HAS_DIED) or died),
     }
     shown = {key: trial.user_attrs[key] for key in (OWN_VALUES, RERUN) if key in trial.user_attrs}
     enqueue(study, old.get("fixed_params", {}) | trial.params, attrs, shown)
 
 
-def _retried(trials: Sequence[FrozenTrial]) -> set[int]:
-    return {number for trial in trials for number in earlier_attempts(trial)}
+def _owed(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    run_again = retried(trials)
+    return [trial for trial in trials if is_owed_a_retry(trial) and trial.number not in run_again]

@@ -1,0 +1,54 @@
+"""Whether a trial goes on with an earlier one's run, and under which seed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from optuna.trial import FrozenTrial, Trial
+
+from optuna_caboil.study import spans, storage
+from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
+from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, TRAINING_SEED, forerunners
+
+
+@dataclass(frozen=True)
+class Start:
+    seed: int
+    resumes: int | None = None  # The trial whose files are now this one's.
+
+
+def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int]) -> Start:
+    """Once the trial has its parameters, on the rank that holds the study."""
+    study = trial.study
+    trials = storage.all_trials(study)
+    stored = trials[trial.number]
+    remove_files(folder, [trial.number])  # A deleted study's, which had the same name.
+    earlier = [trials[number] for number in forerunners(stored, trials)]
+    earlier = [other for other in earlier if _is_same_run(other, stored)]
+    source = next((t for t in earlier if resume_path(folder, t.number).exists()), None)
+    seed = seed_of(source or next(iter(earlier), stored))
+    trial.set_user_attr(TRAINING_SEED, seed)
+    if source is None:
+        if spans.continued(stored) is not None:
+            start_afresh(trial)
+        return Start(seed)
+    # Stored first: if this worker dies now, its retry finds the files under either number.
+    spans.declare(study, stored, source.number)
+    if code := source.system_attrs.get(TRAINED_WITH):
+        storage.set_system_attr(study, stored, TRAINED_WITH, code)
+    hand_over(folder, source.number, trial.number)
+    return Start(seed, source.number)
+
+
+def start_afresh(trial: Trial, code: str | None = None) -> None:
+    stored = cast(FrozenTrial, trial)
+    spans.declare(trial.study, stored, None)
+    if code is not None:
+        storage.set_system_attr(trial.study, stored, TRAINED_WITH, code)
+
+
+def _is_same_run(earlier: FrozenTrial, later: FrozenTrial) -> bool:
+    has_same_code = earlier.system_attrs.get(TRAINED_WITH) == later.system_attrs.get(TRAINED_WITH)
+    # Confirming runs count only if they were trained with today's code.
+    return earlier.params == later.params and (has_same_code or RERUN not in later.user_attrs)

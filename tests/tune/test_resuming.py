@@ -1,0 +1,252 @@
+"""No step is trained twice: a paused or interrupted run goes on as if it had never stopped."""
+
+import errno
+import itertools
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from optuna_caboil import resumed_from
+from optuna_caboil.study import costs, paused
+from optuna_caboil.study.trials import span_in
+from optuna_caboil.tune.execution import saver
+from optuna_caboil.tune.execution.reporter import Reporter
+
+pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")
+
+ALWAYS = "checkpoint_every=1e-9"
+# With no finished run, the last trial takes up the best paused one, whatever the policy says.
+PAUSING = ("method=caboil_pruned", "baseline=false", "n_trials=2")
+
+
+@pytest.fixture
+def shaky(project):
+    """Four epochs of four batches."""
+    project.edit("toy_model.Line", "toy_model.Shaky")
+    project.edit("toy_model.Points\n  batch_size: 8", "toy_model.Shuffled\n  batch_size: 2")
+    project.edit("max_epochs: 3", "max_epochs: 4")
+    return project
+
+
+def files(pattern):
+    return sorted(path.name for path in Path("results").glob(f"*/{pattern}"))
+
+
+def interrupt(project, *arguments, before):
+    """Ctrl-C before each of these batches. Return the arguments with which to go on."""
+    arguments += ("task.module.accident=SIGINT", f"task.module.before={before}".replace(" ", ""))
+    for _ in before:
+        assert project.run(*arguments).code == 130
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [
+        (["task.trainer.num_sanity_val_steps=2"], 2),
+        (["task.module.plateau=false", "task.trainer.check_val_every_n_epoch=2"], 2),
+        (["task.datamodule.own_generator=true"], 1),
+        (["task.trainer.reload_dataloaders_every_n_epochs=2"], 3),
+        (["task.trainer.val_check_interval=2"], 6),
+        (["task.trainer.max_steps=15", "task.max_epochs=null"], 4),
+    ],
+)
+def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at, options, step):
+    pause_at(step)
+    shaky.tune(*PAUSING, *options)
+
+    study = shaky.study()
+    first, second = study.trials
+    assert (first.last_step, resumed_from(second)) == (step, 0)
+    assert min(second.intermediate_values) > step
+    assert shaky.trained_twice() == []
+    assert [row["epoch"] for row in span_in(study, second).epochs] == [1, 2, 3, 4]
+    assert second.user_attrs["cost"] < second.duration.total_seconds()
+    assert files("trial-*") == ["trial-1.ckpt"]
+    assert shaky.best_curve() == shaky.curve_of_best_yaml()
+
+
+@pytest.mark.parametrize(
+    ("options", "repeated"),
+    [
+        (["method=random"], 0),
+        (["method=tpe", "task.datamodule.own_generator=true"], 0),
+        (["method=caboil_pruned", "task.module.lr=0.1", "task.trainer.val_check_interval=2"], 0),
+        (["method=gp", "task.datamodule._target_=toy_model.Counted"], 0),
+        (["method=random", "task.trainer.accumulate_grad_batches=2"], 1),
+    ],
+)
+def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options, repeated):
+    shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, *options, before=[2, 8, 11]))
+
+    assert shaky.states() == ["FAIL"] * 3 + ["COMPLETE"]
+    assert len(shaky.trained_twice()) == repeated
+    assert files("trial-*") == ["trial-3.ckpt"]
+    assert shaky.best_curve() == shaky.curve_of_best_yaml()
+
+
+def test_the_examples_batches_go_on_in_their_order(project, pause_at):
+    pause_at(1)
+    project.tune(*PAUSING, "task=modular", "task.max_epochs=3", defaults=())
+    assert resumed_from(project.study().trials[1]) == 0
+    assert project.best_curve() == project.curve_of_best_yaml()
+
+
+def test_a_confirming_run_goes_on_too(shaky):
+    arguments = ("n_trials=1", ALWAYS, "task.module.accident=SIGINT", "task.module.before=[9]")
+    Path("hit-9").touch()
+    shaky.tune(*arguments)
+    for name in ("hit-9", "trained-0"):
+        Path(name).unlink()
+    assert shaky.run(*arguments, "confirm=1").code == 130
+    assert "Under 1 fresh seed" in shaky.tune(*arguments, "confirm=1").out
+    assert shaky.trained_twice() == []
+
+
+def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone(project):
+    arguments = ("method=caboil_pruned", "task.max_epochs=16", "n_trials=9")
+    result = project.tune(*arguments)
+    trials = project.study().trials
+    assert any(resumed_from(trial) is not None for trial in trials)
+    assert project.trained_twice() == []
+    assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
+
+    keys = ("pause=false", "checkpoint_every=null", "checkpoint_space=1MB")
+    project.tune(*arguments, *keys, "n_trials=12")
+    assert [resumed_from(trial) for trial in project.study().trials[9:]] == [None] * 3
+    assert files("*.resume") == []
+
+
+def test_the_best_epoch_and_its_constraints_follow_the_run(project, pause_at):
+    project.edit("direction: minimize", "direction: maximize\nconstraints: {val_slope: {max: 100}}")
+    pause_at(2)
+    project.tune(*PAUSING)
+
+    first, second = project.study().trials
+    (record,) = Path("results").glob("*/best.json")
+    best = json.loads(record.read_text())
+    assert (best["trial"], best["value"]) == (1, first.intermediate_values[1])
+    assert best["test"]["test_loss"] == pytest.approx(best["value"])
+    assert best["constrained"] == first.user_attrs["constrained"]
+    assert second.constraints == first.constraints != {}
+
+
+def test_saves_come_just_often_enough(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(saver.time, "monotonic", lambda: clock[0])
+    pace, saves = saver._Pace(10), []
+    for wait in [30] + [1, 1, 4] * 10:  # A slow start, and a validation after every third batch.
+        clock[0] += wait
+        if pace.is_due():
+            saves.append(clock[0])
+            pace.start_again()
+    gaps = [later - earlier for earlier, later in itertools.pairwise(saves[1:])]
+    assert 5 < min(gaps) <= max(gaps) <= 10
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:1000])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    slope = torch.load(path, weights_only=False)["state_dict"]["slope"]
+    content[content.index(slope.numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+
+
+def changing(change):
+    def rewrite(path):
+        checkpoint = torch.load(path, weights_only=False)
+        change(checkpoint)
+        torch.save(checkpoint, path)
+
+    return rewrite
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (cut_short, "zip"),
+        (flip_a_bit, "checksum"),
+        (changing(lambda saved: saved["state_dict"].update(old=torch.ones(1))), "state_dict"),
+        (changing(lambda saved: saved["caboil_resume"]["setup"].update(optimiser=[])), "optimiser"),
+        (
+            changing(
+                lambda saved: saved["optimizer_states"][0]["param_groups"][0].pop("dampening")
+            ),
+            "dampening",
+        ),
+        (Path.unlink, None),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_used_costs_a_fresh_start(shaky, harm, cause):
+    arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
+    harm(*Path("results").glob("*/*.resume"))
+    result = shaky.tune(*arguments)
+
+    warnings = [line for line in result.err.splitlines() if "starts afresh" in line]
+    assert [cause in line for line in warnings] == [True] * (cause is not None)
+    lost, retry = shaky.study().trials
+    assert resumed_from(retry) is None
+    assert list(retry.intermediate_values) == [1, 2, 3, 4]
+    assert lost.intermediate_values.items() < retry.intermediate_values.items()
+
+
+@pytest.mark.parametrize("cause", ["No space left", "pickle"])
+def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch, cause):
+    def fill_the_disk(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    if cause == "pickle":
+        project.edit("toy_model.Line", "toy_model.Unpicklable")
+    else:
+        monkeypatch.setattr(os, "fsync", fill_the_disk)
+    result = project.tune("method=caboil_pruned", "task.max_epochs=8", "n_trials=6", ALWAYS)
+
+    (said,) = (line for line in result.err.splitlines() if "could not be written" in line)
+    assert cause in said
+    assert set(project.states()) == {"COMPLETE", "PRUNED"}
+    assert not any("caboil:continues" in trial.system_attrs for trial in project.study().trials)
+    assert files("trial-*") == []
+
+
+def test_a_failed_save_leaves_the_last_one_whole(shaky, monkeypatch):
+    def save(checkpoint, file):
+        if checkpoint["global_step"] > 5:
+            file.write(b"half")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real_save(checkpoint, file)
+
+    real_save = torch.save
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", save)
+        arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
+    assert files("trial-*") == ["trial-0.resume"]
+    shaky.tune(*arguments)
+    assert len(shaky.trained_twice()) == 9 - 5
+
+
+def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeypatch):
+    monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
+    arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
+    arguments += ("n_trials=5", "task.max_epochs=8")
+    project.tune(*arguments)
+    likeliest = paused.by_promise(project.study())
+    assert len(likeliest) > 2
+    assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest)
+
+    two = (Path("results").glob(f"*/trial-{number}.*") for number in likeliest[:2])
+    space = sum(path.stat().st_size for paths in two for path in paths)
+    project.tune(*arguments, f"checkpoint_space={space}")
+    assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest[:2])
+    project.tune(*arguments, "checkpoint_space=0")
+    assert files("trial-*") == ["trial-0.ckpt"]
+
+
+def test_the_cap_spares_a_run_that_is_about_to_go_on(shaky):
+    shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, "checkpoint_space=0", before=[6]))
+    assert shaky.trained_twice() == []
