@@ -87,12 +87,12 @@ def plot_study(study: Study) -> Figure:
 
 
 def epoch_table(study: Study, trial: int | None = None) -> pd.DataFrame:
-    """A row for each epoch of the trial with this number; by default, the best that finished."""
+    """A row for each epoch of this trial's whole run; by default, the best that finished."""
     return summarise_trial(record_study(study), trial).epochs
 
 
 def plot_trial(study: Study, trial: int | None = None) -> Figure:
-    """A trial's metrics by epoch and its confusion matrix; by default, the best that finished."""
+    """A whole run's metrics by epoch and confusion matrix; by default, the best that finished."""
     return draw_trial(summarise_trial(record_study(study), trial))
 
 

@@ -157,7 +157,7 @@ class Comparison:
                 "total_cost": _median(run.total_cost for run in runs),
                 "think_seconds": _median(run.think_seconds for run in runs),
                 "costliest_trial": _median(
-                    np.fmax.reduce([trial.cost for trial in run.trials]) for run in runs
+                    np.fmax.reduce([whole.cost for whole in run.runs]) for run in runs
                 ),
             }
             for method, runs in self.methods.items()
@@ -170,7 +170,7 @@ class Comparison:
         if few and len(self.runs) > 1:
             notes.append(
                 f"Too few seeds for a 95% interval, which takes {ENOUGH_SEEDS}: the band and "
-                f"intervals of {', '.join(few)} are the range of the runs."
+                f"intervals of {', '.join(few)} are the range of the searches."
             )
         if self.targets and not self.named_targets:
             notes.append("No target was named, so it is the baseline's median final best.")
@@ -178,7 +178,7 @@ class Comparison:
         if self.horizon < _median(run.total_cost for run in self.runs) / 2:
             notes.append(
                 f"The area ends at {show(self.horizon)} {self.sample.cost_unit}, under half of "
-                f"the median run's cost, because study {shortest.name!r} spent no more."
+                f"the median search's cost, because study {shortest.name!r} spent no more."
             )
         totals = [row["total_cost"] for row in self.spending]
         if max(totals) > 1.25 * min(totals):

@@ -33,7 +33,7 @@ def draw_progress(comparison: Comparison) -> Figure:
     ):
         costs, median, low, high = _band(runs, comparison.floor)
         band = "95% band" if len(runs) >= ENOUGH_SEEDS else "range"
-        seeds = f"median of {len(runs)} with {band}" if len(runs) > 1 else "one run"
+        seeds = f"median of {len(runs)} with {band}" if len(runs) > 1 else "one search"
         text = f"{name}: {show(float(median[-1]))}, {seeds}"
         axes.fill_between(costs, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
         handles += axes.step(costs, median, dashes, where="post", color=colour, label=text)
@@ -128,7 +128,7 @@ def _draw_boxes(axes: Axes, measure: Measure, values: list[np.ndarray]) -> None:
         ticks = [t for t in axes.get_xticks() if low - 0.03 * span <= t <= high + 0.03 * span]
         ticks = ticks if len(finite) else []
         axes.set_xticks([*ticks, never], [*(f"{tick:g}" for tick in ticks), _never(measure)])
-    describe(axes, f"{measure.title}: each run", _axis_label(measure))
+    describe(axes, f"{measure.title}: each search", _axis_label(measure))
 
 
 def _draw_bars(axes: Axes, measure: Measure, values: list[np.ndarray]) -> None:
@@ -155,7 +155,7 @@ def _draw_bars(axes: Axes, measure: Measure, values: list[np.ndarray]) -> None:
     margin.spines["right"].set_visible(False)
     if not np.isfinite(intervals[:, 0]).any():
         axes.set_xticks([])
-        text = "No median: half or more of each\nmethod's runs did not get there"
+        text = "No median: half or more of each\nmethod's searches did not get there"
         axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color=GREY)
     interval = "95% interval" if min(map(len, values)) >= ENOUGH_SEEDS else "range"
     describe(axes, f"Median and {interval}", _axis_label(measure))

@@ -77,14 +77,14 @@ def spending_table(comparison: Comparison) -> Table:
     unit = comparison.sample.cost_unit
     titles = {
         "method": "Method",
-        "runs": "Runs",
+        "runs": "Searches",
         "trials": "Trials",
         "total_cost": f"Cost ({unit})",
         "think_seconds": "Think time (s)",
-        "costliest_trial": f"Costliest trial ({unit})",
+        "costliest_trial": f"Costliest run ({unit})",
     }
     rows = [[show(row[key]) for key in titles] for row in comparison.spending]
-    return Table("What a run spent (medians)", list(titles.values()), rows)
+    return Table("What a search spent (medians)", list(titles.values()), rows)
 
 
 def studies_table(studies: Sequence[StudyRecord]) -> Table:
@@ -92,13 +92,14 @@ def studies_table(studies: Sequence[StudyRecord]) -> Table:
         [
             study.name,
             str(len(study.trials)),
+            str(len(study.runs)),
             f"{show(study.final_best)} {study.metric}",
             f"{show(study.total_cost)} {study.cost_unit}",
             show(study.think_seconds),
         ]
         for study in studies
     ]
-    return Table("Studies", ["Study", "Trials", "Best", "Cost", "Think time (s)"], rows)
+    return Table("Studies", ["Study", "Trials", "Runs", "Best", "Cost", "Think time (s)"], rows)
 
 
 def picks_table(study: StudyRecord) -> Table:
@@ -146,10 +147,10 @@ def targets_table(comparison: Comparison) -> Table:
 def stops_table(study: StudyRecord) -> Table:
     rows = [
         [str(t.number), show(max(t.curve, default=None)), show(t.score), t.stop_reason]
-        for t in study.trials
+        for t in study.runs
         if t.stop_reason
     ]
-    return Table("Why trials were stopped", ["Trial", "Step", study.metric, "Reason"], rows)
+    return Table("Why runs were stopped", ["Trial", "Step", study.metric, "Reason"], rows)
 
 
 def trial_tables(summary: TrialSummary, most_epochs: int | None = None) -> list[Table]:
@@ -194,6 +195,8 @@ def trial_as_markdown(summary: TrialSummary) -> str:
 def _outcome(summary: TrialSummary) -> list[list[str]]:
     trial, study = summary.trial, summary.study
     rows = [["State", f"{trial.state}: {trial.stop_reason}" if trial.stop_reason else trial.state]]
+    if len(trial.parts) > 1:
+        rows.append(["Trained in trials", ", ".join(map(str, trial.parts))])
     numbers = [
         (study.metric, trial.score),
         (f"Cost ({study.cost_unit})", trial.cost),

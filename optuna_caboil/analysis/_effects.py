@@ -13,7 +13,8 @@ from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis._text import listed, rounded
 from optuna_caboil.study import storage
-from optuna_caboil.study.trials import parameter_order, params_of, sign_of
+from optuna_caboil.study.spans import Span
+from optuna_caboil.study.trials import numbered, parameter_order, params_of, sign_of
 
 _FEWEST_TRIALS = 10
 _SPARE_TRIALS = 3  # Beyond one for each parameter.
@@ -66,7 +67,9 @@ def find_effects(study: Study, winner: int | None) -> Effects:
         reason = f"that takes {needed} trials with a score, and it has {count}"
         return Effects(blank, f"The study is too small to say which parameters matter: {reason}.")
 
-    if (count := sum(trial.state != TrialState.FAIL for trial in trials)) < needed:
+    by_number = numbered(trials)
+    unfailed = (trial for trial in trials if trial.state != TrialState.FAIL)
+    if (count := len({Span.of(t, by_number).trials[0].number for t in unfailed})) < needed:
         return too_small(count)
     # Torch takes seconds to import, which a report with no claim to make need not pay.
     from optuna_caboil.analysis import _surface
@@ -81,14 +84,13 @@ def find_effects(study: Study, winner: int | None) -> Effects:
         return Effects(blank, "All trials score the same, so no parameter can be said to matter.")
     surface = _surface.Surface(history, scores)
     variances = {name: surface.variance(name) for name in asked if name in varied}
-    numbered = {trial.number: trial for trial in trials}
-    shares = importances(variances, [(numbered[run.number], s) for run, s in scores.items()])
+    shares = importances(variances, [(by_number[run.number], s) for run, s in scores.items()])
     is_clear = surface.beats_chance()
     least = min(_WORTH_WIDENING, 0.5 / len(shares))
     rows = [
         _effect(
             Effect(name, distribution, shares[name], line=surface.line(name, winner)),
-            None if winner is None else numbered[winner],
+            None if winner is None else by_number[winner],
             sign_of(study),
             has_effect=is_clear and shares[name] >= least,
         )

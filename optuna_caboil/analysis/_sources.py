@@ -86,5 +86,5 @@ def _gaps(study: StudyRecord) -> Iterable[str]:
         yield f"{subject}: the cost of {unknown} of its trials is unknown and counts as 0."
     if not study.scored:
         yield f"{subject} has no valid score."
-    if not study.curve_is_score and any(trial.state == STOPPED for trial in study.trials):
+    if not study.curve_is_score and any(run.state == STOPPED for run in study.runs):
         yield f"{subject} reports another metric than it returns, so stopped trials have no score."

@@ -25,15 +25,13 @@ from optuna_caboil.analysis._study_summary import (
 from optuna_caboil.analysis._text import show
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord, TrialRecord
 
-_CURVE_POINTS = 100
-
 
 def draw_study(study: StudyRecord) -> Figure:
     """Progress, curves, the cost model, the front and the spending; less what the study lacks."""
     has_data = {
         _draw_progress: study.scored,
         _draw_front: front(study),
-        _draw_curves: any(len(_points(trial)) for trial in study.trials),
+        _draw_curves: any(len(run.points) for run in study.runs),
         _draw_predictions: study.predicted,
         _draw_spending: True,
     }
@@ -62,7 +60,7 @@ def _mark_best(axes: Axes, x: float, y: float, trial: TrialRecord) -> list:
 
 
 def _draw_progress(axes: Axes, study: StudyRecord) -> None:
-    spent = {t.number: cost for t, cost in zip(study.trials, study.cumulative_cost, strict=True)}
+    spent = study.spent_by_end
     handles: list[Artist] = []
     for state, trials in _by_state(study.scored).items():
         handles += _dots(axes, state, [spent[t.number] for t in trials], [t.score for t in trials])
@@ -92,7 +90,7 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
         handles += axes.plot(cheap.cost, cheap.score, "D", color=COLOURS[2], zorder=4, label=text)
     _canvas.log_scale_if_wide(axes, "x", np.array([t.cost for t in study.scored]))
     _focus(axes, study)
-    x_label = f"Cost of the trial ({label(study.cost_unit)})"
+    x_label = f"Cost of the run ({label(study.cost_unit)})"
     describe(axes, "Score against cost", x_label, label(study.metric))
     _canvas.legend_below(axes, handles, columns=1)
 
@@ -110,18 +108,9 @@ def _cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndar
         axes.set_title(f"{hidden} off scale", loc="right", fontsize=7, color=GREY)
 
 
-def _points(trial: TrialRecord) -> np.ndarray:
-    points = np.array(list(trial.curve.items()), dtype=float).reshape(-1, 2)
-    points = points[np.isfinite(points[:, 1])]
-    if len(points) <= _CURVE_POINTS:
-        return points
-    sampled = np.linspace(0, len(points) - 1, _CURVE_POINTS).round().astype(int)
-    return points[np.unique([*sampled, points[:, 1].argmin(), points[:, 1].argmax()])]
-
-
 def _draw_curves(axes: Axes, study: StudyRecord) -> None:
-    curves = {trial.number: _points(trial) for trial in study.trials}
-    drawn = [trial for trial in study.trials if len(curves[trial.number])]
+    curves = {run.number: run.points for run in study.runs}
+    drawn = [run for run in study.runs if len(run.points)]
     handles: list[Artist] = []
     for state, trials in _by_state(drawn).items():
         lines = [curves[trial.number] for trial in trials]
@@ -178,7 +167,7 @@ def _draw_spending(axes: Axes, study: StudyRecord) -> None:
     spent = cost_by_state(study)
     costs = [part["cost"] for part in spent.values()]
     bars = axes.bar(
-        [f"{state.capitalize()}\n({part['trials']})" for state, part in spent.items()],
+        [f"{state.capitalize()}\n({part['runs']})" for state, part in spent.items()],
         costs,
         color=[STATE_COLOURS[state] for state in spent],
     )
@@ -189,4 +178,4 @@ def _draw_spending(axes: Axes, study: StudyRecord) -> None:
         "" if np.isnan(study.think_seconds) else f"; think time {show(study.think_seconds)} s"
     )
     y_label = f"Cost ({label(study.cost_unit)})"
-    describe(axes, f"Where the cost went{thinking}", "State (trials)", y_label)
+    describe(axes, f"Where the cost went{thinking}", "State (runs)", y_label)

@@ -9,7 +9,7 @@ NEAR_BEST = 0.01
 
 
 def front(study: StudyRecord) -> list[TrialRecord]:
-    """The trials that no other beats in both score and cost, from the cheapest to the best."""
+    """The runs that no other beats in both score and cost, from the cheapest to the best."""
     costed = [trial for trial in study.scored if not math.isnan(trial.cost)]
     unbeaten: list[TrialRecord] = []
     for trial in sorted(costed, key=lambda t: (t.cost, -study.sign * t.score)):
@@ -24,12 +24,14 @@ def cheapest_near_best(study: StudyRecord) -> TrialRecord | None:
 
 
 def cost_by_state(study: StudyRecord) -> dict[str, dict[str, float]]:
+    """By the state in which a run ended, with all that its earlier trials paid."""
     spent: dict[str, dict[str, float]] = {}
     for state in STATES.values():
-        costs = [trial.cost for trial in study.trials if trial.state == state]
-        if costs or state != RUNNING:
-            known = math.fsum(cost for cost in costs if not math.isnan(cost))
-            spent[state] = {"trials": len(costs), "cost": known}
+        runs = [run for run in study.runs if run.state == state]
+        if runs or state != RUNNING:
+            known = math.fsum(run.cost for run in runs if not math.isnan(run.cost))
+            trials = sum(len(run.parts) for run in runs)
+            spent[state] = {"runs": len(runs), "trials": trials, "cost": known}
     return spent
 
 
@@ -39,6 +41,7 @@ def summarise_study(study: StudyRecord) -> dict[str, Any]:
         "study": study.name,
         **{label: getattr(study, label) for label in labels},
         "trials": len(study.trials),
+        "runs": len(study.runs),
         "total_cost": study.total_cost,
         "think_seconds": study.think_seconds,
         "cost_by_state": cost_by_state(study),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from optuna_caboil.analysis._effects import Effects
 from optuna_caboil.analysis._text import csv_cell, from_csv_cell
-from optuna_caboil.analysis.records import STATES, StudyRecord, TrialRecord
+from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord
 
 _STUDY_LABELS = ("task", "method", "metric", "direction", "cost_unit")
 _TRIAL_NUMBERS = (
@@ -24,6 +24,7 @@ _TRIAL_NUMBERS = (
     "think_seconds",
 )
 _ORDER = "cumulative_cost"
+_RUN = "run"  # Tables from before runs could be resumed lack it.
 _REQUIRED = ("study", *_STUDY_LABELS, "seed", "targets", "trial", "state", *_TRIAL_NUMBERS)
 
 
@@ -41,11 +42,13 @@ def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
             "best_so_far": best,
             "reports": len(trial.curve),
             "stop_reason": trial.stop_reason,
+            _RUN: trial.run,
+            "run_cost": run_cost,
             **{f"params_{name}": value for name, value in trial.params.items()},
         }
         for study in studies
-        for trial, spent, best in zip(
-            study.trials, study.cumulative_cost, study.best_so_far, strict=True
+        for trial, spent, best, run_cost in zip(
+            study.trials, study.cumulative_cost, study.best_so_far, study.run_costs, strict=True
         )
     ]
     return pd.DataFrame(rows)
@@ -84,7 +87,8 @@ def read_table(path: Path) -> list[StudyRecord]:
         if missing := [column for column in _REQUIRED if column not in table]:
             names = ", ".join(missing)
             raise ValueError(f"it is not a report's trials.csv, as its first row lacks {names}.")
-        table = table.filter([*_REQUIRED, _ORDER]).map(lambda cell: from_csv_cell(cell.strip()))
+        table = table.filter([*_REQUIRED, _ORDER, _RUN])
+        table = table.map(lambda cell: from_csv_cell(cell.strip()))
         table = table[table.any(axis="columns")]
         if len(strays := table.index[table["trial"] == ""]):
             raise ValueError(f"row {strays[0] + 2} names no trial. Remove totals and notes.")
@@ -127,10 +131,13 @@ def _place(row: dict[str, str]) -> tuple[float, bool, float]:
 
 
 def _trial(row: dict[str, str]) -> TrialRecord:
-    if (state := row["state"].lower()) not in STATES.values():
+    if (state := row["state"].lower()) not in (*STATES.values(), RESUMED):
         raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
     numbers: dict = {column: _number(row, column) for column in _TRIAL_NUMBERS}
-    return TrialRecord(number=int(_number(row, "trial")), state=state, **numbers)
+    if state == RESUMED and not row.get(_RUN):
+        raise ValueError(f"{_where(row)} was resumed, but has no {_RUN} to tell by which trial.")
+    first = int(_number(row, _RUN)) if row.get(_RUN) else None
+    return TrialRecord(number=int(_number(row, "trial")), state=state, first_trial=first, **numbers)
 
 
 def _number(row: dict[str, str], column: str, cell: str | None = None) -> float:

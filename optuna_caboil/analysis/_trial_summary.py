@@ -1,4 +1,4 @@
-"""One trial, epoch by epoch."""
+"""One run, epoch by epoch."""
 
 import re
 from dataclasses import dataclass
@@ -144,6 +144,7 @@ class TrialSummary:
         fields = ("state", "score", "cost", "run_seconds", "stop_reason", "params", "confusion")
         return {
             "trial": self.trial.number,
+            "trials": self.trial.parts,
             **{name: getattr(self.trial, name) for name in fields},
             "metrics": self.metrics,
             "converged": self.converged,
@@ -156,7 +157,7 @@ class TrialSummary:
 def summarise_trial(
     study: StudyRecord, number: int | None = None, patience: int = DEFAULT_PATIENCE
 ) -> TrialSummary:
-    """Summarise the trial with this number, or else the best that finished, as Optuna names it."""
+    """Summarise the run of the trial with this number, or else the best that finished."""
     if patience < 1:
         raise ValueError(f"The patience must be at least 1, not {patience}.")
     if number is None:
@@ -164,7 +165,7 @@ def summarise_trial(
         trial = study.best_of(finished or study.scored)
         problem = "no trial with a score, so name one by its number"
     else:
-        trial = next((trial for trial in study.trials if trial.number == number), None)
+        trial = study.run_of(number)
         last = max((trial.number for trial in study.trials), default="none")
         problem = f"no trial {number}; its last is {last}"
     if trial is None:

@@ -41,6 +41,8 @@ class Answer:
         self._study, self._record = study, record_study(study)
         trials = storage.all_trials(study)
         self._baseline = baseline_of(trials)
+        if self._baseline is not None and (run := self._record.run_of(self._baseline.number)):
+            self._baseline = trials[run.number]
         confirmed = confirmed_trial(study, trials)
         self._confirmed: Mapping[str, Any] | None = (
             None if confirmed is None else study.user_attrs[keys.CONFIRMED]

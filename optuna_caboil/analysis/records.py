@@ -1,11 +1,12 @@
 """A stored study as plain records, for statistics and figures.
 
 The wandb tracker and the dashboard's figures use this too, so it needs nothing from an extra.
+A run may span several trials. What was spent, and when, is told by trial; all else by run.
 """
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -27,15 +28,20 @@ STATES = {
     TrialState.FAIL: FAILED,
     TrialState.RUNNING: RUNNING,
 }
+RESUMED = "resumed"  # A later trial went on with its run, whether it was paused or interrupted.
 SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
 
 # Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
 _FLOAT32_ROUNDING = 1e-7
+_CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
 class TrialRecord:
-    """One trial. A number that is unknown is NaN."""
+    """One trial, or a whole run under its last trial's number. An unknown number is NaN.
+
+    A trial's score, curve, epochs and confusion matrix are those of its run up to its own end.
+    """
 
     number: int
     state: str
@@ -51,6 +57,28 @@ class TrialRecord:
     curve: dict[int, float] = field(default_factory=dict)
     epochs: list[dict[str, Any]] = field(default_factory=list)
     confusion: dict[str, Any] | None = None
+    first_trial: int | None = None  # Of its run, if that is another one.
+    parts: tuple[int, ...] = ()  # The trials that make up a whole run.
+
+    @property
+    def run(self) -> int:
+        """A run is known by its first trial, which is the same however far it has come."""
+        return self.number if self.first_trial is None else self.first_trial
+
+    @property
+    def settles_score(self) -> bool:
+        """Until a trial does, its run keeps the score with which it was paused."""
+        return self.state in (FINISHED, STOPPED) or not math.isnan(self.score)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Enough of the curve to draw it, as rows of step and value."""
+        points = np.array(list(self.curve.items()), dtype=float).reshape(-1, 2)
+        points = points[np.isfinite(points[:, 1])]
+        if len(points) <= _CURVE_POINTS:
+            return points
+        sampled = np.linspace(0, len(points) - 1, _CURVE_POINTS).round().astype(int)
+        return points[np.unique([*sampled, points[:, 1].argmin(), points[:, 1].argmax()])]
 
 
 @dataclass(frozen=True)
@@ -75,14 +103,54 @@ class StudyRecord:
         return 1.0 if self.direction == "maximize" else -1.0
 
     @cached_property
+    def runs(self) -> list[TrialRecord]:
+        """Each run once, in the order in which their last trials ended."""
+        parts: dict[int, list[TrialRecord]] = {}
+        for trial in sorted(self.trials, key=lambda trial: trial.number):
+            parts.setdefault(trial.run, []).append(trial)
+        whole = {trials[-1].number: _whole_run(trials) for trials in parts.values()}
+        return [whole[trial.number] for trial in self.trials if trial.number in whole]
+
+    def run_of(self, number: int) -> TrialRecord | None:
+        """The whole run of which this trial is a part."""
+        return next((run for run in self.runs if number in run.parts), None)
+
+    @cached_property
+    def run_costs(self) -> list[float]:
+        """What each trial's run had cost when that trial ended."""
+        paid: dict[int, list[float]] = {}
+        costs = []
+        for trial in self.trials:
+            paid.setdefault(trial.run, []).append(trial.cost)
+            costs.append(_known_sum(paid[trial.run]))
+        return costs
+
+    @cached_property
+    def spent_by_end(self) -> dict[int, float]:
+        """The cumulative cost at the end of each trial, by its number."""
+        numbers = (trial.number for trial in self.trials)
+        return dict(zip(numbers, self.cumulative_cost.tolist(), strict=True))
+
+    @cached_property
     def cumulative_cost(self) -> np.ndarray:
         return np.nancumsum([trial.cost for trial in self.trials])
 
     @cached_property
     def best_so_far(self) -> np.ndarray:
-        """The best score after each trial; NaN before the first."""
-        scores = np.array([trial.score for trial in self.trials])
-        return self.sign * np.fmax.accumulate(self.sign * scores)
+        """The best score after each trial; NaN before the first.
+
+        A run's new score replaces its earlier one, or each pause would be one more chance at noise.
+        """
+        standing: dict[int, float] = {}
+        best, bests = math.nan, []
+        for trial in self.trials:
+            if trial.settles_score:
+                has_led = standing.get(trial.run) == best
+                standing[trial.run] = self.sign * trial.score
+                rivals = list(standing.values()) if has_led else [best, standing[trial.run]]
+                best = float(np.fmax.reduce(rivals))
+            bests.append(best)
+        return self.sign * np.array(bests)
 
     @property
     def total_cost(self) -> float:
@@ -94,22 +162,21 @@ class StudyRecord:
 
     @property
     def first_score(self) -> float:
-        return next((trial.score for trial in self.scored), math.nan)
+        return next((t.score for t in self.trials if not math.isnan(t.score)), math.nan)
 
     @property
     def think_seconds(self) -> float:
-        known = [t.think_seconds for t in self.trials if not math.isnan(t.think_seconds)]
-        return math.fsum(known) if known else math.nan
+        return _known_sum(trial.think_seconds for trial in self.trials)
 
     @cached_property
     def scored(self) -> list[TrialRecord]:
-        return [trial for trial in self.trials if not math.isnan(trial.score)]
+        return [run for run in self.runs if not math.isnan(run.score)]
 
     @property
     def predicted(self) -> list[TrialRecord]:
-        """The ended trials whose predicted and real cost can be set against each other."""
-        ended = (trial for trial in self.trials if trial.state != RUNNING)
-        return [trial for trial in ended if trial.predicted_cost > 0 and trial.cost > 0]
+        """The ended runs whose predicted and real cost can be set against each other."""
+        ended = (run for run in self.runs if run.state != RUNNING)
+        return [run for run in ended if run.predicted_cost > 0 and run.cost > 0]
 
     def best_of(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
         return best_of(trials, self.sign)
@@ -135,6 +202,27 @@ class StudyRecord:
         edges = np.concatenate([[0.0], np.minimum(self.cumulative_cost, horizon), [horizon]])
         levels = np.concatenate([[math.nan], self.best_so_far])
         return float(np.where(np.isnan(levels), floor, levels) @ (np.diff(edges) / horizon))
+
+
+def _whole_run(trials: Sequence[TrialRecord]) -> TrialRecord:
+    first, last = trials[0], trials[-1]
+    return replace(
+        last,
+        score=next((t.score for t in reversed(trials) if t.settles_score), math.nan),
+        cost=_known_sum(trial.cost for trial in trials),
+        params=last.params | first.params,  # A running trial may not have asked for all of them.
+        # A later prediction has seen a part of the cost.
+        predicted_cost=first.predicted_cost,
+        predicted_cost_std=first.predicted_cost_std,
+        think_seconds=_known_sum(trial.think_seconds for trial in trials),
+        run_seconds=_known_sum(trial.run_seconds for trial in trials),
+        parts=tuple(trial.number for trial in trials),
+    )
+
+
+def _known_sum(numbers: Iterable[float]) -> float:
+    known = [number for number in numbers if not math.isnan(number)]
+    return math.fsum(known) if known else math.nan
 
 
 def as_number(value: Any) -> float:
@@ -193,9 +281,11 @@ def _record_trial(read: Reading) -> TrialRecord:
     attrs = trial.user_attrs
     think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
     elapsed = trial.duration.total_seconds() if trial.duration else math.nan
+    span = read.span
+    confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(span.trials))
     return TrialRecord(
         number=trial.number,
-        state=STATES[trial.state],
+        state=STATES[trial.state] if read.continued_by is None else RESUMED,
         score=read.score,
         cost=as_number(read.cost),
         params=params_of(trial),
@@ -206,7 +296,8 @@ def _record_trial(read: Reading) -> TrialRecord:
         think_seconds=think_seconds,
         run_seconds=elapsed - think_seconds if think_seconds < elapsed else elapsed,
         stop_reason=str(attrs.get(keys.STOP_REASON) or ""),
-        curve=dict(sorted(trial.intermediate_values.items())),
-        epochs=trial.system_attrs.get(keys.EPOCHS) or [],
-        confusion=trial.system_attrs.get(keys.CONFUSION),
+        curve=dict(sorted(span.reports.items())),
+        epochs=span.epochs,
+        confusion=next(filter(None, confusions), None),
+        first_trial=span.trials[0].number if len(span.trials) > 1 else None,
     )

@@ -11,7 +11,7 @@ from optuna_dashboard._custom_plot_data import get_plotly_graph_objects
 from optuna_caboil import CABOILSampler
 from optuna_caboil.analysis.dashboard import publish_figures
 from optuna_caboil.study.storage import study_attrs
-from tests.analysis.studies import stopped, study, trial
+from tests.analysis.studies import resumed_study, stopped, study, trial
 
 
 class Server(ThreadingMixIn, WSGIServer):
@@ -45,6 +45,17 @@ def test_the_cost_figure_tells_whole_runs_from_parts():
     whole, part, _ = stored_figures(searched)["caboil-cost"]["data"]
     assert (whole["name"], whole["marker"]["symbol"]) == ("Finished", "circle")
     assert (part["name"], part["marker"]["symbol"]) == ("Stopped: part of a run", "triangle-right")
+
+
+def test_a_resumed_run_is_one_curve_and_one_point():
+    searched = resumed_study()
+    publish_figures(searched)
+    figures = stored_figures(searched)
+    paused, finished = figures["caboil-runs"]["data"]
+    assert (paused["name"], finished["y"]) == ("Stopped", [0.5, 0.7, 0.8, 0.9, None])
+    points = figures["caboil-best"]["data"][0]
+    assert points["text"] == ["Trial 1, stopped", "Trials 0, 2 and 3, finished"]
+    assert (points["x"], figures["caboil-cost"]["data"][0]["x"]) == ([3, 15], [13])
 
 
 def objective(trial):

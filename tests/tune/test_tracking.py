@@ -6,7 +6,7 @@ import optuna
 import pytest
 import wandb
 
-from optuna_caboil.study import keys, storage
+from optuna_caboil.study import keys, spans, storage
 from optuna_caboil.tune.output.tracking import Tracker
 
 SCORES = [0.5, 0.9, 0.7, 0.95]
@@ -109,6 +109,35 @@ def test_workers_share_one_run_that_gets_each_trial_once(tmp_path):
     logged = history(*parts)
     assert logged["trial/number"] == [0, 1, 2, 3]
     assert sorted(logged["epoch/trial"]) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_a_resumed_run_sends_each_epoch_once_and_sums_its_cost(tmp_path):
+    study = optuna.create_study(direction="maximize")
+    rows = [{"epoch": epoch, "train_loss": 1 / epoch} for epoch in (1, 2, 3, 4)]
+
+    def train(tracker, earlier, first, last):
+        trial = study.ask()
+        spans.declare(study, trial, earlier)
+        for row in rows[first - 1 : last]:
+            trial.report(row["epoch"], row["epoch"])
+            tracker.log_epoch(trial.number, row)
+        storage.set_system_attr(study, trial, keys.EPOCHS, rows[:last])
+        trial.set_user_attr("cost", last - first + 1.0)
+        tracker(study, study.tell(trial, state=optuna.trial.TrialState.PRUNED))
+
+    with tracker_for(study, tmp_path, worker=1) as later:
+        with tracker_for(study, tmp_path) as writer:
+            train(writer, None, 1, 1)
+            train(writer, 0, 2, 2)
+            train(writer, None, 1, 1)
+        train(later, 1, 3, 4)
+    logged = history(*run_files(tmp_path))
+    sent = sorted(
+        zip(logged["epoch/run"], logged["epoch/epoch"], logged["epoch/trial"], strict=True)
+    )
+    assert sent == [(0, 1, 0), (0, 2, 1), (0, 3, 3), (0, 4, 3), (2, 1, 2)]
+    assert (logged["trial/run"], logged["trial/run_cost"]) == ([0, 0, 2, 0], [1, 2, 1, 4])
+    assert logged["trial/cumulative_cost"] == [1, 2, 3, 5]
 
 
 def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, caplog):

@@ -7,7 +7,7 @@ import math
 import shlex
 import threading
 import uuid
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,6 +21,7 @@ from optuna.trial import FrozenTrial
 from optuna_caboil.analysis.records import RUNNING, StudyRecord, record_study
 from optuna_caboil.study import storage
 from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.config.settings import Settings
 
 _logger = logging.getLogger(__name__)
@@ -80,7 +81,9 @@ class Tracker:
         self._run: Any = None
         self._ledger = Path()
         self._sent_trials: set[int] = set()
-        self._sent_epochs: Counter[int] = Counter()
+        # By run. A resumed trial's rows begin with those of the trials before it.
+        self._sent_epochs: defaultdict[int, set[str]] = defaultdict(set)
+        self._first_trials: dict[int, int] = {}
 
     @classmethod
     def of(cls, study: Study, settings: Settings, worker: int = 0) -> Self:
@@ -125,8 +128,18 @@ class Tracker:
         """Send one epoch of a running trial, if this tracker is the one that writes."""
         with self._surviving_failure():
             if self._run is not None:
-                self._run.log(_prefixed("epoch/", {"trial": trial_number, **row}))
-                self._sent_epochs[trial_number] += 1
+                self._send_epoch(trial_number, self._first_trial(trial_number), row)
+
+    def _first_trial(self, number: int) -> int:
+        if number not in self._first_trials:
+            span = span_in(self._study, storage.all_trials(self._study)[number])
+            self._first_trials[number] = span.trials[0].number
+        return self._first_trials[number]
+
+    def _send_epoch(self, trial: int, run: int, row: Mapping[str, Any]) -> None:
+        if (digest := _row_digest(row)) not in self._sent_epochs[run]:
+            self._run.log(_prefixed("epoch/", {"trial": trial, "run": run, **row}))
+            self._sent_epochs[run].add(digest)
 
     @contextmanager
     def _surviving_failure(self) -> Iterator[None]:
@@ -209,13 +222,18 @@ class Tracker:
 
     def _send_trial(self, study: StudyRecord, index: int) -> None:
         trial = study.trials[index]
-        for row in trial.epochs[self._sent_epochs[trial.number] :]:
-            self._run.log(_prefixed("epoch/", {"trial": trial.number, **row}))
+        # Another writer may have sent the run's earlier trials.
+        earlier = (row for t in study.trials[:index] if t.run == trial.run for row in t.epochs)
+        self._sent_epochs[trial.run].update(map(_row_digest, earlier))
+        for row in trial.epochs:
+            self._send_epoch(trial.number, trial.run, row)
         outcome = {
             "number": trial.number,
+            "run": trial.run,
             "state": trial.state,
             "score": trial.score,
             "cost": trial.cost,
+            "run_cost": study.run_costs[index],
             "cumulative_cost": float(study.cumulative_cost[index]),
             "best_so_far": float(study.best_so_far[index]),
             "predicted_cost": trial.predicted_cost,
@@ -272,6 +290,10 @@ def _without_passwords(value: Any) -> Any:
     if isinstance(value, str):
         return hide_passwords(value)
     return [_without_passwords(item) for item in value] if isinstance(value, Sequence) else value
+
+
+def _row_digest(row: Mapping[str, Any]) -> str:
+    return _digest(sorted(row.items()))
 
 
 def _digest(*parts: Any) -> str:
