@@ -134,9 +134,11 @@ def _trial(row: dict[str, str]) -> TrialRecord:
     if (state := row["state"].lower()) not in (*STATES.values(), RESUMED):
         raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
     numbers: dict = {column: _number(row, column) for column in _TRIAL_NUMBERS}
-    if state == RESUMED and not row.get(_RUN):
-        raise ValueError(f"{_where(row)} was resumed, but has no {_RUN} to tell by which trial.")
-    first = int(_number(row, _RUN)) if row.get(_RUN) else None
+    first = None
+    if _RUN in row or state == RESUMED:
+        if not math.isfinite(_number(row, _RUN, row.get(_RUN, ""))):
+            raise ValueError(f"{_where(row)} has no {_RUN}: the number of its run's first trial.")
+        first = int(_number(row, _RUN))
     return TrialRecord(number=int(_number(row, "trial")), state=state, first_trial=first, **numbers)
 
 

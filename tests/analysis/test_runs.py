@@ -86,7 +86,7 @@ def test_the_trial_table_keeps_the_runs(tmp_path):
     kept = ["trial", "state", "run", "run_cost", "best_so_far"]
     pd.testing.assert_frame_equal(again[kept], table[kept])
     table.drop(columns="run").to_csv(tmp_path / "trials.csv", index=False)
-    with pytest.raises(ValueError, match="was resumed, but has no run"):
+    with pytest.raises(ValueError, match="trial 0 of study 's' has no run"):
         trial_table(tmp_path / "trials.csv")
 
 

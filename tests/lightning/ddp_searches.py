@@ -1,4 +1,4 @@
-"""Searches for the DDP tests. As a script: ``python -m tests.lightning.ddp_searches CASE DIR``."""
+"""Searches for the DDP tests. torchrun runs it as a script."""
 
 import functools
 import json
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import optuna
 import torch
+from torch.distributed import run as torchrun
 
 from optuna_caboil.lightning import CABOILCallback, optimize_ddp
 from tests.lightning.toys import Scripted, make_trainer
@@ -73,14 +74,13 @@ def failing_search(folder, mishap, ranks, name="search"):
     )
 
 
+def under_torchrun(folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    options = ["--nproc-per-node=2", "--local-addr=127.0.0.1", "--start-method=fork", "--run-path"]
+    options += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    torchrun.main([*options, __file__, str(folder)])
+
+
 if __name__ == "__main__":
-    case, folder = sys.argv[1:]
-    if case == "torchrun":
-        failing_search(folder, run_out_of_memory, {0, 1}, name="together")
-        failing_search(folder, run_out_of_memory, {1}, name="alone")
-    elif case == "orphans":
-        failing_search(folder, kill_parent, {1})
-    elif case == "plain":
-        optuna.create_study().optimize(
-            lambda trial: ddp_trainer(CABOILCallback(trial, "score")).fit(Scripted()), n_trials=1
-        )
+    failing_search(sys.argv[1], run_out_of_memory, {0, 1}, name="together")
+    failing_search(sys.argv[1], run_out_of_memory, {1}, name="alone")

@@ -1,10 +1,8 @@
+import functools
 import os
-import subprocess
-import sys
 import threading
 import time
 from datetime import timedelta
-from pathlib import Path
 
 import optuna
 import pytest
@@ -18,19 +16,16 @@ from optuna_caboil.study import spans
 from optuna_caboil.study.keys import CONFUSION, EPOCHS
 from tests.lightning import ddp_searches
 from tests.lightning.ddp_searches import ddp_trainer, failing_search, note, notes, open_study
+from tests.lightning.forked import run_apart
+from tests.lightning.resumable import (
+    LENGTH,
+    assert_trained_once,
+    resumable_objective,
+    resumable_study,
+)
 from tests.lightning.toys import BATCHES, Counted, PruneAt, Scripted, make_trainer
 
-
-def run_script(case, folder, launcher=()):
-    # Output ends only once every process that inherited the pipes has ended.
-    return subprocess.run(
-        [sys.executable, *launcher, "-m", ddp_searches.__name__, case, str(folder)],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+pytestmark = pytest.mark.usefixtures("forked_ranks")
 
 
 def states(folder, name="search"):
@@ -155,6 +150,16 @@ def test_every_rank_goes_on_with_a_paused_run(tmp_path):
         assert trained == [[epoch, index] for epoch in range(4) for index in range(BATCHES)]
 
 
+def test_no_rank_trains_an_epoch_twice_in_a_whole_search(tmp_path):
+    def objective(trial):
+        trainer = functools.partial(ddp_trainer, max_epochs=LENGTH)
+        return resumable_objective(trial, tmp_path, trainer, functools.partial(note, tmp_path))
+
+    study = optimize_ddp(resumable_study, objective, devices=2, accelerator="cpu", n_trials=8)
+    for rank in (0, 1):
+        assert_trained_once(study, notes(tmp_path, rank))
+
+
 def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_path):
     def objective(trial):
         group = torch.distributed.group.WORLD
@@ -182,26 +187,27 @@ def test_a_killed_rank_ends_the_search(tmp_path):
 
 
 def test_the_ranks_end_when_their_parent_is_killed(tmp_path):
-    assert run_script("orphans", tmp_path).returncode == -9
+    """No stand-in reaches into the parent's process, so these ranks are new interpreters."""
+    assert run_apart(failing_search, tmp_path, ddp_searches.kill_parent, {1})[0] == -9
     assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
 def test_under_torchrun_a_shared_error_is_caught_and_a_lone_one_ends_the_search(tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    result = run_script("torchrun", tmp_path, torchrun)
-    assert result.returncode == 1
-    assert "OutOfMemoryError: no memory left" in result.stderr
+    code, output = run_apart(ddp_searches.under_torchrun, tmp_path)
+    assert code == 1
+    assert "OutOfMemoryError: no memory left" in output
     assert states(tmp_path, "together") == ["COMPLETE", "FAIL", "COMPLETE"]
     assert states(tmp_path, "alone") == ["COMPLETE", "FAIL"]
     assert [n["x"] for n in notes(tmp_path, 0)] == [n["x"] for n in notes(tmp_path, 1)]
     assert_no_rank_is_left(tmp_path)
 
 
-def test_ddp_in_a_plain_study_is_refused(tmp_path):
-    result = run_script("plain", tmp_path)
-    assert result.returncode != 0
-    assert "Run the search with optuna_caboil.lightning.optimize_ddp" in result.stderr
+def test_ddp_in_a_plain_study_is_refused():
+    def with_a_trial_for_each_rank(_):
+        ddp_trainer(CABOILCallback(optuna.create_study().ask(), "score")).fit(Scripted())
+
+    with pytest.raises(RuntimeError, match=r"Run the search with optuna_caboil\S+optimize_ddp"):
+        optimize_ddp(optuna.create_study, with_a_trial_for_each_rank, devices=2, accelerator="cpu")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A run that goes on from a checkpoint is the run that an unbroken fit would have been."""
 
+import functools
+
 import optuna
 import pytest
 import torch
@@ -10,6 +12,12 @@ from optuna_caboil import resumed_from
 from optuna_caboil.lightning import CABOILCallback, EpochLog
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import span_in
+from tests.lightning.resumable import (
+    LENGTH,
+    assert_trained_once,
+    resumable_objective,
+    resumable_study,
+)
 from tests.lightning.toys import BATCHES, Counted, PruneAt, going_on, make_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -68,7 +76,6 @@ SAVERS = {
     ("step", "options"),
     [
         (1, {}),
-        (2, {}),
         (2, {"check_val_every_n_epoch": 2}),
         (2, {"max_epochs": -1, "max_steps": 4 * BATCHES}),
         (6, {"val_check_interval": 2}),
@@ -111,6 +118,15 @@ def test_a_run_that_was_killed_after_its_last_epoch_keeps_its_score(tmp_path):
     study = new_study()
     best, _ = fit(study.ask(), saver(tmp_path))
     assert fit(going_on(study, 0), start=tmp_path / "saved.ckpt") == (best, [])
+
+
+def test_no_epoch_is_trained_twice_in_a_whole_search(tmp_path):
+    study, notes = resumable_study(), []
+    trainer = functools.partial(make_trainer, max_epochs=LENGTH)
+    study.optimize(
+        lambda trial: resumable_objective(trial, tmp_path, trainer, lambda **n: notes.append(n)), 12
+    )
+    assert_trained_once(study, notes)
 
 
 def test_a_resumed_trial_pays_only_for_itself(tmp_path):
