@@ -38,13 +38,20 @@ _PATIENCE_SECONDS = 600
 
 
 class Search:
-    def __init__(self, folder: Path, method: str, server: postgres_server.Server | None) -> None:
+    def __init__(
+        self, folder: Path, method: str, server: postgres_server.Server | None, *overrides: str
+    ) -> None:
         self._folder, self._server = folder, server
         self._url = f"sqlite:///{folder}/studies.db"
         if server is not None:
             self._url = f"postgresql+psycopg://tuner@{server.address}"
         self._overrides = [f"method={method}", f"storage={self._url}", f"heartbeat={_HEARTBEAT}"]
-        self._overrides += ["workers=2", "task.module.epoch_seconds=0.5"]
+        self._overrides += [
+            "workers=2",
+            "task.module.epoch_seconds=0.5",
+            "checkpoint_every=1",
+            *overrides,
+        ]
         self._study: optuna.Study | None = None
         self.process: subprocess.Popen[bytes] | None = None
 

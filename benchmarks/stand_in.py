@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,20 +19,32 @@ _broken: list[bool] = []
 class StandIn(LightningModule):
     """Shrinks one weight, the faster the higher its rate."""
 
-    def __init__(self, lr: float, megabytes: int = 0, epoch_seconds: float = 0.0) -> None:
+    def __init__(
+        self,
+        lr: float,
+        megabytes: int = 0,
+        epoch_seconds: float = 0.0,
+        batches: int = 1,
+        journal: str | None = None,
+    ) -> None:
         super().__init__()
+        self.batches, self.journal, self.fit = batches, journal, uuid.uuid4().hex
         self.lr, self.epoch_seconds = lr, epoch_seconds
         self.weight = torch.nn.Parameter(torch.ones(()))
         self.ballast = torch.nn.Parameter(torch.ones(megabytes * 250_000))
 
     def training_step(self, batch: torch.Tensor) -> torch.Tensor:
-        time.sleep(self.epoch_seconds)
+        if self.journal is not None:
+            with Path(self.journal).open("a") as file:
+                # All of a run's trials have its seed.
+                file.write(f"{torch.initial_seed()} {self.fit} {self.global_step} {time.time()}\n")
+        time.sleep(self.epoch_seconds / self.batches)
         with suppress(FileNotFoundError):
             Path(FAULT).unlink()
             _broken.append(True)
         if _broken:
             raise torch.AcceleratorError("CUDA error: device-side assert triggered")
-        return self.weight.square()
+        return self.weight.square() / self.batches
 
     def validation_step(self, batch: torch.Tensor) -> None:
         self.log("val_loss", self.weight.abs())
@@ -41,9 +54,10 @@ class StandIn(LightningModule):
         return torch.optim.SGD(self.parameters(), self.lr)
 
     def train_dataloader(self) -> DataLoader:
-        return DataLoader([0.0])  # type: ignore[arg-type]
+        return DataLoader([0.0] * self.batches)  # type: ignore[arg-type]
 
-    val_dataloader = train_dataloader
+    def val_dataloader(self) -> DataLoader:
+        return DataLoader([0.0])  # type: ignore[arg-type]
 
 
 def start_search(folder: Path, *overrides: str) -> subprocess.Popen[bytes]:

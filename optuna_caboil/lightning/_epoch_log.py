@@ -62,6 +62,7 @@ class EpochLog(TrialCallback):
         self._confusion: Confusion | None = None
         self._loss_is_logged_by_step: bool | None = None
         self._stopwatch: Stopwatch | None = None  # It runs during an epoch.
+        self._open_epoch: int | None = None  # The one that the sums below are of.
         self._row: dict[str, float] = {}
         self._loss_sum = torch.zeros(())
         self._losses = self._steps = 0
@@ -77,6 +78,7 @@ class EpochLog(TrialCallback):
             "best_confusion": self._best_confusion,
             "loss_is_logged_by_step": self._loss_is_logged_by_step,
             "epoch": {
+                "open_epoch": self._open_epoch,
                 "row": dict(self._row),
                 "loss_sum": float(self._loss_sum),
                 "losses": self._losses,
@@ -93,15 +95,23 @@ class EpochLog(TrialCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A run that resumes within an epoch skips on_train_epoch_start. Any other starts clean.
-        self.on_train_epoch_start(trainer, pl_module)
+        self._begin_epoch(trainer)
+        self._open_epoch = None
         saved, self._saved_epoch = self._saved_epoch, None
         if saved is not None:
+            self._open_epoch = saved["open_epoch"]
             self._row |= saved["row"]
             self._loss_sum += saved["loss_sum"]
             self._losses, self._steps = saved["losses"], saved["steps"]
             self._norms = [self._loss_sum.new_tensor(norm) for norm in saved["norms"]]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # The application runs this hook again in an epoch that was cut short.
+        if self._open_epoch != trainer.current_epoch:
+            self._begin_epoch(trainer)
+        self._open_epoch = trainer.current_epoch
+
+    def _begin_epoch(self, trainer: Trainer) -> None:
         device = trainer.strategy.root_device
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)

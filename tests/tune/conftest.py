@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -15,7 +16,13 @@ from optuna_caboil.study.trials import best_trial, span_in
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
 from optuna_caboil.tune.execution.reporter import Reporter
+from tests.lightning import forked
+from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)
 from tests.tune import servers
+
+forked.CONTEXT.set_forkserver_preload(
+    [*forked.PRELOADED, "optuna_caboil.tune.search", "optuna_caboil._samplers", "psycopg"]
+)
 
 PROJECT_FOLDER = "my prójèct"
 TASK = """\
@@ -57,6 +64,12 @@ class Project:
     def edit(self, old, new):
         assert old in self.task.read_text()
         self.task.write_text(self.task.read_text().replace(old, new))
+
+    def shake(self):
+        """Four epochs of four batches, with a curve that any lost state would change."""
+        self.edit("toy_model.Line", "toy_model.Shaky")
+        self.edit("toy_model.Points\n  batch_size: 8", "toy_model.Shuffled\n  batch_size: 2")
+        self.edit("max_epochs: 3", "max_epochs: 4")
 
     def run(self, *arguments, defaults=("task=line.yaml", "method=random", "n_trials=2")):
         code = 0
@@ -135,8 +148,20 @@ def _old_lightning_modules():
     return [name for name in sys.modules if name.partition(".")[0] == "pytorch_lightning"]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _libraries_stay_frozen():
+    """Or each command would spend most of a second looking for garbage among their objects."""
+    gc.collect()
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gc, "unfreeze", lambda: None)
+        yield
+    gc.unfreeze()
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch, capfd):
+def project(tmp_path, monkeypatch, capfd, forked_ranks):  # noqa: F811
+    """Its workers and ranks are forked. Those of ``spawn`` are new interpreters, as in use."""
     folder = tmp_path / PROJECT_FOLDER
     folder.mkdir()
     monkeypatch.chdir(folder)

@@ -125,6 +125,7 @@ def test_one_that_a_timeout_cut_short_is_run_by_the_next_command(project, monkey
     assert project.states() == ["PRUNED"]
     assert "Nothing beat the baseline" in project.tune(*arguments).out
     assert project.states() == ["PRUNED", "COMPLETE"]
+    assert project.trained_twice() == []
 
 
 def test_its_failure_does_not_count_towards_giving_up(project):

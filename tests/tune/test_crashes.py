@@ -6,13 +6,15 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import optuna
 import pytest
 from optuna.trial import TrialState
 
 from optuna_caboil.study import costs
 from optuna_caboil.study.keys import WORKER
+from optuna_caboil.tune.execution.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
+from optuna_caboil.tune.storage.retries import WAS_SAVED, counted_trials, retry_lost
 from optuna_caboil.tune.storage.urls import storage_url
 
 
@@ -56,16 +58,20 @@ def test_a_worker_whose_trial_was_given_up_for_dead_goes_on(project):
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
-def test_a_trial_that_dies_twice_counts_as_one_failure(project):
-    project.tune("n_trials=1")
-    study = project.study()
-    for _ in range(2):
+@pytest.mark.parametrize("saves", [[False] * 2, [False, True, True, True, False, False]])
+def test_a_run_that_dies_twice_and_gets_no_further_counts_as_one_failure(saves):
+    study, crashes = optuna.create_study(), CrashWatch()
+    study.add_trial(optuna.create_trial(value=1))
+    for was_saved in saves:
         trial = study.ask()
+        if was_saved:
+            study._storage.set_trial_system_attr(trial._trial_id, WAS_SAVED, True)
+            crashes.note(study, "It was killed.")
         study._storage.set_trial_system_attr(trial._trial_id, WORKER, "a worker")
         study.tell(trial, state=TrialState.FAIL)
         retry_lost(study, study.trials)
-    assert project.states() == ["COMPLETE", "FAIL", "FAIL"]
-    assert [trial.number for trial in counted_trials(study.trials)] == [0, 2]
+    assert len(study.trials) == 1 + len(saves)
+    assert [trial.number for trial in counted_trials(study.trials)] == [0, len(saves)]
 
 
 def test_a_full_disk_in_training_is_named(project):

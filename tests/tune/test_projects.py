@@ -40,9 +40,10 @@ def files_outside_results():
 
 
 @BOTH
-def test_the_winner_gets_the_same_curve_through_the_projects_own_entry_point(own):
+def test_a_resumed_winner_gets_the_same_curve_through_the_projects_own_entry_point(own, pause_at):
+    pause_at(2)
     before = files_outside_results()
-    result = own.tune("method=caboil_pruned", "n_trials=5")
+    result = own.tune("method=caboil_pruned", "baseline=false", "n_trials=2")
 
     assert files_outside_results() == before
     assert result.out.count("Trials override") == 1
@@ -56,7 +57,9 @@ def test_the_winner_gets_the_same_curve_through_the_projects_own_entry_point(own
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert (python, done.returncode) == ("python", 0), done.stderr
     (log,) = Path("logs").rglob("metrics.csv")
-    curve = list(own.study().best_trial.intermediate_values.values())
+    assert list(own.study().best_trial.intermediate_values) == [3, 4]
+    assert len(list(Path("results").glob("*/trial-1/checkpoints/*"))) == 1  # ModelCheckpoint's.
+    curve = list(own.best_curve().values())
     assert len(curve) == 4
     assert pd.read_csv(log)["val/loss"].dropna().tolist() == pytest.approx(curve, rel=1e-6)
 

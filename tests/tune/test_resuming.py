@@ -24,10 +24,7 @@ PAUSING = ("method=caboil_pruned", "baseline=false", "n_trials=2")
 
 @pytest.fixture
 def shaky(project):
-    """Four epochs of four batches."""
-    project.edit("toy_model.Line", "toy_model.Shaky")
-    project.edit("toy_model.Points\n  batch_size: 8", "toy_model.Shuffled\n  batch_size: 2")
-    project.edit("max_epochs: 3", "max_epochs: 4")
+    project.shake()
     return project
 
 
@@ -80,12 +77,15 @@ def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at,
     ],
 )
 def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options, repeated):
-    shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, *options, before=[2, 8, 11]))
+    shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, *options, before=[3, 8]))
 
-    assert shaky.states() == ["FAIL"] * 3 + ["COMPLETE"]
+    assert shaky.states() == ["FAIL"] * 2 + ["COMPLETE"]
     assert len(shaky.trained_twice()) == repeated
-    assert files("trial-*") == ["trial-3.ckpt"]
+    assert files("trial-*") == ["trial-2.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
+    studies = shaky.study(), shaky.study("sqlite:///unbroken/studies.db")
+    rows, unbroken = (span_in(study, study.best_trial).epochs for study in studies)
+    assert [row["train_loss"] for row in rows] == [row["train_loss"] for row in unbroken]
 
 
 def test_the_examples_batches_go_on_in_their_order(project, pause_at):

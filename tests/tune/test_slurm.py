@@ -1,5 +1,6 @@
 """Sweeps on a real Slurm cluster of one node."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from optuna_caboil import resumed_from
 from optuna_caboil.study.trials import was_lost
 from tests.tune import servers
 from tests.tune.servers import wait_for
@@ -16,7 +18,8 @@ SEARCH = (
     "n_trials=3",
     "timeout=1h",
     "task.module.accident=wait",
-    "task.module.at=[1]",
+    "task.module.at=[1,2]",
+    "checkpoint_every=1e-9",
 )
 LAUNCHER = ("hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null")
 
@@ -48,37 +51,36 @@ def sweep(project, cluster):
         process.wait()
 
 
-def assert_the_interrupted_trial_was_run_again(project):
+def assert_the_interrupted_run_went_on(project, times):
     trials = project.study().trials
-    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
-    assert was_lost(trials[1])
-    assert trials[2].params == trials[1].params
+    assert project.states() == ["COMPLETE", *["FAIL"] * times, "COMPLETE", "COMPLETE"]
+    for lost, retry in itertools.pairwise(trials[1:-1]):
+        assert was_lost(lost)
+        assert (retry.params, resumed_from(retry)) == (lost.params, lost.number)
+    assert project.trained_twice() == []
 
 
-def finish_after_requeueing(project, sweep):
-    # Slurm holds the job back for cred_expire. Started sooner, its launch may be refused.
-    wait_for(lambda: sweep.poll() is not None, 400)
-    assert sweep.returncode == 0, Path("log").read_text()
-    assert len(project.trainers()) == 2
-    (first_start,) = Path("results").rglob(".began-*")  # The timeout does not start again.
-    assert float(first_start.read_text()) < Path("waiting").stat().st_mtime
-    assert_the_interrupted_trial_was_run_again(project)
-
-
-def test_a_job_that_runs_out_of_time_is_queued_again(project, sweep):
+def test_a_job_that_runs_out_of_time_and_is_then_preempted_is_queued_again_twice(project, sweep):
+    first_wait = Path("waiting").stat().st_mtime
+    Path("waiting").unlink()
     # With two minutes left, Slurm's warning is due.
     slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=2")
     # The next attempt would be warned at once too, which a slow machine cannot outrun.
     wait_for(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING", 200)
     slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=30")
-    finish_after_requeueing(project, sweep)
+    # Slurm holds the job back for cred_expire. Started sooner, its launch may be refused.
+    wait_for(Path("waiting").exists, 400)
 
-
-def test_a_preempted_job_is_queued_again(project, sweep):
     slurm("scancel", "--signal=TERM", sweep.job)
     wait_for(lambda: "WAITING" in project.states())
     slurm("scancel", "--signal=USR2", sweep.job)
-    finish_after_requeueing(project, sweep)
+    wait_for(lambda: sweep.poll() is not None, 400)
+
+    assert sweep.returncode == 0, Path("log").read_text()
+    assert len(project.trainers()) == 3
+    (first_start,) = Path("results").rglob(".began-*")  # The timeout does not start again.
+    assert float(first_start.read_text()) < first_wait
+    assert_the_interrupted_run_went_on(project, times=2)
 
 
 def test_a_cancelled_job_leaves_a_study_that_goes_on(project, sweep):
@@ -86,5 +88,6 @@ def test_a_cancelled_job_leaves_a_study_that_goes_on(project, sweep):
     wait_for(lambda: not slurm("squeue", "-h"))
     assert project.states() == ["COMPLETE", "FAIL", "WAITING"]
 
+    Path("leave").touch()
     project.tune(*SEARCH)
-    assert_the_interrupted_trial_was_run_again(project)
+    assert_the_interrupted_run_went_on(project, times=1)

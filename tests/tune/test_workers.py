@@ -10,7 +10,9 @@ from pathlib import Path
 import hydra
 import pytest
 
+from optuna_caboil import resumed_from
 from optuna_caboil.study.keys import WORKER
+from optuna_caboil.study.trials import span_in
 
 _OPEN_WHEN_TOLD = """
 import sys, optuna
@@ -40,12 +42,14 @@ def test_four_workers_on_a_new_file_outlive_a_killed_one(project):
     result = project.tune(
         *("workers=4", "n_trials=10", "method=caboil", "method.fidelity=null", "heartbeat=3"),
         *("task.module.crowd=4", "task.module.accident=SIGKILL", "task.module.at=[5]"),
+        "checkpoint_every=1e-9",
     )
 
     trials = project.study().trials
     assert Counter(project.states()) == {"COMPLETE": 10, "FAIL": 1}
     (dead,) = (trial for trial in trials if trial.state.name == "FAIL")
     assert sum(trial.params == dead.params for trial in trials) == 2
+    assert project.trained_twice() == []
     assert len({trial.params["module.lr"] for trial in trials[:4]}) == 4
     assert len({trial.system_attrs[WORKER] for trial in trials[:4]}) == 4
     assert "was killed by signal 9" in result.err
@@ -68,7 +72,8 @@ def test_workers_end_with_their_killed_parent(project):
     assert Counter(project.states())["COMPLETE"] == 4
 
 
-def test_two_ranks_run_exactly_five_trials_with_pruning_under_multirun(project):
+def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multirun(project):
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is paused.
     project.tune("-m", "devices=2", "n_trials=5", "method=caboil_pruned", "task.max_epochs=20")
 
     study = project.study()
@@ -77,23 +82,27 @@ def test_two_ranks_run_exactly_five_trials_with_pruning_under_multirun(project):
     for trial in study.trials:
         rates = {Path(f"fits-{rank}", str(trial.number)).read_text() for rank in (0, 1)}
         assert rates == {repr(trial.params["module.lr"])}
+    assert any(resumed_from(trial) is not None for trial in study.trials)
+    assert project.trained_twice(0) == project.trained_twice(1) == []
     assert "test_loss" in study.user_attrs["test"]["metrics"]
     assert len(project.trainers()) == 2
     assert project.survivors() == []
 
 
-def test_every_rank_trains_the_baselines_own_values(project):
-    project.edit("{type: loguniform, low: 1e-3, high: 0.5}", "[0.1, 0.2]")
-    project.tune("devices=2", "n_trials=1", "baseline=true", "task.module.lr=0.3")
+def test_every_rank_trains_the_baseline_and_a_killed_rank_costs_no_step_twice(project):
+    project.shake()
+    project.edit("{type: loguniform, low: 1e-3, high: 0.5}", "[0.1]")
+    result = project.tune(
+        *("devices=2", "n_trials=3", "baseline=true", "task.module.lr=0.3", "task.seed=1"),
+        *("task.module.accident=SIGKILL", "task.module.at=[1]", "task.module.before=[3]"),
+        "checkpoint_every=1e-9",
+    )
+
     assert [Path(f"fits-{rank}", "0").read_text() for rank in (0, 1)] == ["0.3"] * 2
-
-
-def test_a_killed_rank_costs_one_retry(project):
-    result = project.tune("devices=2", "task.module.accident=SIGKILL", "task.module.at=[1]")
-
-    trials = project.study().trials
-    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
-    assert trials[2].params == trials[1].params
+    assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
+    _, _, resumed, unbroken = project.study().trials
+    assert span_in(project.study(), resumed).reports == unbroken.intermediate_values
+    assert len(Path("trained-1").read_text().splitlines()) == 3 * 8
     assert "Rank 1 was killed" in result.err
     assert project.survivors() == []
 

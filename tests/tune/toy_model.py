@@ -85,7 +85,8 @@ class Line(LightningModule):
 class Shaky(Line):
     """Its curve depends on every generator, on the batches' order, and on two schedules.
 
-    ``accident`` also happens once before each of the batches in ``before``, counted over the run.
+    ``accident`` happens once before each batch in ``before``, counted over the run, and only in the
+    fits numbered in ``at`` if there are any.
     """
 
     def __init__(self, lr, before=(), plateau=True, **options):
@@ -98,7 +99,8 @@ class Shaky(Line):
     def on_train_batch_start(self, batch, batch_idx):
         number = self.current_epoch * self.trainer.num_training_batches + batch_idx
         mark, is_last_rank = Path(f"hit-{number}"), self.global_rank == self.trainer.world_size - 1
-        if number in self.before and is_last_rank and not mark.exists():
+        is_due = number in self.before and (not self.at or self.fit_number in self.at)
+        if is_due and is_last_rank and not mark.exists():
             mark.touch()
             _ACCIDENTS[self.accident]()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import paused, storage
+from optuna_caboil.study import storage
 from optuna_caboil.study.trials import baseline_of, best_trial
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, forerunners
@@ -88,8 +88,10 @@ def _paused_within(
     }
     if sum(sizes.values()) <= space:
         return list(sizes)  # Ranking them reads the whole study.
+    from optuna_caboil.study.paused import by_promise  # It loads the models, which takes a second.
+
     kept = []
-    for number in paused.by_promise(study):
+    for number in by_promise(study):
         if sizes.get(number, math.inf) <= space:
             kept.append(number)
             space -= sizes[number]
