@@ -20,7 +20,13 @@ _PEER_COLOURS = {
     "gp-halving": "#000000",
     "asha": "#7f3c8d",
 }
-_OUR_COLOURS = {"pruned": "#0072b2", "fidelity": "#009e73", "alone": "#56b4e9"}
+_OUR_COLOURS = {
+    "resuming": "#00305c",
+    "pruned": "#0072b2",
+    "fidelity": "#009e73",
+    "alone": "#56b4e9",
+}
+_EARLY = 2  # Full runs.
 
 
 class Result(NamedTuple):
@@ -67,17 +73,19 @@ def table(suite: str, results: dict[str, Result]) -> str:
     budget = SUITES[suite].budget
     raced = [name for name in PEERS if name in results]
     peers = sorted(raced, key=lambda name: results[name].mean_curve.mean())[:1]  # The strongest.
-    heads = ["Tuner", "Seeds", "Area", "Final regret", "Trials"]
+    heads = ["Tuner", "Seeds", "Area", f"Regret at {_EARLY}", "Final regret", "Trials"]
     rows = [heads + [f"Speed-up over {TUNERS[peer].label}" for peer in peers]]
     rows.append(["---"] * len(rows[0]))
     for name, result in results.items():
         areas, curve = result.regret.mean(axis=2), result.mean_curve
+        early = result.regret[..., len(cost_grid(_EARLY)) - 1]
         costs = [cost_to_reach(curve, cost_grid(budget), results[p].mean_curve[-1]) for p in peers]
         rows.append(
             [
                 TUNERS[name].label,
                 str(areas.shape[1]),
                 f"{areas.mean():.3f} ± {standard_error(areas):.3f}",
+                f"{early.mean():.3f} ± {standard_error(early):.3f}",
                 f"{curve[-1]:.3f}",
                 f"{result.trials:.0f}",
                 *(f"{budget / cost:.1f}" if cost < np.inf else "below 1" for cost in costs),

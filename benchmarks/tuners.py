@@ -52,7 +52,13 @@ def _halving(steps: int) -> BasePruner:
     return pruners.SuccessiveHalvingPruner(min_resource=2, reduction_factor=3)
 
 
-def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entry]:
+def _none(steps: int) -> BasePruner:
+    return pruners.NopPruner()
+
+
+def _ablation(
+    name: str, value: float, pruner: Callable[[int], BasePruner] = _ours
+) -> dict[str, Entry]:
     def sampler(seed: int) -> BaseSampler:
         changes: dict[str, Any] = {name: value}
         changed = CABOILSampler(seed=seed)
@@ -60,7 +66,7 @@ def _ablation(name: str, value: float, *, pruned: bool = True) -> dict[str, Entr
         return changed
 
     label = f"{name}={value:g}"
-    return {label: Entry(label, sampler, _ours) if pruned else Entry(label, sampler)}
+    return {label: Entry(label, sampler, pruner)}
 
 
 _POLICY_ABLATIONS = {
@@ -74,8 +80,12 @@ _POLICY_ABLATIONS = {
     **_ablation("explorer_candidates", 1),
     **_ablation("challengers", 1),
     **_ablation("margin", 0),
+    **_ablation("opening_rung", 1, _pausing),
+    **_ablation("opening_spread", 1, _pausing),
+    **_ablation("paused_share", Settings.kept_share, _pausing),
+    **_ablation("dearest_pause", 1e-9, _pausing),
 }
-_UNPRUNED_ABLATIONS = _ablation("challengers_unpruned", 0, pruned=False)
+_UNPRUNED_ABLATIONS = _ablation("challengers_unpruned", 0, _none)
 _EPOCHS = {"fidelity": "epochs"}
 TUNERS: dict[str, Entry | Resuming] = {
     "resuming": Entry("CA-BOIL and its pruner, resuming", CABOILSampler, _pausing),
@@ -102,7 +112,7 @@ TUNERS: dict[str, Entry | Resuming] = {
 }
 
 PEERS = ["random", "tpe", "tpe-median", "tpe-halving", "gp", "gp-halving", "asha"]
-_WITH_CURVES = ["pruned", "alone", *PEERS]
+_WITH_CURVES = ["resuming", "pruned", "alone", *PEERS]
 RACES = {
     "live": _WITH_CURVES,
     "recorded": _WITH_CURVES,

@@ -149,9 +149,9 @@ class Proposer:
         return any(run.number == stopped for run in self._history.informative)
 
     def _offer(self, plan: Plan) -> None:
-        """A run is resumed only with the very values that it had."""
+        """A run is resumed only with the very values that it had. Else it is trained again."""
         stopped = next(run for run in self._history.informative if run.number == plan.repeats)
-        if self._may_resume and plan.candidate.is_at(stopped.config):
+        if self._may_resume and stopped.is_paused and plan.candidate.is_at(stopped.config):
             spans.offer(self._study, self._trial, stopped.number)
 
     def _overtaken(self) -> bool:

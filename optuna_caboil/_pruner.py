@@ -95,10 +95,11 @@ class CABOILPruner(BasePruner):
                         f"The pruner could not judge trial {trial.number} ({error!r}), so it runs "
                         "on. Please report this.",
                     )
+            if reason is not None and engine.resumable:
+                _mark_paused(engine, study, trial, watch, step)
         if reason is not None:
             watch.stopped = True
             storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")
-            _store_pace(engine, study, trial, watch, step)
         return watch.stopped
 
     def _engine(self, study: Study) -> Engine:
@@ -169,14 +170,15 @@ def _begin_watch(
         watch.earlier_steps = max(earlier, default=0) + watch.counts_from_zero
 
 
-def _store_pace(engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, step: int) -> None:
-    if watch.first_check is None:
-        return
+def _mark_paused(
+    engine: Engine, study: Study, trial: FrozenTrial, watch: _Watch, step: int
+) -> None:
+    assert watch.first_check is not None
     first_step, at_first, was_supplied = watch.first_check
     spent, supplied = ledger.spent_so_far(trial, engine.think_seconds[trial.number])
-    if step > first_step and spent > at_first and supplied == was_supplied:
-        price = (spent - at_first) / (step - first_step)
-        storage.set_system_attr(study, trial, keys.PACE, {"price": price, "supplied": supplied})
+    is_measured = step > first_step and spent > at_first and supplied == was_supplied
+    price = (spent - at_first) / (step - first_step) if is_measured else None
+    storage.set_system_attr(study, trial, keys.PAUSED, {"price": price, "supplied": supplied})
 
 
 def _role(engine: Engine, study: Study, trial: FrozenTrial, history: History) -> Role:

@@ -48,8 +48,13 @@ class Candidates:
         self._ranges = [limits.get(name, axis) for name, axis in self._space.axes.items()]
         self._categorical = np.array([axis.categorical for axis in self._ranges])
 
-    def at(self, draw: np.ndarray) -> Candidate:
-        """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be."""
+    def at(self, draw: np.ndarray, spread: float = 1.0) -> Candidate:
+        """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be.
+
+        Args:
+            spread: The middle share of each numeric range that the coordinates span.
+        """
+        draw = np.where(self._categorical, draw, spread * draw + (1 - spread) / 2)
         draws = np.vstack([draw, self._everything_or_random(_RANDOM)])
         return self._best_of(draws, lambda units: -np.arange(len(units), dtype=float))
 

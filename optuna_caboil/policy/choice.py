@@ -2,11 +2,13 @@
 
 The first of these that applies:
 
-1. A *rerun* of a stopped run that holds the best score: it was wrong to stop it.
+1. The stopped run that holds the best score, to its end: *resumed* if it can be, or else a *rerun*.
 2. A *hedge*, a space-filling point that is never stopped, while no run has been seen to learn.
-3. A space-filling *start* point, until two runs have finished or the user's prior is trusted.
-4. A *challenger*, the maximum of the acquisition function, for a fixed share of the runs.
-5. An *explorer*, the best of some random points.
+3. A paused run that has come to rank well enough to go on.
+4. A space-filling *start* point, until two runs have finished or the user's prior is trusted. After
+   an opening round of paused runs, one is enough.
+5. A *challenger*, the maximum of the acquisition function, for a fixed share of the runs.
+6. An *explorer*, the best of some random points.
 """
 
 from dataclasses import dataclass
@@ -26,8 +28,8 @@ from optuna_caboil.policy.history import History
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.runs import Outcome, Role, Run
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.stopping import OPENING_RUNS, due_to_go_on, pauses_are_cheap
 
-_FINISHED_BY = 5  # One of this many first trials is never stopped, so that there is a best trial.
 _LONGEST_START = 12  # Under another pruner, hardly any run may finish.
 _CHALLENGERS_MARGIN = 0.4  # Of the full margin, as they must also refine the best run.
 
@@ -52,12 +54,16 @@ class Policy:
             return Plan(Role.LEADER, candidates.repeat(stopped.config), repeats=stopped.number)
         if self.stops_runs and hedge_is_due(history, self.settings):
             return Plan(Role.HEDGE, candidates.at(request.start()))
+        paused = due_to_go_on(history, self.settings) if request.may_resume else None
+        # With other values, as in a narrower range, it would have to be trained again.
+        if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
+            return Plan(Role.SEARCH, same, repeats=paused.number)
         if self._is_starting(request):
-            return Plan(Role.START, candidates.at(request.start()))
+            return Plan(Role.START, candidates.at(request.start(), self._start_spread(history)))
         return self._plan_by_model(request, candidates)
 
     def blind_role(self, number: int) -> Role:
-        return Role.HEDGE if self.stops_runs and number + 1 == _FINISHED_BY else Role.START
+        return Role.HEDGE if self.stops_runs and number == OPENING_RUNS else Role.START
 
     def start_length(self, draw: float) -> float:
         return 1.0
@@ -88,8 +94,14 @@ class Policy:
             return True
         if self.n_startup_trials is not None:
             return number < self.n_startup_trials
-        is_early = self.stops_runs and len(history.finished) < 2 and number < _LONGEST_START
+        needed = 1 if pauses_are_cheap(history, self.settings) else 2
+        is_early = self.stops_runs and len(history.finished) < needed and number < _LONGEST_START
         return is_early and not (request.has_sources and request.belief().prior.is_trusted)
+
+    def _start_spread(self, history: History) -> float:
+        is_opening = self.n_startup_trials is None and pauses_are_cheap(history, self.settings)
+        # Runs that all fail may do so because they are in the middle.
+        return self.settings.opening_spread if is_opening and not history.failed else 1.0
 
     def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings
@@ -107,7 +119,7 @@ def wrongly_stopped(history: History) -> Run | None:
     """The stopped run with the best score, if no run that may yet finish has reported as much."""
     if not history.curves_rank_runs:
         return None
-    if any(run.repeats is not None for run in history.pending):
+    if any(run.repeats is not None and run.is_exempt for run in history.pending):
         return None
     # A run that could not be stopped and still ended early would do so again.
     stopped = [
@@ -147,4 +159,13 @@ def hedge_is_due(history: History, settings: Settings) -> bool:
 
 def _owes_a_finished_run(history: History) -> bool:
     one_is_coming = any(run.is_exempt for run in history.pending)
-    return history.n_earlier + 1 >= _FINISHED_BY and not one_is_coming
+    return (history.n_earlier >= OPENING_RUNS or _is_last_chance(history)) and not one_is_coming
+
+
+def _is_last_chance(history: History) -> bool:
+    """Whether the budget has no room for more than a paused run's remaining steps."""
+    paused = [run for run in history.rivals if run.is_paused and run.number in history.costs]
+    if not paused:
+        return False
+    leader = max(paused, key=lambda run: run.peak)
+    return history.budget_left < history.costs[leader.number] / history.reached(leader)

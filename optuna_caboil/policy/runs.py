@@ -100,8 +100,9 @@ class Run:
     value: float | None = None  # What a finished run returned.
     curve: Curve | None = None
     constraints: Mapping[str, float] = field(default_factory=dict)
-    repeats: int | None = None  # The stopped run that this one takes to full length.
+    repeats: int | None = None  # The stopped run that this one takes further.
     is_challenger: bool = False
+    is_paused: bool = False  # Stopped in such a way that it can be resumed.
     planned: Mapping[str, float] | None = None  # What the sampler meant, if the run differs.
     forced: frozenset[str] = frozenset()  # Parameters that differ since their range was one value.
 

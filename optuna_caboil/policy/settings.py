@@ -39,3 +39,19 @@ class Settings:
     # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
     # bold try that fails is stopped early, while one that leads by a hair is paid in full.
     margin: float = 1.0
+
+    # The rest count only where runs can be resumed.
+
+    # In the opening round, the leader is paused at this share of a full run to let others try.
+    opening_rung: float = 1 / 8
+
+    # The opening round's points fill this middle share of each numeric range. There are too few
+    # to fill all of it, and the edges are where real training fails.
+    opening_spread: float = 0.5
+
+    # In place of `kept_share`, if a pause costs nothing: a wrong stop can then be undone.
+    paused_share: float = 0.45
+
+    # The dearer a pause, the more runs are kept and the fewer resumed. At this share of a full run,
+    # the policy is that for runs that cannot be resumed.
+    dearest_pause: float = 0.3

@@ -2,6 +2,8 @@
 
 A run is judged at rungs: 1/16, 1/8, 1/4 and 1/2 of a full run. It is compared with other runs at
 the same step, by the best score so far, so a score's scale and a curve's shape do not matter.
+
+Where runs can be resumed a stop is a pause, and the same rules say when a paused run goes on.
 """
 
 import math
@@ -17,6 +19,7 @@ from optuna_caboil.policy.sources import Source
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 _RIVALS = 200  # The latest runs; older ones would only slow the check.
 _LEAST_REPORTS = 3  # Fewer show no trend.
+OPENING_RUNS = 4  # The next trial is never stopped, so that there is a best trial.
 _EARLY = 1 / 8  # Of a full run. An ordinary curve has begun to rise by then.
 
 
@@ -29,7 +32,7 @@ def rungs(full_steps: float, min_steps: int, settings: Settings) -> list[int]:
 def reason_to_stop(
     history: History, run: Run, rung: int, settings: Settings, sources: Sequence[Source]
 ) -> str | None:
-    """Why a run that has just passed a rung should stop, or None if it goes on."""
+    """Why a run that has just passed a rung should stop or stay paused. None if it goes on."""
     curve, full_steps = run.curve, history.full_steps
     if curve is None or full_steps is None or run.is_exempt or not history.curves_rank_runs:
         return None
@@ -37,14 +40,19 @@ def reason_to_stop(
     if step >= min(full_steps, history.planned(run) * full_steps):
         return None
 
+    rivals = _scores_at(history, run, rung, step)
     # An earlier best that repeats its curve is on the same task, and must reach the same end.
     if run.role is Role.PROBE:
         if any(source.foretold(curve, _EARLY * full_steps) for source in sources):
             return None
         rises_as_then = curve.rises and any(source.best_rose for source in sources)
-        is_alone = not len(_scores_at(history, rung, step))
-        if step >= _EARLY * full_steps and is_alone and not rises_as_then:
+        if step >= _EARLY * full_steps and not len(rivals) and not rises_as_then:
             return "unpromising: it learns otherwise than in its study, so another is tried first"
+    elif _is_opening_round(history, settings):
+        if (rivals >= score).any():
+            return "unpromising: it is behind the leader of the first runs"
+        if step >= settings.opening_rung * full_steps and history.n_earlier + 1 < OPENING_RUNS:
+            return "waiting: it leads the first runs, and goes on unless another overtakes it"
 
     # The first runs have no finished one to beat, so a run must at least be learning.
     shows_trend = step >= _EARLY * full_steps and len(curve.steps) >= _LEAST_REPORTS
@@ -56,9 +64,7 @@ def reason_to_stop(
     if leads or (best is not None and _took_off_later(history, best, step, settings)):
         return None
 
-    rivals = _scores_at(history, rung, step)
-    place = 1 + (rivals >= score).sum()  # A run that only equals an earlier one adds nothing.
-    share = (place - 0.5) / (len(rivals) + 1)
+    place, share = _standing(score, rivals)
     if place > 1 and share > _kept_share(history, rivals, step, settings):
         return f"unpromising: it is in place {place} of the {len(rivals) + 1} runs that came so far"
 
@@ -69,6 +75,38 @@ def reason_to_stop(
     if _hope(curve, full_steps, settings) < best.peak:
         return "unpromising: it is behind the best run, and gains too slowly to catch it"
     return None
+
+
+def due_to_go_on(history: History, settings: Settings) -> Run | None:
+    """A paused run that now ranks well and would not be stopped, the furthest first."""
+    if not (history.finished and history.full_steps and pauses_are_cheap(history, settings)):
+        return None
+    resumed_share = settings.paused_share * (1 - _dearness(history, settings))
+    paused = [r for r in history.rivals[-_RIVALS:] if r.is_paused and not r.is_challenger]
+    for rung in reversed(rungs(history.full_steps, 0, settings)):
+        here = [run for run in paused if run.curve and rung <= run.curve.length < 2 * rung]
+        best = max(here, key=lambda run: run.peak, default=None)
+        if best is None or best.curve is None:
+            continue
+        _, share = _standing(best.peak, _scores_at(history, best, rung, best.curve.length))
+        if share <= resumed_share and reason_to_stop(history, best, rung, settings, ()) is None:
+            return best
+    return None
+
+
+def pauses_are_cheap(history: History, settings: Settings) -> bool:
+    return _dearness(history, settings) < 1
+
+
+def _dearness(history: History, settings: Settings) -> float:
+    """From 0 for a pause that is free, to 1 for one that is too dear or cannot be made."""
+    return min(history.resume_cost / settings.dearest_pause, 1.0)
+
+
+def _is_opening_round(history: History, settings: Settings) -> bool:
+    """Whether a few short runs are compared to choose the first that is trained in full."""
+    is_chosen = history.finished or any(run.is_exempt for run in history.pending)
+    return pauses_are_cheap(history, settings) and not is_chosen
 
 
 def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> str | None:
@@ -86,12 +124,20 @@ def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> st
     return None
 
 
+def _standing(score: float, rivals: np.ndarray) -> tuple[int, float]:
+    """A run's place, and that as a share. A run that only equals an earlier one adds nothing."""
+    place = 1 + int((rivals >= score).sum())
+    return place, (place - 0.5) / (len(rivals) + 1)
+
+
 def _kept_share(history: History, rivals: np.ndarray, step: float, settings: Settings) -> float:
     """The worse the best run stood at this step, the less a rank here says, so the more go on."""
+    shares = settings.paused_share, settings.kept_share
+    usual = float(np.interp(_dearness(history, settings), (0, 1), shares))
     if history.best_curve is None or history.n_long_runs < settings.proven_among:
-        return settings.kept_share
+        return usual
     ahead_of_best = np.mean(rivals > history.best_curve.best_at(step))
-    return max(settings.kept_share, 2 * float(ahead_of_best))
+    return max(usual, 2 * float(ahead_of_best))
 
 
 def _hope(curve: Curve, full_steps: float, settings: Settings) -> float:
@@ -111,12 +157,12 @@ def _took_off_later(history: History, best: Curve, step: float, settings: Settin
     return start < best.peak and lead < settings.head_start * (best.peak - start)
 
 
-def _scores_at(history: History, rung: int, step: float) -> np.ndarray:
-    """The best scores up to a step of the runs that reached its rung."""
+def _scores_at(history: History, own: Run, rung: int, step: float) -> np.ndarray:
+    """The best scores up to a step of the other runs that reached its rung."""
     return np.array(
         [
             run.curve.best_at(step)
             for run in history.rivals[-_RIVALS:]
-            if run.curve and (run.curve.length >= rung or run.value is not None)
+            if run is not own and run.curve and (run.curve.length >= rung or run.value is not None)
         ]
     )

@@ -62,8 +62,8 @@ def _steps_trained(trial: FrozenTrial) -> float:
 
 def overhead_steps(trial: FrozenTrial) -> float | None:
     """How many steps' worth a paused trial paid beyond its steps, to start and to save."""
-    pace, charge = trial.system_attrs.get(keys.PACE), Charge.of(trial)
-    if pace is None or charge.amount is None or charge.supplied != pace["supplied"]:
+    pace, charge = trial.system_attrs.get(keys.PAUSED), Charge.of(trial)
+    if not (pace and pace["price"]) or charge.amount is None or charge.supplied != pace["supplied"]:
         return None
     return max(charge.amount / pace["price"] - charge.steps, 0.0)
 

@@ -47,9 +47,10 @@ OPENING = "caboil:opening"
 # if there was such a trial, but this one had to start afresh.
 CONTINUES = "caboil:continues"
 
-# Trial system attribute of a paused trial: {"price": what a step cost, "supplied": whether that is
-# in the objective's own unit and not in seconds}. The rest of its cost is start-up and saving.
-PACE = "caboil:pace"
+# Trial system attribute of a trial that the pruner paused, and that has so left a checkpoint:
+# {"price": what a step cost, or None, "supplied": whether that is in the objective's own unit and
+# not in seconds}. The rest of its cost is start-up and saving.
+PAUSED = "caboil:paused"
 
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.

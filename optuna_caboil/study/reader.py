@@ -119,7 +119,7 @@ class Reader:
     def _pause(self, span: Span) -> Pause | None:
         trial = span.trials[-1]
         was_offered = keys.CONTINUES in trial.system_attrs and bool(trial.intermediate_values)
-        if not was_offered and keys.PACE not in trial.system_attrs:
+        if not was_offered and keys.PAUSED not in trial.system_attrs:
             return None
         went_on = len(span.trials) > 1 if was_offered else None
         return Pause(costs.overhead_steps(trial), went_on)

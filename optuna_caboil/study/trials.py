@@ -191,6 +191,7 @@ def to_run(span: Span, sign: float) -> Run:
         trial.constraints,
         plan.get("repeats"),
         is_challenger=plan.get("challenger", False),
+        is_paused=outcome is Outcome.STOPPED and keys.PAUSED in trial.system_attrs,
         planned=config | replaced if replaced else None,
         forced=frozenset(name for name in replaced if trial.distributions[name].single()),
     )

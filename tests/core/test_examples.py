@@ -12,6 +12,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("quick_start.py", 0.895, 0.9),
         ("scikit_learn.py", 0.88, 1),
         ("pytorch_loop.py", 0.85, 1),
+        ("pytorch_resume.py", 0.8, 1),
         ("perplexity.py", 1, 30),
     ],
 )
