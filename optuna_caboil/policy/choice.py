@@ -100,8 +100,8 @@ class Policy:
 
     def _start_spread(self, history: History) -> float:
         is_opening = self.n_startup_trials is None and pauses_are_cheap(history, self.settings)
-        # Runs that all fail may do so because they are in the middle.
-        return self.settings.opening_spread if is_opening and not history.failed else 1.0
+        middle_learns = any(run.curve and run.curve.rises for run in history.informative)
+        return self.settings.opening_spread if is_opening and middle_learns else 1.0
 
     def _plan_by_model(self, request: Request, candidates: Candidates) -> Plan:
         history, belief, settings = request.history, request.belief(), self.settings

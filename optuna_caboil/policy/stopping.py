@@ -100,6 +100,8 @@ def pauses_are_cheap(history: History, settings: Settings) -> bool:
 
 def _dearness(history: History, settings: Settings) -> float:
     """From 0 for a pause that is free, to 1 for one that is too dear or cannot be made."""
+    if not history.learning_was_seen:
+        return 1.0  # Pausing goes by early ranks, which may be noise.
     return min(history.resume_cost / settings.dearest_pause, 1.0)
 
 
