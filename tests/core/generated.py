@@ -10,14 +10,14 @@ import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget
+from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget, resumed_from
 
 ODD_SCORES = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e-300, 0.0]
 ODD_COSTS = [0, -1.0, math.nan, "slow", None, 1e300, 1e-300]
 # Warnings about the input. Any other of ours means that a model was not used.
 EXPECTED = (
     "optuna-caboil: (Trial . *.* has cost|The values given|fidelity=|Some trials ended early"
-    "|CABOILPruner has max_steps)"
+    "|CABOILPruner has max_steps|Trial .* was to go on)"
 )
 
 
@@ -55,12 +55,14 @@ class RandomStudy:
         pruner = pick(
             rng,
             [
-                CABOILPruner(),
+                CABOILPruner(resumable=seed % 2 == 0),
                 CABOILPruner(max_steps=max(1, self.steps * self.stride)),
+                CABOILPruner(max_steps=max(1, self.steps * self.stride), resumable=True),
                 optuna.pruners.MedianPruner(2),
                 optuna.pruners.HyperbandPruner(),
             ],
         )
+        self.paused = {}
         self.study = optuna.create_study(
             study_name=str(seed),
             storage=storage,
@@ -103,13 +105,18 @@ class RandomStudy:
         if self.constrained and not self.odd():
             trial.set_constraint("limit", pick(rng, ODD_SCORES[1:]) if self.odd() else level - 0.3)
         score = self.scale * level + self.offset
-        for step in range(self.steps):
+        earlier = resumed_from(trial)
+        if earlier is not None:
+            assert self.study.trials[earlier].params.items() <= trial.params.items()
+        done = 0 if earlier is None else self.paused.pop(earlier)
+        for step in range(0 if self.odd() else done, self.steps):
             if self.odd():
                 continue
             score = self.scale * (level - 1 / (1 + step)) + self.offset
             score = pick(rng, ODD_SCORES) if self.odd() else score
             trial.report(score, self.stride * (step + self.first_step))
             if trial.should_prune():
+                self.paused[trial.number] = step + 1
                 self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
                 return
         if not self.odd():
