@@ -21,7 +21,13 @@ from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)
 from tests.tune import servers
 
 forked.CONTEXT.set_forkserver_preload(
-    [*forked.PRELOADED, "optuna_caboil.tune.search", "optuna_caboil._samplers", "psycopg"]
+    [
+        *forked.PRELOADED,
+        "optuna_caboil.tune.search",
+        "optuna_caboil._samplers",
+        "psycopg",
+        "lightning.pytorch.cli",
+    ]
 )
 
 PROJECT_FOLDER = "my prójèct"

@@ -101,12 +101,12 @@ def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, mor
 
 @BOTH
 def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, monkeypatch):
-    best = own.tune().line("Train again").removeprefix("caboil-tune task=")
+    best = own.tune("n_trials=1").line("Train again").removeprefix("caboil-tune task=")
     moved = own.folder.rename(own.folder.with_name("moved"))
     monkeypatch.chdir(moved)
     os.environ.pop("PROJECT_ROOT", None)
-    own.tune("n_trials=3")
-    assert own.states() == ["COMPLETE"] * 3
+    own.tune()
+    assert own.states() == ["COMPLETE"] * 2
 
     curve = own.study().best_trial.intermediate_values
     monkeypatch.chdir(moved.parent)
@@ -115,23 +115,14 @@ def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, 
 
 
 @BOTH
-def test_workers_in_other_processes_load_the_project(own):
-    own.tune("workers=2", "n_trials=3")
-    assert own.states() == ["COMPLETE"] * 3
-
-
-@BOTH
-def test_an_edit_of_the_projects_config_begins_a_new_study(own):
-    own.tune("n_trials=1")
-    edit("fit.yaml" if Path("fit.yaml").exists() else "configs/data/sums.yaml", "es: 5", "es: 6")
-    assert "has changed" in own.tune("n_trials=1").out
-    assert len(own.studies()) == 2
-
-
-@BOTH
-def test_the_published_method_sets_the_projects_epochs(own):
-    own.tune("method=caboil", "n_trials=3")
+def test_other_processes_load_it_the_sampler_sets_its_epochs_and_an_edit_begins_a_new_study(own):
+    own.tune("method=caboil", "workers=2")
+    assert own.states() == ["COMPLETE"] * 2
     assert all(len(t.intermediate_values) == t.params["epochs"] for t in own.study().trials)
+
+    edit("fit.yaml" if Path("fit.yaml").exists() else "configs/data/sums.yaml", "es: 5", "es: 6")
+    assert "has changed" in own.tune("method=caboil", "n_trials=1").out
+    assert len(own.studies()) == 2
 
 
 @pytest.mark.parametrize("own", ["template"], indirect=True)

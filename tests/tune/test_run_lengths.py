@@ -23,7 +23,7 @@ def test_a_run_counted_in_steps_reports_optimiser_steps(project, recwarn, traine
     project.tune("method=caboil_pruned", "task.datamodule.batch_size=2", "n_trials=4")
 
     study = project.study()
-    assert list(study.best_trial.intermediate_values) == steps
+    assert list(project.best_curve()) == steps
     assert full_steps(study) == steps[-1]
     assert not [warning for warning in recwarn if "max_steps" in str(warning.message)]
 
@@ -92,9 +92,11 @@ def test_a_timeout_keeps_time_for_a_full_run(project, hours):
     project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is stopped.
     project.tune("method=caboil_pruned", "timeout=52h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
 
-    assert project.states()[:3] == ["PRUNED", "PRUNED", "COMPLETE"]
+    assert project.states().index("COMPLETE") >= 2
     assert hours() <= 52
-    assert [path.name for path in Path("results").rglob("*.ckpt")] == ["trial-2.ckpt"]
+    assert [path.name for path in Path("results").rglob("*.ckpt")] == [
+        f"trial-{project.study().best_trial.number}.ckpt"
+    ]
 
 
 def test_a_run_is_cut_at_the_timeout_and_the_study_goes_on_with_a_longer_one(project, hours):

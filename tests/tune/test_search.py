@@ -146,7 +146,7 @@ def test_the_shortest_pruned_search_still_finishes_a_run(project, n_trials):
 
     *stopped, finished = project.study().trials
     assert project.states() == ["PRUNED"] * (n_trials - 1) + ["COMPLETE"]
-    assert len(finished.intermediate_values) == 30
+    assert len(project.best_curve()) == 30
     if stopped:
         assert finished.params == min(stopped, key=lambda trial: trial.value).params
     assert len(list(Path("results").rglob("*.ckpt"))) == 1

@@ -2,8 +2,6 @@
 
 import re
 import signal
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,28 +11,27 @@ import pytest
 from optuna_caboil import resumed_from
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.trials import span_in
+from tests.lightning.forked import CONTEXT
 
 _OPEN_WHEN_TOLD = """
-import sys, optuna
+import optuna
 from optuna_caboil.tune.storage.database import Database
-print(flush=True)
-sys.stdin.read()
+everyone.wait(120)
 database = Database("sqlite:///new.db", 10)
-optuna.create_study(storage=database.storage, study_name=sys.argv[1]).ask()
+optuna.create_study(storage=database.storage, study_name=name).ask()
 database.close()
 """
 
 
 def test_four_processes_start_on_a_missing_file_at_once(project):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    processes = [
-        subprocess.Popen([sys.executable, "-c", _OPEN_WHEN_TOLD, name], **pipes) for name in "abcd"
-    ]
+    everyone = CONTEXT.Barrier(4)
+    jobs = [(_OPEN_WHEN_TOLD, {"everyone": everyone, "name": name}) for name in "abcd"]
+    processes = [CONTEXT.Process(target=exec, args=job) for job in jobs]
     for process in processes:
-        process.stdout.readline()
+        process.start()
     for process in processes:
-        process.stdin.close()
-    assert [process.wait() for process in processes] == [0] * 4
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 4
     assert sorted(study.study_name for study in project.studies("sqlite:///new.db")) == list("abcd")
 
 

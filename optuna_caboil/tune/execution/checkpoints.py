@@ -12,7 +12,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import storage
-from optuna_caboil.study.trials import baseline_of, best_trial
+from optuna_caboil.study.trials import baseline_of, best_trial, sign_of, span_in
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, forerunners
 
@@ -45,6 +45,8 @@ def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> No
     kept = (
         _paused_within(study, trials, folder, settings.checkpoint_space) if settings.pause else []
     )
+    if best is not None:
+        _remove_beaten_epochs(study, folder, [trials[number] for number in kept], best.values[0])
     baseline = baseline_of(trials)
     if baseline is not None and baseline.state == TrialState.PRUNED:
         kept.append(baseline.number)  # A timeout cut it short, and the next command goes on.
@@ -96,6 +98,18 @@ def _paused_within(
             kept.append(number)
             space -= sizes[number]
     return kept
+
+
+def _remove_beaten_epochs(
+    study: optuna.Study, folder: Path, paused: Sequence[FrozenTrial], best: float
+) -> None:
+    """A paused run that is behind can win only with an epoch that it has yet to train."""
+    sign = sign_of(study)
+    for trial in paused:
+        if (path := checkpoint_path(folder, trial.number)).exists():
+            scores = span_in(study, trial).reports.values()
+            if not any(sign * score > sign * best for score in scores):
+                _remove(path)
 
 
 def _files_by_trial(folder: Path) -> dict[int, list[Path]]:
