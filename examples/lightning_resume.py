@@ -21,7 +21,7 @@ def objective(trial: optuna.Trial) -> float:
         hidden_units=trial.suggest_int("hidden_units", 50, 400),
     )
     earlier = resumed_from(trial)  # The number of a paused trial, or None.
-    start = None if earlier is None else FOLDER / f"{earlier}.ckpt"
+    start = None if earlier is None else next(FOLDER.glob(f"{earlier}.ckpt"), None)
     callback = CABOILCallback(trial, monitor="val_acc")
     trainer = Trainer(callbacks=[callback], devices=1, max_epochs=EPOCHS, **OPTIONS)
     try:

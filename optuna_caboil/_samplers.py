@@ -93,6 +93,11 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
         clock.note_suggestion(trial)
+        if engine.resumable:
+            # Not clipped to the latest ranges, which may have depended on another trial's values.
+            number = spans.continued(storage.stored_trial(study, trial))
+            if number is not None:
+                return dict(storage.all_trials(study)[number].params)
         return {
             name: to_param(config[name], distribution)
             for name, distribution in search_space.items()

@@ -125,7 +125,7 @@ def wrongly_stopped(history: History) -> Run | None:
     stopped = [
         run
         for run in history.rivals
-        if run.outcome is Outcome.STOPPED and run.curve and not run.is_exempt
+        if run.outcome is Outcome.STOPPED and run.curve and (run.is_paused or not run.is_exempt)
     ]
     leader = max(filter(history.is_feasible, stopped), key=lambda run: run.peak, default=None)
     if leader is None:

@@ -25,6 +25,7 @@ _CONDITION_RUNS = 150
 _BRANCHES = 32
 # A running trial is given up on once each worker could have done this many of the longest runs.
 _PATIENCE = 3
+_PATIENCE_FOR_FORECAST = 1.25  # Less, as a paused run's start-up is scaled up with its steps.
 
 
 class _ScoredRun(NamedTuple):
@@ -150,9 +151,11 @@ class History:
             return []
         ended = [run for run in self.runs if run.outcome is not Outcome.RUNNING]
         numbers, costs = np.array([run.number for run in ended]), self.weights(ended)
-        # Until a run has finished, all that have ended may be far shorter than a full one.
-        whole = costs if self.finished else costs / [self.reached(run) or 1.0 for run in ended]
-        limit = _PATIENCE * (len(running) + 1) * whole.max(initial=0)
+        longest = _PATIENCE * costs.max(initial=0)
+        if not self.finished:  # All that have ended may be far shorter than a resumed run.
+            whole = [c / self.reached(r) for c, r in zip(costs, ended, strict=True) if r.is_paused]
+            longest = max(longest, _PATIENCE_FOR_FORECAST * max(whole, default=0))
+        limit = (len(running) + 1) * longest
         return [run for run in running if costs[numbers > run.number].sum() <= limit]
 
     @cached_property

@@ -19,7 +19,7 @@ class Pause(NamedTuple):
 def resume_cost_in_steps(pauses: Sequence[Pause]) -> float:
     """Infinite while runs that should go on start afresh, and 0 until it has been measured."""
     resumptions = [pause.went_on for pause in pauses if pause.went_on is not None]
-    if resumptions and not any(resumptions[-_RESTARTS:]):
+    if len(resumptions) >= _RESTARTS and not any(resumptions[-_RESTARTS:]):
         return math.inf
     measured = [pause.overhead_steps for pause in pauses if pause.overhead_steps is not None]
     return statistics.median(measured[-_LATEST:]) if measured else 0.0

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from optuna_caboil.policy.history import History
-from optuna_caboil.policy.runs import Curve, Role, Run
+from optuna_caboil.policy.runs import Curve, Outcome, Role, Run
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.policy.sources import Source
 
@@ -86,12 +86,27 @@ def due_to_go_on(history: History, settings: Settings) -> Run | None:
     for rung in reversed(rungs(history.full_steps, 0, settings)):
         here = [run for run in paused if run.curve and rung <= run.curve.length < 2 * rung]
         best = max(here, key=lambda run: run.peak, default=None)
-        if best is None or best.curve is None:
-            continue
-        _, share = _standing(best.peak, _scores_at(history, best, rung, best.curve.length))
-        if share <= resumed_share and reason_to_stop(history, best, rung, settings, ()) is None:
+        ranks_well = best and _share_where_stopped(history, best) <= resumed_share
+        if best and ranks_well and reason_to_stop(history, best, rung, settings, ()) is None:
             return best
     return None
+
+
+def by_promise(history: History) -> list[Run]:
+    """The stopped runs, those first that are likeliest to go on."""
+    best = history.best_runs(1)
+
+    def remoteness(run: Run) -> tuple[bool, bool, float]:
+        is_ruled_out = run.violates or run.is_challenger
+        return run not in best, is_ruled_out, _share_where_stopped(history, run)
+
+    return sorted((r for r in history.informative if r.outcome is Outcome.STOPPED), key=remoteness)
+
+
+def _share_where_stopped(history: History, run: Run) -> float:
+    assert run.curve is not None
+    step = run.curve.length
+    return _standing(run.curve.peak, _scores_at(history, run, int(step), step))[1]
 
 
 def pauses_are_cheap(history: History, settings: Settings) -> bool:

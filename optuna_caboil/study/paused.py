@@ -2,8 +2,7 @@
 
 from optuna.study import Study
 
-from optuna_caboil.policy.forecast import final_scores
-from optuna_caboil.policy.runs import Outcome
+from optuna_caboil.policy import stopping
 from optuna_caboil.study import storage
 from optuna_caboil.study.reader import Reader
 from optuna_caboil.study.trials import sign_of
@@ -13,7 +12,4 @@ def by_promise(study: Study) -> list[int]:
     """The numbers of the paused trials that could still go on, the likeliest first."""
     reader = Reader(sign_of(study), fidelity=None, max_steps=None, notices=None)
     history = reader.read(storage.all_trials(study), budget=None)
-    paused = [run for run in history.informative if run.outcome is Outcome.STOPPED]
-    forecasts = dict(final_scores(history)) if paused else {}
-    paused.sort(key=lambda run: (not run.violates, forecasts.get(run, run.peak)), reverse=True)
-    return [run.number for run in paused]
+    return [run.number for run in stopping.by_promise(history)]

@@ -38,6 +38,7 @@ class _Entry(NamedTuple):
     retries: Sequence[int]
     continues: Sequence[int]  # The earlier trials of its run.
     pause: Pause | None
+    failed_unexplained: bool  # As after Ctrl-C. The application stores its trials' errors.
 
 
 class Reader:
@@ -69,9 +70,11 @@ class Reader:
     def read(self, trials: Sequence[FrozenTrial], budget: float | None) -> History:
         by_number = numbered(trials)
         entries = [self._entry(trial, by_number) for trial in trials]
-        resumed = [entry for entry in entries if entry.continues and entry.run and entry.ended_at]
+        excused = _first_failures_to_resume(entries)
+        resumed = [e for e in entries if e.continues and e.run and e.ended_at]
+        resumed = [entry for entry in resumed if entry.number not in excused]
         # A trial speaks through the one that runs it again, or that has taken its run further.
-        replaced = {number for entry in entries for number in entry.retries}
+        replaced = {number for entry in entries for number in entry.retries} | excused
         replaced.update(number for entry in resumed for number in entry.continues)
         runs = [entry.run for entry in entries if entry.run and entry.number not in replaced]
         tally = costs.tally([entry.charge for entry in entries])
@@ -110,6 +113,7 @@ class Reader:
             earlier_attempts(trial),
             [earlier.number for earlier in span.trials[:-1]],
             self._pause(span),
+            trial.state == TrialState.FAIL and keys.ERROR not in trial.user_attrs,
         )
         if trial.state.is_finished():
             self._ended[trial.number] = entry
@@ -175,3 +179,9 @@ class Reader:
                 "returns, so the curves are ignored and CABOILPruner stops only diverged runs. "
                 "Report the metric that you return.",
             )
+
+
+def _first_failures_to_resume(entries: Sequence[_Entry]) -> set[int]:
+    """Such a failure may have been an interruption, so its run stays paused for one more try."""
+    failed = [entry for entry in entries if entry.continues and entry.failed_unexplained]
+    return set({entry.continues[-1]: entry.number for entry in reversed(failed)}.values())

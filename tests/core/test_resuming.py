@@ -12,6 +12,7 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, resumed_from
+from optuna_caboil.policy.pausing import Pause, resume_cost_in_steps
 from optuna_caboil.study import costs, keys, paused, storage
 from optuna_caboil.study.trials import read_trials
 from tests.core.problems import create, in_state, learning, role, run, saturating
@@ -195,6 +196,51 @@ def test_a_run_keeps_its_values_or_is_not_resumed(asks_first):
     study.optimize(objective, n_trials=1)
     assert links(study) == ({4: 0} if asks_first else {})
     assert (study.trials[4].params == study.trials[0].params) == asks_first
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_range_that_another_value_sets_does_not_change_a_resumed_run(seed):
+    def nested(trial):
+        width = trial.suggest_int("width", 16, 256)
+        inner = trial.suggest_int("inner", 4, width)
+        return lambda step: inner * step / STEPS
+
+    study = run(Resumable(nested, asks_first=True), 5, CABOILSampler(seed=seed), pausing())
+    assert study.best_trial.last_step == STEPS
+    for later, earlier in links(study).items():
+        assert study.trials[later].params == study.trials[earlier].params
+
+
+@pytest.mark.parametrize(("failures", "resumed"), [(1, True), (2, False)])
+def test_a_run_is_offered_once_more_after_its_resumption_fails(failures, resumed):
+    def interrupted(trial):
+        centre_is_best(trial)
+        assert resumed_from(trial) == 0
+        raise InterruptedError
+
+    objective = Resumable(centre_is_best)
+    study = run(objective, 4, pruner=pausing())
+    study.optimize(interrupted, n_trials=failures, catch=InterruptedError)
+    study.optimize(objective, n_trials=1)
+    assert (study.best_params == {"x": 0.5}) == resumed
+
+
+def test_a_resumed_trial_that_was_killed_is_taken_up_again():
+    def ever_worse(trial):
+        trial.suggest_float("x", 0, 1)
+        return lambda step: step / STEPS / (1 + trial.number)
+
+    objective = Resumable(ever_worse)
+    study = run(objective, 4, pruner=pausing())
+    assert resumed_from(study.ask()) == 0
+    study.optimize(objective, callbacks=[CostBudget(4 * STEPS)])
+    assert study.best_params == {"x": 0.5}
+
+
+def test_only_a_second_fresh_start_turns_pausing_off():
+    afresh, went_on = Pause(1.0, went_on=False), Pause(1.0, went_on=True)
+    assert resume_cost_in_steps([afresh]) == resume_cost_in_steps([afresh, afresh, went_on]) == 1
+    assert resume_cost_in_steps([went_on, afresh, afresh]) == math.inf
 
 
 def test_an_enqueued_trial_starts_a_new_run():
