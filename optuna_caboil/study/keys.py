@@ -47,7 +47,7 @@ OPENING = "caboil:opening"
 # if there was such a trial, but this one had to start afresh.
 CONTINUES = "caboil:continues"
 
-# Trial system attribute of a trial that the pruner paused, and that has so left a checkpoint:
+# Trial system attribute of a trial that was paused, and so has left a checkpoint:
 # {"price": what a step cost, or None, "supplied": whether that is in the objective's own unit and
 # not in seconds}. The rest of its cost is start-up and saving.
 PAUSED = "caboil:paused"

@@ -3,8 +3,10 @@
 import errno
 import itertools
 import json
+import math
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +14,7 @@ import torch
 from optuna_caboil import resumed_from
 from optuna_caboil.study import costs, paused
 from optuna_caboil.study.trials import span_in
-from optuna_caboil.tune.execution import saver
+from optuna_caboil.tune.execution import reporter, saver
 from optuna_caboil.tune.execution.reporter import Reporter
 
 pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")
@@ -114,10 +116,30 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
     assert project.trained_twice() == []
     assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
 
+    kept = files("*.resume")
     keys = ("pause=false", "checkpoint_every=null", "checkpoint_space=1MB")
     project.tune(*arguments, *keys, "n_trials=12")
     assert [resumed_from(trial) for trial in project.study().trials[9:]] == [None] * 3
-    assert files("*.resume") == []
+    assert files("*.resume") == kept != []
+
+
+def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch):
+    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # All tie, so the first leads.
+    late_once = itertools.chain([math.inf], itertools.repeat(0))
+    monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: next(late_once)))
+    limits = ("task.max_epochs=8", "n_trials=8", "timeout=1h")
+    project.tune("method=caboil_pruned", "task.seed=0", *limits)
+    trials = project.study().trials
+    assert trials[0].user_attrs["stop_reason"].startswith("timeout")
+    assert (resumed_from(trials[4]), trials[4].last_step) == (0, 8)
+
+
+def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):
+    arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
+    faults = [OSError(errno.ESTALE, os.strerror(errno.ESTALE))]
+    monkeypatch.setattr(saver, "_damage", lambda path: faults.pop() if faults else None)
+    assert "afresh" not in shaky.tune(*arguments).err
+    assert (faults, shaky.trained_twice()) == ([], [])
 
 
 def test_the_best_epoch_and_its_constraints_follow_the_run(project, pause_at):

@@ -11,7 +11,7 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import baseline_of, best_trial, sign_of, span_in
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, forerunners
@@ -42,9 +42,7 @@ def hand_over(folder: Path, earlier: int, later: int) -> None:
 def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> None:
     trials = storage.all_trials(study)
     best = best_trial(study, trials)
-    kept = (
-        _paused_within(study, trials, folder, settings.checkpoint_space) if settings.pause else []
-    )
+    kept = _paused_within(study, trials, folder, settings)
     if best is not None:
         _remove_beaten_epochs(study, folder, [trials[number] for number in kept], best.values[0])
     baseline = baseline_of(trials)
@@ -74,7 +72,7 @@ def remove_files(folder: Path, numbers: Collection[int]) -> None:
 
 
 def _paused_within(
-    study: optuna.Study, trials: Sequence[FrozenTrial], folder: Path, space: float
+    study: optuna.Study, trials: Sequence[FrozenTrial], folder: Path, settings: Settings
 ) -> list[int]:
     """The paused trials that are likeliest to go on, for as long as their files fit."""
     gone_on = {number for trial in trials for number in forerunners(trial, trials)}
@@ -82,7 +80,9 @@ def _paused_within(
         trial.number
         for trial in trials
         if trial.state == TrialState.PRUNED and trial.value is not None
+        if settings.pause or keys.PAUSED in trial.system_attrs  # By an earlier command.
     }
+    space = settings.checkpoint_space
     sizes = {
         number: sum(map(_size, paths))
         for number, paths in _files_by_trial(folder).items()

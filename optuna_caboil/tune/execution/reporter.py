@@ -34,6 +34,7 @@ class Briefing:
     # Given the step at which this run will end, returns the one at which the study's runs do.
     settle_steps: Callable[[int], int] | None = None
     on_row: Callable[[dict[str, Any]], object] | None = None
+    pauses: bool = False
     keeps_stopped_run: bool = False
     on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
 
@@ -132,6 +133,8 @@ class Reporter(CABOILCallback):
             return False
         if trainer.strategy.broadcast(time.time() >= self._briefing.deadline):
             self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {step})")
+            if self._briefing.pauses:  # The next command's sampler may go on with it.
+                set_system_attr(self._trial, keys.PAUSED, {"price": None, "supplied": False})
             return True
         unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
         if trainer.strategy.broadcast(unseen and self._briefing.proves_constraints):

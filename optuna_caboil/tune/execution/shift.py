@@ -160,6 +160,7 @@ class Shift:
                 self._set_pruner(self._steps)
             study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
             is_saved = self._settings.checkpoint_every is not None
+            is_baseline = keys.BASELINE in stored.system_attrs
             to_beat = self._score_to_beat(study, stored)
             briefing = Briefing(
                 to_beat=to_beat,
@@ -168,8 +169,8 @@ class Shift:
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
                 # Only a timeout stops the baseline, and the next command takes it up again.
-                keeps_stopped_run=self._pauses
-                or (is_saved and keys.BASELINE in stored.system_attrs),
+                pauses=self._pauses and not is_baseline,
+                keeps_stopped_run=self._pauses or (is_saved and is_baseline),
                 on_unwritable=self._stop_pausing,
             )
             if math.isnan(score := self._training.fit(trial, briefing)):

@@ -45,6 +45,7 @@ from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 _Answer = TypeVar("_Answer")
 
+_TRIES_TO_RESUME = 2  # A busy device or a disk that stutters is no fault of the checkpoint.
 _SMOKE_EPOCHS = 2
 _SMOKE_TRAINER = {
     "limit_train_batches": 5,
@@ -166,12 +167,13 @@ class Training:
         clock.note_suggestion(trial)  # Whatever the sampler, the trial pays for all that follows.
         start = _on_rank_zero(trial, lambda real: take_up_run(real, self.folder, self.seed_of))
         if start.resumes is not None:
-            try:
-                return self._train(trial, params, briefing, start)
-            except MisfitError as misfit:
-                cause = describe(misfit.__cause__ or misfit)
+            for _ in range(_TRIES_TO_RESUME):
+                try:
+                    return self._train(trial, params, briefing, start)
+                except MisfitError as misfit:
+                    cause = describe(misfit.__cause__ or misfit)
+                free_memory()
             _on_rank_zero(trial, lambda real: self._drop_checkpoint(real, start, cause))
-            free_memory()
         return self._train(trial, params, briefing, Start(start.seed))
 
     def _train(self, trial: Trial, params: Params, briefing: Briefing, start: Start) -> float:
