@@ -2,62 +2,17 @@
 
 import math
 import pickle
-import shutil
 import threading
-from collections import Counter
-from pathlib import Path
 
 import optuna
 import pytest
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, resumed_from
 from optuna_caboil.policy.pausing import Pause, resume_cost_in_steps
 from optuna_caboil.study import costs, keys, paused, storage
 from optuna_caboil.study.trials import read_trials
-from tests.core.problems import create, in_state, learning, role, run, saturating
-
-STEPS = 32
-
-
-class Resumable:
-    """An objective that keeps its checkpoints in memory, and counts the steps that it trains."""
-
-    def __init__(
-        self, curve=saturating, *, asks_first=False, start_up=0.0, first_step=1, steps=STEPS
-    ):
-        self.curve, self.asks_first, self.start_up = curve, asks_first, start_up
-        self.first_step, self.steps = first_step, steps
-        self.checkpoints, self.trained = {}, Counter()
-
-    def __call__(self, trial):
-        earlier = resumed_from(trial) if self.asks_first else None
-        curve = self.curve(trial)
-        earlier = earlier if self.asks_first else resumed_from(trial)
-        done, best = (0, -math.inf) if earlier is None else self.checkpoints.pop(earlier)
-        for step in range(done + 1, self.steps + 1):
-            self.trained[*sorted(trial.params.items()), step] += 1
-            best = max(best, curve(step))
-            trial.set_user_attr("cost", self.start_up + step - done)
-            trial.report(curve(step), step - 1 + self.first_step)
-            if trial.should_prune():
-                self.checkpoints[trial.number] = step, best
-                raise optuna.TrialPruned
-        return best
-
-
-def pausing(steps=STEPS):
-    return CABOILPruner(max_steps=steps, resumable=True)
-
-
-def links(study):
-    told = {trial.number: trial.user_attrs.get("resumed_from") for trial in study.trials}
-    return {later: earlier for later, earlier in told.items() if earlier is not None}
-
-
-def centre_is_best(trial):
-    x = trial.suggest_float("x", 0, 1)
-    return lambda step: (1 - abs(x - 0.5)) * (1 - 0.6 * math.exp(-step / 3))
+from tests.core.problems import create, in_state, role, run
+from tests.core.resumable import STEPS, Resumable, centre_is_best, links, pausing
 
 
 @pytest.mark.parametrize("first_step", [0, 1])
@@ -282,22 +237,3 @@ def test_a_pickled_study_goes_on_with_its_paused_runs():
     study = pickle.loads(pickle.dumps(run(objective, 4, pruner=pausing())))
     study.optimize(objective, n_trials=1)
     assert links(study) == {4: 0}
-
-
-def test_a_study_of_format_1_becomes_format_2_when_it_first_resumes_a_run(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("format_1.journal"), tmp_path)
-    study = optuna.load_study(
-        study_name="format 1",
-        storage=JournalStorage(JournalFileBackend(path)),
-        sampler=CABOILSampler(seed=0),
-        pruner=pausing(5),
-    )
-    stored, objective = study.trials, Resumable(steps=5)
-    while not links(study):
-        assert (storage.check_format(study), len(study.trials) < 100) == (1, True)
-        study.optimize(objective, n_trials=1)
-    assert storage.check_format(study) == 2
-    assert study.trials[: len(stored)] == stored
-    assert min(links(study).values()) >= len(stored)  # The old trials left no checkpoints.
-    study.pruner = CABOILPruner(max_steps=5)
-    study.optimize(lambda trial: learning(trial, 5), n_trials=2)

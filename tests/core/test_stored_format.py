@@ -1,4 +1,4 @@
-"""A study as format 1 stored it. Later releases must open it: never regenerate the file."""
+"""Studies as each format stored them. Later releases must open them: never regenerate a file."""
 
 import pickle
 import shutil
@@ -8,18 +8,24 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
-from optuna_caboil.study import costs
+from optuna_caboil.study import costs, storage
+from optuna_caboil.study.trials import read_trials
 from tests.core.problems import in_state, learning, role, run
+from tests.core.resumable import Resumable, centre_is_best, links, pausing
+
+
+def open_format(version, folder, pruner):
+    path = shutil.copy(Path(__file__).with_name(f"format_{version}.journal"), folder)
+    return optuna.load_study(
+        study_name=f"format {version}",
+        storage=JournalStorage(JournalFileBackend(path)),
+        sampler=CABOILSampler(seed=0),
+        pruner=pruner,
+    )
 
 
 def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
-    path = shutil.copy(Path(__file__).with_name("format_1.journal"), tmp_path)
-    study = optuna.load_study(
-        study_name="format 1",
-        storage=JournalStorage(JournalFileBackend(path)),
-        sampler=CABOILSampler(seed=0),
-        pruner=CABOILPruner(max_steps=5),
-    )
+    study = open_format(1, tmp_path, CABOILPruner(max_steps=5))
     stored = study.trials
     assert [role(trial) for trial in stored[:4]] == ["screen", "screen", "leader", "search"]
     assert costs.trial_costs(stored) == [trial.last_step for trial in stored]
@@ -28,6 +34,27 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
     assert study.trials[: len(stored)] == stored
     assert in_state(study.trials[len(stored) :], "PRUNED")
     assert "acquisition_value" in study.trials[-1].user_attrs
+
+
+def test_a_study_in_format_1_becomes_format_2_when_it_first_resumes_a_run(tmp_path):
+    study = open_format(1, tmp_path, pausing(5))
+    stored, objective = study.trials, Resumable(steps=5)
+    while not links(study):
+        assert storage.check_format(study) == 1
+        assert len(study.trials) < 100
+        study.optimize(objective, n_trials=1)
+    assert storage.check_format(study) == 2
+    assert study.trials[: len(stored)] == stored
+    assert min(links(study).values()) >= len(stored)  # The old trials left no checkpoints.
+
+
+def test_a_study_in_format_2_opens_whole_and_goes_on_without_resuming(tmp_path):
+    study = open_format(2, tmp_path, CABOILPruner(max_steps=8))
+    resumed = read_trials(study.trials, 1).trials[-1]
+    assert [trial.number for trial in resumed.span.trials] == [0, 4]
+    assert (resumed.cost, resumed.run_cost, list(resumed.span.reports)) == (7, 8, [*range(1, 9)])
+    study.optimize(Resumable(centre_is_best, steps=8), n_trials=4)
+    assert (study.best_trial.number, links(study), storage.check_format(study)) == (4, {4: 0}, 2)
 
 
 def test_a_sampler_and_a_pruner_that_the_first_release_pickled_go_on():
