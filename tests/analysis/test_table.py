@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from optuna_caboil.analysis import compare_methods
+from optuna_caboil.analysis import compare_methods, trial_table
 
 EXPERIMENT = Path(__file__).parents[2] / "benchmarks" / "experiment" / "pruned.csv"
 
@@ -23,6 +23,14 @@ def test_it_gives_the_same_comparison(tmp_path, change, options):
     saved = tmp_path / "trials.csv"
     change(pd.read_csv(EXPERIMENT)).to_csv(saved, index=False, **options)
     pd.testing.assert_frame_equal(compare_methods(saved), compare_methods(EXPERIMENT))
+
+
+def test_a_table_from_before_runs_could_be_resumed_has_a_run_for_each_trial():
+    older = EXPERIMENT.with_name("trials.csv")
+    assert "run" not in pd.read_csv(older, nrows=1)
+    table = trial_table(older)
+    assert len(table) == len(pd.read_csv(older))
+    assert (table.run == table.trial).all()
 
 
 def test_a_row_that_was_pasted_twice_is_named(tmp_path):
