@@ -14,13 +14,17 @@ from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
 from optuna_caboil.policy.settings import Settings
 
 
+def _none(steps: int) -> BasePruner:
+    return pruners.NopPruner()
+
+
 @dataclass(frozen=True)
 class Entry:
     """How to build a tuner from a seed and the steps of a full run."""
 
     label: str
     sampler: Callable[..., BaseSampler]
-    pruner: Callable[[int], BasePruner] = lambda steps: pruners.NopPruner()
+    pruner: Callable[[int], BasePruner] = _none
     options: dict[str, Any] = field(default_factory=dict)
     returns_when_stopped: bool = False
 
@@ -50,10 +54,6 @@ def _median(steps: int) -> BasePruner:
 
 def _halving(steps: int) -> BasePruner:
     return pruners.SuccessiveHalvingPruner(min_resource=2, reduction_factor=3)
-
-
-def _none(steps: int) -> BasePruner:
-    return pruners.NopPruner()
 
 
 def _ablation(

@@ -55,7 +55,7 @@ def enqueue(
     user_attrs: Mapping[str, Any] | None = None,
 ) -> None:
     """``Study.enqueue_trial`` with system attributes."""
-    attrs = {**attrs, "fixed_params": params}
+    attrs = {**attrs, keys.FIXED_PARAMS: params}
     shown = dict(user_attrs or {})
     waiting = optuna.create_trial(state=TrialState.WAITING, user_attrs=shown, system_attrs=attrs)
     study.add_trial(waiting)
@@ -113,7 +113,7 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
         _HAS_DIED: WAS_SAVED not in old and (old.get(_HAS_DIED) or died),
     }
     shown = {key: trial.user_attrs[key] for key in (OWN_VALUES, RERUN) if key in trial.user_attrs}
-    enqueue(study, old.get("fixed_params", {}) | trial.params, attrs, shown)
+    enqueue(study, old.get(keys.FIXED_PARAMS, {}) | trial.params, attrs, shown)
 
 
 def _owed(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
