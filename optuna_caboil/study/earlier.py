@@ -67,7 +67,7 @@ def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> li
         return ended
 
     def merit(trial: FrozenTrial) -> tuple[bool, float]:
-        is_feasible = all(value <= 0 for value in trial.constraints.values())
+        is_feasible = all(value <= 0 for value in storage.constraints_of(trial).values())
         return is_feasible and bool(np.isfinite(trial.values[0])), sign * trial.values[0]
 
     finished = [trial for trial in ended if trial.state == TrialState.COMPLETE]

@@ -65,6 +65,7 @@ WORKER = "caboil:tune:worker"
 
 # The start of the names of trial system attributes in which Optuna keeps constraints.
 CONSTRAINT = "constraints:"
+CONSTRAINTS = "constraints"  # The list that a sampler's constraints_func gave.
 
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.

@@ -11,13 +11,17 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 from optuna_caboil.study import keys, storage
 
 
-@functools.singledispatch
 def resumed_from(trial: BaseTrial) -> int | None:
     """The number of the paused trial that this one goes on with, or None if it starts a new run.
 
     Load that trial's checkpoint and report from its next step. Runs are paused only under
     ``CABOILPruner(resumable=True)``. Call it before or after the ``suggest_*`` calls.
     """
+    return paused_trial_of(trial)
+
+
+@functools.singledispatch  # It takes no keyword, which users may pass to `resumed_from`.
+def paused_trial_of(trial: BaseTrial) -> int | None:
     if not isinstance(trial, BaseTrial):
         raise TypeError(f"resumed_from takes the objective's Optuna trial, not {trial!r}.")
     if not isinstance(trial, Trial):

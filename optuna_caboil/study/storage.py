@@ -25,6 +25,14 @@ def stored_trial(study: Study, trial: FrozenTrial) -> FrozenTrial:
     return study._storage.get_trial(trial._trial_id)
 
 
+def constraints_of(trial: FrozenTrial) -> dict[str, float]:
+    """``trial.constraints``, which Optuna lacks before 5.0. Values above 0 are broken."""
+    attrs = trial.system_attrs.copy()  # They may grow in another thread.
+    listed = {str(index): value for index, value in enumerate(attrs.get(keys.CONSTRAINTS) or ())}
+    named = (key for key in attrs if key.startswith(keys.CONSTRAINT))
+    return listed | {key.removeprefix(keys.CONSTRAINT): attrs[key] for key in named}
+
+
 def set_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
     study._storage.set_trial_user_attr(trial._trial_id, key, value)
 

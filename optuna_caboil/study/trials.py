@@ -188,7 +188,7 @@ def to_run(span: Span, sign: float) -> Run:
         role,
         value,
         curve,
-        trial.constraints,
+        storage.constraints_of(trial),
         plan.get("repeats"),
         is_challenger=plan.get("challenger", False),
         is_paused=outcome is Outcome.STOPPED and keys.PAUSED in trial.system_attrs,

@@ -22,7 +22,7 @@ class Resumable:
         self.checkpoints, self.trained = {}, Counter()
 
     def __call__(self, trial):
-        earlier = resumed_from(trial) if self.asks_first else None
+        earlier = resumed_from(trial=trial) if self.asks_first else None
         curve = self.curve(trial)
         earlier = earlier if self.asks_first else resumed_from(trial)
         done, best = (0, -math.inf) if earlier is None else self.checkpoints.pop(earlier)

@@ -11,7 +11,7 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from optuna_caboil.lightning.distributed.group import Group
 from optuna_caboil.study import storage
-from optuna_caboil.study.spans import resumed_from
+from optuna_caboil.study.spans import paused_trial_of
 from optuna_caboil.study.trials import earlier_attempts
 
 _Answer = TypeVar("_Answer")
@@ -130,9 +130,9 @@ class RankTrial(BaseTrial):
         return self._params[name]
 
 
-@resumed_from.register
-def _resumed_from(trial: RankTrial) -> int | None:
-    return trial.ask_rank_zero(resumed_from)
+@paused_trial_of.register
+def _paused_trial_of(trial: RankTrial) -> int | None:
+    return trial.ask_rank_zero(paused_trial_of)
 
 
 def real_trial(trial: BaseTrial) -> Trial | None:
