@@ -1,8 +1,9 @@
 """Running jobs in new interpreters that never outlive this one.
 
-A child gets its pickled job on its standard input, so the user's script never runs twice. That pipe
-stays open as a lifeline: the child ends when it closes, as it does when the parent stops the search
-or is killed.
+A child gets its pickled job through a pipe, so the user's script never runs twice. That pipe stays
+open as a lifeline: the child ends when it closes, as it does when the parent stops the search or is
+killed. It is not the standard input, which a library may ask a question on, and on which a waiting
+thread hangs the import of NumPy on Windows.
 """
 
 import os
@@ -22,16 +23,24 @@ from typing import Any, NoReturn, Protocol
 
 import cloudpickle
 
+from optuna_caboil.processes import script_objects
+
 _EXIT_SECONDS = 30.0  # For a child to store how its trial ended.
 
 # Ctrl-C and Slurm's warning reach every process, and are for the parent to act on.
 _BOOTSTRAP = """
-import pickle, signal, sys
+import os, pickle, signal, sys
 for name in {"SIGINT", "SIGUSR2"} & set(dir(signal)):
     signal.signal(getattr(signal, name), signal.SIG_IGN)
-sys.path[:], job, outcome = pickle.load(sys.stdin.buffer)
+lifeline = int(sys.argv.pop())
+if sys.platform == "win32":
+    import msvcrt
+    lifeline = msvcrt.open_osfhandle(lifeline, os.O_RDONLY)
+os.set_inheritable(lifeline, False)
+with open(lifeline, "rb", closefd=False) as pipe:
+    sys.path[:], job, outcome = pickle.load(pipe)
 from optuna_caboil.processes.children import serve
-serve(job, outcome)
+serve(job, outcome, lifeline)
 """
 
 
@@ -49,11 +58,12 @@ class ChildLostError(RuntimeError):
 class Child:
     def __init__(self, name: str, job: bytes, environment: Mapping[str, str], outcome: Path):
         self._name, self.outcome = name, outcome
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP], env=environment, stdin=subprocess.PIPE
-        )
-        assert self.process.stdin is not None
-        self._lifeline = self.process.stdin
+        theirs, ours = os.pipe()
+        self._lifeline = os.fdopen(ours, "wb")
+        try:
+            self.process = _start_python(environment, theirs)
+        finally:
+            os.close(theirs)
         with suppress(BrokenPipeError):  # Its exit status will tell.
             pickle.dump((sys.path, job, str(outcome)), self._lifeline)
             self._lifeline.flush()
@@ -78,6 +88,18 @@ class Child:
             self._lifeline.close()
 
 
+def _start_python(environment: Mapping[str, str], lifeline: int) -> subprocess.Popen:
+    command = [sys.executable, "-c", _BOOTSTRAP]
+    if sys.platform == "win32":
+        import msvcrt
+
+        handle = msvcrt.get_osfhandle(lifeline)
+        os.set_handle_inheritable(handle, True)
+        inherited = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})
+        return subprocess.Popen([*command, str(handle)], env=environment, startupinfo=inherited)
+    return subprocess.Popen([*command, str(lifeline)], env=environment, pass_fds=[lifeline])
+
+
 class Children:
     """Starts children, and on ``close`` ends all that are left."""
 
@@ -87,7 +109,7 @@ class Children:
 
     def start(self, name: str, job: Job, environment: Mapping[str, str]) -> Child:
         outcome = self.folder / f"outcome-{len(self._started)}"
-        child = Child(name, cloudpickle.dumps(job), {**os.environ, **environment}, outcome)
+        child = Child(name, script_objects.dumps(job), {**os.environ, **environment}, outcome)
         self._started.append(child)
         return child
 
@@ -106,10 +128,10 @@ class Children:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def serve(pickled_job: bytes, outcome: str) -> None:
+def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
     """The child's side: run the job, and leave its result or its error."""
     job: Job | None = None
-    lifeline, parent, path = os.dup(sys.stdin.fileno()), os.getppid(), Path(outcome)
+    parent, path = os.getppid(), Path(outcome)
 
     def end_at_once() -> NoReturn:
         # A normal exit would wait for collectives that can no longer end.
@@ -137,7 +159,8 @@ def serve(pickled_job: bytes, outcome: str) -> None:
 
     threading.Thread(target=watch_lifeline, daemon=True).start()
     try:
-        job = pickle.loads(pickled_job)
+        job = script_objects.loads(pickled_job)
+        script_objects.send_on_to_own_children()
         assert job is not None
         leave(job.run(), None)
     except BaseException as error:

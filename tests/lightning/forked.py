@@ -22,18 +22,17 @@ CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 class ForkedPython:
-    """Stands in for ``subprocess.Popen([sys.executable, "-c", CODE], stdin=PIPE)``."""
+    """Stands in for ``subprocess.Popen([sys.executable, "-c", CODE, PIPE], pass_fds=[PIPE])``."""
 
-    def __init__(self, command, env, stdin):
-        reader, writer = CONTEXT.Pipe(duplex=False)
-        with reader, writer, pytest.MonkeyPatch.context() as patch:
+    def __init__(self, command, env, pass_fds):
+        reader = Connection(os.dup(*pass_fds))
+        with reader, pytest.MonkeyPatch.context() as patch:
             # Or multiprocessing would run an example's script again in the child.
             patch.setitem(sys.modules, "__main__", ModuleType("__main__"))
             # The server's own are those of whichever test started it.
             streams = [Connection(os.dup(stream)) for stream in (1, 2)]
-            self._process = CONTEXT.Process(target=_run, args=(command[-1], env, reader, streams))
+            self._process = CONTEXT.Process(target=_run, args=(command[-2], env, reader, streams))
             self._process.start()
-            self.stdin = os.fdopen(os.dup(writer.fileno()), "wb")
         self.kill = self._process.kill
 
     @property
@@ -81,5 +80,5 @@ def _run(code, environment, reader, streams):
     os.environ.update(environment)
     for number, stream in enumerate(streams, 1):
         os.dup2(stream.fileno(), number)
-    sys.stdin = os.fdopen(os.dup(reader.fileno()))
+    sys.argv = ["-c", str(os.dup(reader.fileno()))]
     exec(code, {})
