@@ -4,12 +4,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from optuna_caboil.analysis import _require_extra
 from optuna_caboil.analysis._text import printable
 from optuna_caboil.study.databases import local_path
-from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.study.passwords import hide_passwords, without_secrets
 
 _EXAMPLES = """examples:
   caboil-report results
@@ -19,14 +18,12 @@ _EXAMPLES = """examples:
 """
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        # The message repeats a misplaced argument, which may be the storage's URL.
-        super().error(hide_passwords(message))
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    # The parser's errors repeat a misplaced argument, which may be the storage's URL.
+    typed = list(sys.argv[1:] if arguments is None else arguments)
+    shown = list(map(without_secrets, typed))
+    options = _parser().parse_args(shown)
+    options.source = typed[shown.index(options.source)]
     try:
         _require_extra()
         _run(options)
@@ -58,7 +55,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = argparse.ArgumentParser(
         prog="caboil-report",
         description="Show what the compute of Optuna studies bought. The source is only read.",
         epilog=_EXAMPLES,

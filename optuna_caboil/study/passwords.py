@@ -1,14 +1,21 @@
-"""The secrets in a storage URL: taking them out, and keeping them out of any text."""
+"""The secrets in a storage URL: taking them out, and keeping them out of any text.
+
+People do not always escape a password, so it is taken to reach as far as it can.
+"""
 
 import re
 from urllib.parse import unquote
 
-_SECRET_KEY = r"\w*(?:password|passwd|pwd|secret|token|scram_\w+_key)"
-_IN_QUERY = re.compile(rf"(?<=[?&;])({_SECRET_KEY})=([^&]*)&?", re.IGNORECASE)
-# Up to the last "@": people do not always escape the one in their password.
-_IN_AUTHORITY = re.compile(r"(://[^:/]*):(.*)@", re.DOTALL)
+PASSWORD_NAME = r"(?:password|passwd|pwd)"
+SECRET_NAME = rf"\w*(?:{PASSWORD_NAME}|secret|token|scram_\w+_key)"
+_ANY = re.IGNORECASE | re.DOTALL
+_IN_QUERY = re.compile(rf"(?<=[?&;])({SECRET_NAME})=(.*?)(?:&(?=\w+=)|&?\Z)", _ANY)
+# After the user's name, also where the scheme is mistyped or missing, and up to the last "@".
+_USER = r"://[^:/]*|postgres[\w+]*(?::/|//)[^:/]+|(?<![^=,\[])[\w.-]+(?=:[^/\\].*@[\w.:-]*/)"
+_IN_AUTHORITY = re.compile(rf"({_USER}):(.*)@", _ANY)
+_AS_KEYWORD = re.compile(rf"({PASSWORD_NAME}\s*=\s*).+", _ANY)  # As in "host=db password=x".
 _AUTHORITY_IN_TEXT = re.compile(r"(://[^/:\s]*:)(?:\S*|[^@\n]*)(@)")
-_KEYWORD_IN_TEXT = re.compile(rf"\b({_SECRET_KEY}=)[^&;\s]*", re.IGNORECASE)
+_KEYWORD_IN_TEXT = re.compile(rf"\b({SECRET_NAME}=)(?:(?!&\w+=)\S)*", re.IGNORECASE)
 
 
 def split_secrets(url: str) -> tuple[str, dict[str, str]]:
@@ -24,10 +31,16 @@ def split_secrets(url: str) -> tuple[str, dict[str, str]]:
     return url, secrets
 
 
-def hide_passwords(text: str, *, of_url: str = "") -> str:
-    """The text without the secrets of any URL in it, nor any piece of those in ``of_url``."""
-    for secret in split_secrets(of_url)[1].values():
-        # With an unescaped "@" in it, a password's tail is taken for the host, and named in errors.
-        for piece in filter(None, (secret, *secret.split("@"))):
-            text = text.replace(piece, "***")
+def without_secrets(argument: str) -> str:
+    """One argument of a command as it may be shown, whether or not it is a valid URL."""
+    return _AS_KEYWORD.sub(r"\1***", split_secrets(argument)[0])
+
+
+def holds_secret(argument: str) -> bool:
+    url, secrets = split_secrets(argument)
+    return any(secrets.values()) or bool(_AS_KEYWORD.search(url))
+
+
+def hide_passwords(text: str) -> str:
+    """A message without the secrets of any URL in it."""
     return _KEYWORD_IN_TEXT.sub(r"\1***", _AUTHORITY_IN_TEXT.sub(r"\1***\2", text))

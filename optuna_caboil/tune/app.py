@@ -16,11 +16,13 @@ from hydra.errors import CompactHydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
 from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
+from optuna_caboil.tune.storage.one_machine import refuse_sweep_on_one_file
 
 
 class _SweepJobError(Exception):
@@ -33,6 +35,7 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
     command = sys.argv
     try:
         sys.argv = [command[0], *prepare(arguments, defaults)]
+        refuse_sweep_on_one_file(sys.argv[1:])
         # Hydra then leaves the errors to us.
         with env_override({"HYDRA_FULL_ERROR": "1"}):
             hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")(_job)()
@@ -62,7 +65,7 @@ def _job(cfg: DictConfig) -> None:
         if HydraConfig.get().mode != RunMode.MULTIRUN:
             _fail(error)
         _tell(error)  # Now: the other jobs may take hours.
-        raise _SweepJobError(unresolved(str(error))) from None
+        raise _SweepJobError from None
 
 
 def _first_start() -> float:
@@ -122,4 +125,4 @@ def _fail(cause: object) -> NoReturn:
 
 
 def _tell(cause: object) -> None:
-    print(unresolved(f"Error: {cause}"), file=sys.stderr)
+    print(hide_passwords(unresolved(f"Error: {cause}")), file=sys.stderr)

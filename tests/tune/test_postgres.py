@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
+from optuna_caboil.analysis import load_studies
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.passwords import hide_passwords, split_secrets
 from optuna_caboil.tune.storage.database import Database
@@ -75,6 +76,14 @@ def test_a_password_from_the_environment(
     assert len(studies_at(project, server, seed)) == 1
     assert not any(SECRET in result.out + result.err for result in results)
     assert project.files_holding(SECRET) == []
+
+
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql"])
+def test_the_report_takes_the_url_that_the_search_took(project, server, scheme):
+    url = f"{scheme}://tuner:{PASSWORD}@{server}"
+    project.tune(f"storage={url}", "n_trials=1", "seed=5")
+    del os.environ["PGPASSWORD"]
+    assert 5 in [study.user_attrs["seed"] for study in load_studies(url)]
 
 
 def test_a_wrong_password(project, server):

@@ -11,9 +11,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.study.passwords import split_secrets
+from optuna_caboil.study.passwords import SECRET_NAME, holds_secret, without_secrets
 from optuna_caboil.tune.config.conf_files import KEYS, option_names
 from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted
+from optuna_caboil.tune.config.secret_values import blank_variables, in_variables, is_secret
 from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.storage.urls import move_secrets_to_environment, set_secrets_aside
@@ -24,9 +25,14 @@ _SEARCHED_RANGE = re.compile(
     r"task\.search_space\..*(?<!\.low)(?<!\.high)(?<!\.step)(?<!\.min)(?<!\.max)(?<!\.log)"
     r"(?<!\.type)=(choice|range|interval|int|float|tag)\([^\[{]*"
 )
-# One of warm_start's: in quotes, or a URL whose password may hold commas, or up to a comma.
 _QUOTED = r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*\""""
-_SOURCE = re.compile(rf"\s*({_QUOTED}|[\w+]+://(?:(?!://).)*@[^,]*|[^,]+)")
+# A password may hold commas. So a URL reaches to its last "@" and, after a secret in its query, to
+# the next source that is plainly one: a URL, or one in quotes.
+_MORE = rf"(?:(?!,\s*(?:[\w+]+://|(?:{_QUOTED})\s*(?:,|$))).)*"
+_URL = rf"(?:{_MORE}[?&;\s]{SECRET_NAME}={_MORE}|{_MORE}@[^,]*)"
+_SOURCE = re.compile(
+    rf"\s*({_QUOTED}|(?=[^,]*(?::|//|{SECRET_NAME}=)){_URL}|[^,]+)", re.IGNORECASE | re.DOTALL
+)
 _YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -35,28 +41,49 @@ def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]
     given = [match for argument in arguments if (match := _OVERRIDE.fullmatch(argument))]
     keys = {match[2] for match in given}
     given += [m for d in defaults if (m := _OVERRIDE.fullmatch(d)) and m[2] not in keys]
-    flags = [split_secrets(a)[0] for a in arguments if not _OVERRIDE.fullmatch(a)]
+    flags = [without_secrets(a) for a in arguments if not _OVERRIDE.fullmatch(a)]
     for flag in flags:
         if flag.endswith(_YAML_SUFFIXES) and not {"-cn", "--config-name"} & set(flags):
             raise TuneError(f"To tune a task file, write task={flag}")
-    # Hydra wants its overrides in one unbroken run.
-    return [_override(*match.groups()) for match in given] + flags
+    overrides = [_override(*match.groups()) for match in given]
+    if "--resolve" in flags:  # Hydra then prints the config's values, and trains nothing.
+        blank_variables()
+    return overrides + flags  # Hydra wants its overrides in one unbroken run.
 
 
 def _override(prefix: str, key: str, value: str) -> str:
     if key == "task":
+        if holds_secret(value):
+            raise BadKeyError(key, "expected a task's name or file. A database goes in storage=.")
         return f"{prefix}task={','.join(map(_task_option, _split_tasks(value)))}"
     if key == "warm_start" and value != "null":
         return f"{prefix}{key}={_sources(value)}"
     if key == "storage" and value != "null":
-        value = quoted(move_secrets_to_environment(_resolve(key, _unquote(value))))
-    elif not key.startswith(("task.", "hydra.")) and "://" in value:
-        value = split_secrets(value)[0]  # A misspelt storage= is echoed in the error.
+        url = move_secrets_to_environment(_resolve(key, _unquote(value)))
+        value = quoted(without_secrets(url))
+    elif is_secret(key, value):
+        value = _without_secret(key, value)
     if not _parses(value) or _SEARCHED_RANGE.fullmatch(f"{key}={value}"):
         value = quoted(value)
     if not prefix and key not in KEYS and not key.startswith("hydra") and "/" not in key:
         prefix = "++"  # Optional keys need no "+", and our own checks see the misspelt ones.
     return f"{prefix}{key}={value}"
+
+
+def _without_secret(key: str, value: str) -> str:
+    """Hydra saves and prints what it is given, also under a key that turns out to be misspelt."""
+
+    def read_from_variable(text: str) -> str:
+        text = unquoted(parse(text)) if re.fullmatch(_QUOTED, text) and _parses(text) else text
+        return quoted(in_variables(key, text))
+
+    is_several = value.startswith(("[", "{")) or re.search(r",\s*['\"]?[\w+]+://", value)
+    if re.fullmatch(_QUOTED, value) or not is_several:
+        return read_from_variable(value)
+    value = re.sub(_QUOTED, lambda match: read_from_variable(match[0]), value)
+    if is_secret(key, value) or not _parses(value):
+        raise BadKeyError(key, "has a password among several values. Put its value in quotes.")
+    return value
 
 
 def _sources(value: str) -> str:
@@ -91,7 +118,8 @@ def _task_option(value: str) -> str:
         return value  # Hydra looks in --config-dir, or lists the options.
     digest = hashlib.sha256(bytes(path)).hexdigest()[:6]
     option = f"{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}_{digest}"
-    ConfigStore.instance().store(group="task", name=option, node=read_task_file(path))
+    task = in_variables("task", read_task_file(path))
+    ConfigStore.instance().store(group="task", name=option, node=task)
     return option
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import optuna
-import sqlalchemy
 from optuna.storages import InMemoryStorage, RDBStorage
 
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.databases import DEFAULT_DATABASE, load_studies, local_path
+from optuna_caboil.study.databases import DEFAULT_DATABASE, load_studies, local_path, read_url
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.storage.studies import folder_name, version_of
@@ -124,7 +123,7 @@ def _holds_a_database(path: Path) -> bool:
 def _place(source: str) -> object:
     if (file := local_path(source)) is not None:
         return file.expanduser().resolve()
-    url = sqlalchemy.make_url(source)
+    url = read_url(source)
     return url.host or url.query.get("host"), url.port or 5432, url.database
 
 

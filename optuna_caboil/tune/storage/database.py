@@ -17,10 +17,11 @@ from optuna.storages import RDBStorage
 from optuna_caboil.lightning.devices import causes
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.storage import postgres
-from optuna_caboil.tune.storage.outages import Contact, DatabaseError, PatientStorage
+from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS
+from optuna_caboil.tune.storage.one_machine import claim_for_this_machine
+from optuna_caboil.tune.storage.outages import DatabaseError, PatientStorage, RetryingConnection
 from optuna_caboil.tune.storage.sqlite_log import sync_at_checkpoints, write_ahead_log
 
-_MISSED_HEARTBEATS = 3  # A trial is dead after this many.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Lock = BaseFileLock | postgres.AdvisoryLock
@@ -42,7 +43,7 @@ class Database:
             options = {"connect_args": {"timeout": 120}}
             options["pool_events"] = [(sync_at_checkpoints, "connect")]
             self._file.parent.mkdir(parents=True, exist_ok=True)
-        self._contact = Contact(
+        self._connection = RetryingConnection(
             waits=is_known and self.is_server,
             slow_seconds=heartbeat if self.is_server else math.inf,
         )
@@ -51,20 +52,22 @@ class Database:
         template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats the URL.
         with ExitStack() as opened, ExitStack() as opening:
             opening.callback(self._engine.dispose)
+            if self._file is not None and not is_known:
+                opened.enter_context(claim_for_this_machine(self._file, heartbeat))
             opening.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore", ExperimentalWarning)
             # Optuna's creation of its tables is not safe against another process doing the same.
             opening.enter_context(self.locked("tables"))
             if (file := self._file) is not None:
-                self._contact.call(lambda: opened.enter_context(write_ahead_log(file)))
-            self._contact.call(lambda: _create_or_check_tables(template, options))
-            self.storage = self._contact.call(
+                self._connection.call(lambda: opened.enter_context(write_ahead_log(file)))
+            self._connection.call(lambda: _create_or_check_tables(template, options))
+            self.storage = self._connection.call(
                 lambda: PatientStorage(
                     template,
-                    self._contact,
+                    self._connection,
                     engine_kwargs=pooled,
                     heartbeat_interval=heartbeat,
-                    grace_period=_MISSED_HEARTBEATS * heartbeat,
+                    grace_period=MISSED_HEARTBEATS * heartbeat,
                 )
             )
             opened.callback(self.storage.engine.dispose)
@@ -73,13 +76,13 @@ class Database:
         self._engine = self.storage.engine
         if self.is_server:
             # For all this process knows, an outage has only just ended.
-            self._contact.waits, self._contact.unbroken_since = True, time.monotonic()
+            self._connection.waits, self._connection.unbroken_since = True, time.monotonic()
 
     def lock(self, name: str) -> Lock:
         if self._file is not None:
             # One lock for the whole file: SQLite lets one process write at a time anyway.
             return FileLock(f"{self._file}.lock")
-        return postgres.AdvisoryLock(self._engine, self._contact, name)
+        return postgres.AdvisoryLock(self._engine, self._connection, name)
 
     @contextmanager
     def locked(self, name: str) -> Iterator[Lock]:

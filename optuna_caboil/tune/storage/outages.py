@@ -35,7 +35,7 @@ class DatabaseError(StorageInternalError):
     """The study's database failed, and not one that the user's code opened."""
 
 
-class Contact:
+class RetryingConnection:
     """Makes calls to one database, from any thread, and knows since when it has been answering.
 
     Args:
@@ -87,14 +87,14 @@ class PatientStorage(RDBStorage):
     twin without a worker, which the gate treats as any trial whose worker has died.
     """
 
-    def __init__(self, url: str, contact: Contact, **options: Any) -> None:
-        self._contact = contact
+    def __init__(self, url: str, connection: RetryingConnection, **options: Any) -> None:
+        self._connection = connection
         super().__init__(url, skip_compatibility_check=True, skip_table_creation=True, **options)
 
     def record_heartbeat(self, trial_id: int) -> None:
         # An error would end Optuna's thread, and the trial would train on without a heartbeat.
         with suppress(DatabaseError):
-            self._contact.call(lambda: RDBStorage.record_heartbeat(self, trial_id))
+            self._connection.call(lambda: RDBStorage.record_heartbeat(self, trial_id))
 
     def set_trial_state_values(
         self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
@@ -107,23 +107,23 @@ class PatientStorage(RDBStorage):
             return RDBStorage.set_trial_state_values(self, trial_id, state, values)
 
         try:
-            return self._contact.call(attempt)
+            return self._connection.call(attempt)
         except UpdateFinishedTrialError:
             if attempts > 1 and self.get_trial(trial_id).state == state:
                 return True
             raise
 
     def _get_stale_trial_ids(self, study_id: int) -> list[int]:
-        stale = self._contact.call(lambda: RDBStorage._get_stale_trial_ids(self, study_id))
+        stale = self._connection.call(lambda: RDBStorage._get_stale_trial_ids(self, study_id))
         # After an outage every heartbeat is old, until the other workers are back too.
-        in_touch = time.monotonic() - self._contact.unbroken_since
+        in_touch = time.monotonic() - self._connection.unbroken_since
         return stale if in_touch > (self.grace_period or 0) else []
 
 
 def _patient(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(self: PatientStorage, *arguments: Any, **options: Any) -> Any:
-        return self._contact.call(lambda: method(self, *arguments, **options))
+        return self._connection.call(lambda: method(self, *arguments, **options))
 
     return call
 

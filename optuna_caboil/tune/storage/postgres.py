@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy
 
-from optuna_caboil.tune.storage.outages import Contact
+from optuna_caboil.tune.storage.outages import RetryingConnection
 from optuna_caboil.tune.storage.urls import secret_options
 
 SILENCE_SECONDS = 30  # After this, either end takes the other for gone and frees what it held.
@@ -51,18 +51,20 @@ class AdvisoryLock:
     ``acquire`` may be called again, to be sure that it is still held.
     """
 
-    def __init__(self, engine: sqlalchemy.Engine, contact: Contact, name: str) -> None:
-        self._engine, self._contact = engine, contact
+    def __init__(
+        self, engine: sqlalchemy.Engine, connection: RetryingConnection, name: str
+    ) -> None:
+        self._engine, self._connection = engine, connection
         self._key = zlib.crc32(f"optuna-caboil {name}".encode())
 
     def acquire(self) -> None:
         # A blocking call would keep the one connection from the heartbeats.
-        while not self._contact.call(self._try):
+        while not self._connection.call(self._try):
             time.sleep(_POLL_SECONDS)
 
     def release(self, force: bool = True) -> None:
         """Takes ``force`` as a file lock does, but always releases in full."""
-        self._contact.call(self._release)
+        self._connection.call(self._release)
 
     def _try(self) -> bool:
         with self._engine.begin() as connection:

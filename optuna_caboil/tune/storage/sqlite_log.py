@@ -15,7 +15,7 @@ _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs
 @contextmanager
 def write_ahead_log(file: Path) -> Iterator[None]:
     with closing(sqlite3.connect(file, timeout=1, check_same_thread=False)) as connection:
-        if _file_system(file.resolve()) in _LOCAL_FILE_SYSTEMS:
+        if is_on_local_disk(file):
             with suppress(sqlite3.OperationalError):  # Busy: it works without, only slower.
                 connection.execute("PRAGMA journal_mode=WAL")
                 connection.execute("PRAGMA schema_version")  # A read, which holds the log open.
@@ -32,6 +32,10 @@ def sync_at_checkpoints(connection: sqlite3.Connection, _record: object) -> None
     """With the log, a power cut may then lose the last commits, but cannot damage the file."""
     if connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal":
         connection.execute("PRAGMA synchronous=NORMAL")
+
+
+def is_on_local_disk(file: Path) -> bool:
+    return _file_system(file.resolve()) in _LOCAL_FILE_SYSTEMS
 
 
 def _file_system(file: Path) -> str | None:

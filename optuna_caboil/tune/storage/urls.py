@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from optuna_caboil.study.passwords import split_secrets
+from optuna_caboil.study.passwords import split_secrets, without_secrets
 from optuna_caboil.tune.errors import BadKeyError
 
 _OTHER_SECRETS = "CABOIL_STORAGE_SECRETS"  # PostgreSQL has a variable for the password only.
@@ -36,31 +36,19 @@ def secret_options() -> dict[str, str]:
 
 def set_secrets_aside(source: str) -> str:
     """A source of earlier studies without its secrets, which ``reading_url`` puts back."""
-    url, secrets = split_secrets(source) if "://" in source else (source, {})
+    url, secrets = split_secrets(source)
     if secrets:
         os.environ[_SET_ASIDE] = json.dumps(_set_aside() | {url: secrets})
-    return url
+    return without_secrets(url)
 
 
 def reading_url(source: str) -> str:
-    """With its secrets, so it must not be shown. Raises ``ValueError`` if it is no URL."""
-    import sqlalchemy
-
-    try:
-        url = sqlalchemy.make_url(source)
-    except (sqlalchemy.exc.ArgumentError, ValueError):
-        raise ValueError(f"{source} is no storage URL: {_FORMS}") from None
+    """With its secrets, so it must not be shown."""
     known = _set_aside()
     same_login = (known[other] for other in known if _login(other) == _login(source))
-    secrets = dict(known.get(source) or next(same_login, {}))
-    if url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername=f"postgresql+{_postgres_driver('warm_start')}")
-    if url.get_backend_name() == "postgresql":
-        url = url.set(query={"connect_timeout": "10", **url.query})
-    elif url.get_backend_name() == "sqlite" and url.database:
-        url = url.set(database=os.path.expanduser(url.database))
-    url = url.set(password=secrets.pop("password", None)).update_query_dict(secrets)
-    return url.render_as_string(hide_password=False)
+    if not (secrets := known.get(source) or next(same_login, None)):
+        return source
+    return source + ("&" if "?" in source else "?") + urlencode(secrets, quote_via=quote)
 
 
 @contextmanager
@@ -89,26 +77,19 @@ def _set_aside() -> dict[str, dict[str, str]]:
 def storage_url(value: str | None, results_dir: Path) -> str:
     import sqlalchemy  # Here, as --help needs this module too.
 
-    from optuna_caboil.study.databases import DEFAULT_DATABASE
+    from optuna_caboil.study.databases import DEFAULT_DATABASE, read_url
 
     if value is None:
         url = sqlalchemy.URL.create("sqlite", database=str(results_dir / DEFAULT_DATABASE))
         return url.render_as_string()
     try:
-        url = sqlalchemy.make_url(move_secrets_to_environment(value))
-    except (sqlalchemy.exc.ArgumentError, ValueError):
+        url = read_url(move_secrets_to_environment(value))
+    except ValueError:
         raise BadKeyError("storage", _FORMS) from None
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        url = url.set(database=str(Path(str(url.database)).expanduser().absolute()))
-    elif url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername=f"postgresql+{_postgres_driver('storage')}")
+        url = url.set(database=str(Path(str(url.database)).absolute()))
     elif url.get_backend_name() != "postgresql":
         raise BadKeyError("storage", _FORMS)
+    elif not importlib.util.find_spec(url.drivername.partition("+")[2]):
+        raise BadKeyError("storage", "PostgreSQL needs: pip install 'optuna-caboil[postgres]'")
     return url.render_as_string()
-
-
-def _postgres_driver(key: str) -> str:
-    for driver in ("psycopg", "psycopg2"):
-        if importlib.util.find_spec(driver):
-            return driver
-    raise BadKeyError(key, "PostgreSQL needs: pip install 'optuna-caboil[postgres]'")

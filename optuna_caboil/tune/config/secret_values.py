@@ -1,0 +1,44 @@
+"""A password in a config's value moves to the environment before Hydra sees it."""
+
+import hashlib
+import os
+import re
+from typing import Any
+
+from optuna_caboil.study.passwords import PASSWORD_NAME, holds_secret, without_secrets
+
+_VARIABLE = "CABOIL_SECRET_"  # A name that `environment.unresolved` takes for a secret's.
+_INTERPOLATION = re.compile(r"\$\{[\w.]+(?::[\w.,]+)?\}")
+_PASSWORD_KEY = re.compile(rf"{PASSWORD_NAME}$", re.IGNORECASE)
+_NO_PASSWORDS = ("", "''", '""', "null", "true", "false")
+
+
+def is_secret(key: str, value: str) -> bool:
+    written = _INTERPOLATION.sub("", value)
+    is_password = bool(_PASSWORD_KEY.search(key)) and written.lower() not in _NO_PASSWORDS
+    return is_password or holds_secret(written)
+
+
+def in_variables(key: str, node: Any) -> Any:
+    """The node with ``${oc.env:NAME}`` for each text that holds a secret."""
+    if isinstance(node, dict):
+        return {name: in_variables(f"{key}.{name}", item) for name, item in node.items()}
+    if isinstance(node, list):
+        return [in_variables(key, item) for item in node]
+    if not isinstance(node, str) or not is_secret(key, node):
+        return node
+    # Of an override in a list of them, the key stays readable.
+    kept = match[0] if (match := re.match(r"[+\w.]+=(?=[\w+]+://)", node)) else ""
+    # Named after all but the secret, so that a new password makes no new study.
+    known_by = key + without_secrets(node) * holds_secret(node)
+    name = _VARIABLE + hashlib.sha256(known_by.encode()).hexdigest()[:8].upper()
+    os.environ[name] = re.sub(r"\$\{oc\.env:(\w+)\}", _read, node.removeprefix(kept))
+    return f"{kept}${{oc.env:{name}}}"
+
+
+def blank_variables() -> None:
+    os.environ.update({name: "***" for name in os.environ if name.startswith(_VARIABLE)})
+
+
+def _read(interpolation: re.Match[str]) -> str:
+    return os.environ.get(interpolation[1], interpolation[0])
