@@ -89,7 +89,7 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
 
         claim_gpus(sweep_dir, settings.workers * settings.devices)
 
-    from optuna_caboil.tune.projects.targets import forgetting_project_code
+    from optuna_caboil.tune.projects.user_code import forgetting_project_code
     from optuna_caboil.tune.search import search
 
     is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN

@@ -15,20 +15,19 @@ from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming
 from optuna_caboil.tune.confirm.confirming import confirm, withdraw_verdict
-from optuna_caboil.tune.confirm.shift import RerunShift
+from optuna_caboil.tune.confirm.shift import RerunWorker
 from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.devices import Hardware, place
-from optuna_caboil.tune.execution.gate import Gate
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_workers
+from optuna_caboil.tune.execution.recovery import work
 from optuna_caboil.tune.execution.training import Training, shortened
-from optuna_caboil.tune.execution.worker import work
 from optuna_caboil.tune.output.outcome import conclude
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.targets import locate
 from optuna_caboil.tune.start.baseline import queue_baseline
 from optuna_caboil.tune.start.changes import tell_of_changes
 from optuna_caboil.tune.start.earlier import find_earlier
@@ -55,13 +54,13 @@ def search(settings: Settings, began: float) -> None:
         if torchrun_rank():  # Rank 0 owns the study.
             work(training, 0)
             if settings.confirm:
-                work(training.for_reruns(), 0, RerunShift)
+                work(training.for_reruns(), 0, RerunWorker)
             return
         training.earlier = find_earlier(settings, training.study_name)
         with blaming(settings.task.source):
             training.rehearse()
         with closing(Database(settings.storage, settings.heartbeat)) as database:
-            study = open_study(settings, training.outline.fingerprint, database)
+            study = open_study(settings, training.spec.fingerprint, database)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
             _run_trials(training, environments, database, study)
@@ -77,12 +76,12 @@ def _run_trials(
     if not settings.task.space.parameters:
         print(f"{settings.task.source} has no search_space, so it is trained once.")
     # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
-    is_over = torchrun_rank() is None and Gate(training, database, study).is_over()
+    is_over = torchrun_rank() is None and Admission(training, database, study).is_over()
     if is_over:
         Tracker.of(study, settings).finish()
     else:
-        if description := training.project.describe():
-            print(description, flush=True)
+        if training.spec.overrides:
+            print(training.spec.overrides, flush=True)
         # A report that is made meanwhile, or after a crash, must not take these for current.
         withdraw_verdict(study)
         withdraw_widening(study)
@@ -100,24 +99,22 @@ def _prepare(
     """Check the task against the user's code, and share out the machine."""
     with blaming(settings.task.source):
         project = open_project(settings.task)
-        if predict := settings.task.keys.predict:
-            locate("predict", predict)
-        outline = project.check()
-    guard(outline.variables)
-    if settings.reseeds and outline.seed is not None:
+        spec = project.check()
+    guard(spec.variables)
+    if settings.reseeds and spec.seed is not None:
         # In a study of another name, as that of seed 0 may hold a run under the task's own seed.
         settings = replace(settings, method=RESEEDED_RUN)
-        outline = replace(outline, seed=settings.seed)
-    outline = shortened(outline) if settings.trial_mode else outline
-    if settings.method.chooses_length and outline.max_epochs is None:
+        spec = replace(spec, seed=settings.seed)
+    spec = shortened(spec) if settings.trial_mode else spec
+    if settings.method.chooses_length and spec.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."
         raise BadKeyError("method", problem)
-    placement = place(settings, str(outline.accelerator), Hardware.detect())
+    placement = place(settings, str(spec.accelerator), Hardware.detect())
     deadline = math.inf
     if (timeout := settings.timeout) is not None:
         deadline = began + timeout - min(_SPARE_SHARE * timeout, _SPARE_SECONDS)
     training = Training(
-        settings, outline, placement.accelerator, placement.local_devices, shown_warnings, deadline
+        settings, spec, placement.accelerator, placement.local_devices, shown_warnings, deadline
     )
     training.project = project
     return training, placement.environments

@@ -86,6 +86,8 @@ def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, mor
     own.edit("search_space:", f"search_space:\n  {more}")
     if "+data.batch_size" in values:
         own.edit("choice(sgd, adam)", "[sgd]")
+    else:
+        own.edit("[8, 16]", "[8]")
     arguments = ("baseline=true", "n_trials=1", "task.seed=3")
     own.tune(*arguments)
     (baseline,) = own.study().trials

@@ -57,6 +57,12 @@ class Parameter:
             return [self.distribution.low]
         return _labels(self.choices)
 
+    def extremes(self) -> list[Any]:
+        """Both ends of a range, or every choice."""
+        if isinstance(self.distribution, FloatDistribution | IntDistribution):
+            return sorted({self.distribution.low, self.distribution.high})
+        return self.examples()
+
     def label_of(self, choice: Any) -> Any:
         """What the study stores for a choice, or the choice itself if it is none of ours."""
         labels = dict(zip(map(_as_written, self.choices), self.examples(), strict=True))
@@ -117,6 +123,13 @@ class SearchSpace:
                 point = self._point({**self._enabling(parameter), parameter.name: value})
                 points += [point] if point not in points else []
         return points
+
+    def highest(self) -> dict[str, Any]:
+        return self.fill(lambda parameter: parameter.extremes()[-1])
+
+    def varied(self, point: Mapping[str, Any], parameter: Parameter) -> list[dict[str, Any]]:
+        """The point with this parameter at each of its extremes."""
+        return [self._point({**point, parameter.name: value}) for value in parameter.extremes()]
 
     def _enabling(self, parameter: Parameter) -> dict[str, Any]:
         fixed: dict[str, Any] = {}

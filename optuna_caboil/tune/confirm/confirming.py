@@ -6,7 +6,7 @@ from optuna_caboil.study import keys
 from optuna_caboil.study.trials import best_trial
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.confirm.reruns import Reruns
-from optuna_caboil.tune.confirm.shift import RerunShift
+from optuna_caboil.tune.confirm.shift import RerunWorker
 from optuna_caboil.tune.execution.pool import run_workers
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
@@ -38,7 +38,7 @@ def confirm(
         withdraw_verdict(search)
         reruns.count_only(training.code)
     if ranks_wait or reruns.wanted(seeds):
-        run_workers(training, environments, study, RerunShift)
+        run_workers(training, environments, study, RerunWorker)
     if (verdict := reruns.verdict()) is None:
         withdraw_verdict(search)
         if seeds and not reruns.wanted(seeds):

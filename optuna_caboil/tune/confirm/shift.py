@@ -10,10 +10,10 @@ from optuna_caboil.study import costs, storage
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.methods import derived_seed
 from optuna_caboil.tune.confirm.reruns import Reruns
-from optuna_caboil.tune.execution.gate import Gate
+from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.limits import Limits
-from optuna_caboil.tune.execution.shift import Shift
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import RERUN, enqueue
@@ -21,7 +21,7 @@ from optuna_caboil.tune.storage.retries import RERUN, enqueue
 _FIRST_FRESH = 2**31  # A search's seeds come from its trials' numbers, which are all below this.
 
 
-class RerunGate(Gate):
+class RerunAdmission(Admission):
     def __init__(self, training: Training, database: Database, study: optuna.Study) -> None:
         super().__init__(training, database, study)
         self._reruns = Reruns(study, training.folder)
@@ -54,10 +54,10 @@ class RerunProgress(Progress):
         return done / max(total, 1), f"runs {done}/{total}, cost {cost:.1f} s"
 
 
-class RerunShift(Shift):
+class RerunWorker(Worker):
     """Keeps one checkpoint for each contender, as the search has kept only its best trial's."""
 
-    gate_type, progress_type = RerunGate, RerunProgress
+    admission_type, progress_type = RerunAdmission, RerunProgress
 
     def _open(self) -> optuna.Study:
         study = super()._open()

@@ -17,9 +17,9 @@ from optuna_caboil.processes.children import Child, ChildLostError, Children
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.errors import DeviceFaultError
 from optuna_caboil.tune.execution.failures import CrashWatch
-from optuna_caboil.tune.execution.shift import Shift
+from optuna_caboil.tune.execution.recovery import work
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import work
+from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.projects.project import Params
@@ -36,7 +36,7 @@ def run_workers(
     training: Training,
     environments: list[dict[str, str]],
     study: optuna.Study,
-    kind: type[Shift] = Shift,
+    kind: type[Worker] = Worker,
 ) -> None:
     starts_ranks = training.settings.devices > 1
     if len(environments) == 1 and (starts_ranks or _may_train_here(training)):
@@ -80,7 +80,7 @@ class _Job:
 
 
 def _run_pool(
-    training: Training, environments: list[dict[str, str]], study: optuna.Study, kind: type[Shift]
+    training: Training, environments: list[dict[str, str]], study: optuna.Study, kind: type[Worker]
 ) -> None:
     crashes = CrashWatch(len(environments))
     with closing(kind.progress_type(training, study)) as progress, closing(Children()) as children:

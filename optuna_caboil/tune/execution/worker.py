@@ -1,70 +1,218 @@
-"""One worker: runs trials, on one device or a group of ranks, until the study is over."""
+"""A worker takes a trial, has the project train it and stores the result, until none is left."""
 
-from contextlib import closing
+import functools
+import gc
+import math
+import sys
+import uuid
+from contextlib import ExitStack, closing, suppress
 
+import optuna
+import torch.distributed as dist
 from optuna.exceptions import UpdateFinishedTrialError
+from optuna.pruners import NopPruner
+from optuna.trial import FrozenTrial, Trial, TrialState
+from tqdm import tqdm
 
-from optuna_caboil.lightning.devices import breaks_device
-from optuna_caboil.study import keys
-from optuna_caboil.study.trials import was_lost
+from optuna_caboil.lightning.devices import breaks_device, free_memory
+from optuna_caboil.lightning.distributed.ddp import run_on_ranks
+from optuna_caboil.lightning.distributed.search import Search
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import best_trial
 from optuna_caboil.tune import interrupts
-from optuna_caboil.tune.config.settings import torchrun_rank
-from optuna_caboil.tune.errors import GOES_ON, DeviceFaultError, TuneError
-from optuna_caboil.tune.execution.failures import CrashWatch, describe, report_failure
-from optuna_caboil.tune.execution.shift import Shift, StudyOverError, TrialTakenAway
+from optuna_caboil.tune.execution.admission import Admission
+from optuna_caboil.tune.execution.checkpoints import remove_unneeded
+from optuna_caboil.tune.execution.failures import describe, report_failure
+from optuna_caboil.tune.execution.reporter import Briefing
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.output.progress import Progress
+from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
+from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
-from optuna_caboil.tune.storage.retries import last_of, requeue_last_of
-from optuna_caboil.tune.storage.studies import load_study
+from optuna_caboil.tune.storage.retries import FINISHING_RUN
+from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
 
 
-def work(
-    training: Training, index: int, kind: type[Shift] = Shift, *, shows_progress: bool = False
-) -> None:
-    """A group of ranks that breaks is started again. A broken device raises DeviceFaultError."""
-    crashes = CrashWatch()
-    while True:
-        shift = kind(training, index, shows_progress=shows_progress)
+class StudyOverError(Exception):
+    """There is no first trial to run, and ``optimize`` can be stopped only after one."""
+
+
+class TrialTakenAway(BaseException):
+    """This worker was cut off for so long that another failed its trial, or took its place.
+
+    Optuna would catch an ``Exception``, and then fail itself on storing the trial's end again.
+    """
+
+
+class Worker:
+    """With several devices, every rank has a copy and rank 0 opens it."""
+
+    admission_type: type[Admission] = Admission
+    progress_type: type[Progress] = Progress
+
+    def __init__(self, training: Training, index: int, *, shows_progress: bool) -> None:
+        self.seat = f"{training.command_id}/{index}/"
+        self.name = self.seat + uuid.uuid4().hex[:8]
+        self._training, self._settings = training, training.settings
+        self._index, self._shows_progress = index, shows_progress
+        self._resources = ExitStack()
+        self._error: BaseException | None = None
+        self._is_broken = False
+        self._can_write = True  # Checkpoints.
+        self._study: optuna.Study | None = None
+
+    def run(self) -> None:
+        with self._resources:
+            if self._settings.devices == 1:
+                self._open().optimize(self._alone, callbacks=[self._go_on], catch=Exception)
+            else:
+                self._run_on_ranks()
+
+    def _run_on_ranks(self) -> None:
+        search = Search(
+            self._open,
+            self._objective,
+            on_cuda=self._training.accelerator == "cuda",
+            callbacks=[self._go_on],
+            catch=(Exception,),
+            on_failure=self._note_failure,
+            returns_study=False,
+        )
+        with suppress(StudyOverError):
+            run_on_ranks(search, self._training.local_devices)
+        if dist.is_initialized():
+            dist.destroy_process_group()  # Under torchrun: rank 0 tests on its own.
+
+    def _open(self) -> optuna.Study:
+        training, settings, enter = self._training, self._settings, self._resources.enter_context
+        enter(quiet_libraries(training.shown_warnings))
+        database = Database(settings.storage, settings.heartbeat, is_known=True)
+        self._database = enter(closing(database))
+        study = self._study = load_study(training.study_name, database)
+        self._set_pruner(full_steps(study) or training.max_steps)
+        # Now, and not under the lock: it has imports to make and earlier studies to read.
+        own_values = own_values_in(storage.all_trials(study))
+        study.sampler = settings.method.sampler(settings.seed, 0, own_values, training.earlier)
+        training.warm_up()
+        self._resources.callback(gc.unfreeze)
+        self._tracker = enter(Tracker.of(study, settings, self._index))
+        progress = self.progress_type(training, study, shown=self._shows_progress)
+        self._progress = enter(closing(progress))
+        self._admission = enter(closing(self.admission_type(training, database, study)))
+        if not self._admission.admit():
+            self._resources.close()
+            raise StudyOverError
+        if not settings.method.is_ours:
+            # Counted under the lock, so no other worker or resumption has the same number.
+            started = sum(trial.state != TrialState.WAITING for trial in storage.all_trials(study))
+            study.sampler = settings.method.sampler(settings.seed, started)
+        return study
+
+    @property
+    def _pauses(self) -> bool:
+        return self._settings.pause and self._can_write
+
+    def _set_pruner(self, steps: int | None) -> None:
+        assert self._study is not None
+        self._steps, self._pruner_pauses = steps, self._pauses
+        pruner = self._settings.method.pruner(
+            steps, self._settings.task.keys.min_steps, self._pauses
+        )
+        self._pruner = self._study.pruner = pruner
+
+    def _settle_steps(self, own: int) -> int:
+        assert self._study is not None
+        steps = settle_full_steps(self._study, self._database, own)
+        if steps != self._steps and self._study.pruner is self._pruner:
+            self._set_pruner(steps)
+        return steps
+
+    def _stop_pausing(self, error: Exception) -> None:
+        """Later checkpoints are still tried: the disk may get room again."""
+        could_write, self._can_write = self._can_write, False
+        if could_write and is_news(self._training.shown_warnings, "unwritable"):
+            pausing = " without pausing" if self._settings.pause else ""
+            tqdm.write(
+                f"A checkpoint could not be written ({describe(error)}). The search goes on"
+                f"{pausing}, and a run that has none is trained from the start.",
+                file=sys.stderr,
+            )
+
+    def _alone(self, trial: Trial) -> float:
+        free_memory()
         try:
-            shift.run()
-            return
-        except StudyOverError:
-            return
-        except (TrialTakenAway, UpdateFinishedTrialError) as error:
-            if torchrun_rank() is not None:
-                raise TuneError(f"Another worker took this one for dead.\n{GOES_ON}") from error
-        except BaseException as error:
-            is_final = isinstance(error, TuneError) and not interrupts.is_interrupted()
-            if is_final or torchrun_rank():  # Ranks other than 0 leave the study alone.
-                raise
-            _recover(training, shift, error, crashes)
+            return self._objective(trial)
+        except optuna.TrialPruned:
+            raise
+        except Exception as error:
+            self._note_failure(trial, error, breaks_device(error))
+            raise
 
+    def _objective(self, trial: Trial) -> float:
+        if (study := self._study) is None:
+            with quiet_libraries(self._training.shown_warnings):
+                return self._training.fit(trial, Briefing())
+        try:
+            if (stored := self._admission.enter(trial.number, self.name)) is None:
+                raise TrialTakenAway
+            if self._pruner_pauses != self._pauses:
+                self._set_pruner(self._steps)
+            study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
+            is_saved = self._settings.checkpoint_every is not None
+            is_baseline = keys.BASELINE in stored.system_attrs
+            to_beat = self._score_to_beat(study, stored)
+            briefing = Briefing(
+                to_beat=to_beat,
+                deadline=self._training.deadline,
+                proves_constraints=math.isnan(to_beat),
+                settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
+                on_row=functools.partial(self._tracker.log_epoch, trial.number),
+                # Only a timeout stops the baseline, and the next command takes it up again.
+                pauses=self._pauses and not is_baseline,
+                keeps_stopped_run=self._pauses or (is_saved and is_baseline),
+                on_unwritable=self._stop_pausing,
+            )
+            if math.isnan(score := self._training.fit(trial, briefing)):
+                raise FloatingPointError(f"{self._settings.task.metric} was never a number")
+            return score
+        except UpdateFinishedTrialError:
+            raise TrialTakenAway from None
+        except (Exception, TrialTakenAway):
+            raise
+        except BaseException as interruption:
+            raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.
 
-def _recover(training: Training, shift: Shift, error: BaseException, crashes: CrashWatch) -> None:
-    """Store what became of the shift's trial. Return only if another shift can begin here."""
-    settings = training.settings
-    is_fault = isinstance(error, Exception) and not interrupts.is_interrupted()
-    if is_fault and storage_failure(error, settings.storage):
-        raise error
-    with closing(Database(settings.storage, settings.heartbeat, is_known=True)) as database:
-        study = load_study(training.study_name, database)
-        last = last_of(study, shift.name)
-        was_taken_for_dead = last is not None and was_lost(last) and isinstance(error, ValueError)
-        with database.locked(study.study_name):
-            requeue_last_of(study, shift.name, died=is_fault)
-        if not is_fault:
-            raise error
-        is_stored = last is not None and keys.ERROR in last.user_attrs
-        if is_stored and (settings.devices > 1 or breaks_device(error)):
-            assert last is not None
-            report_failure(settings, study, last, error, shift.seat)
-        elif settings.devices > 1 or was_taken_for_dead:  # Optuna's tell raises the ValueError.
-            crashes.note(study, describe(error))
-        elif not breaks_device(error):
-            raise error
-        else:  # Before any trial, so no configuration is to blame.
-            raise TuneError(f"The device cannot be used. {describe(error)}\n{GOES_ON}")
-    if torchrun_rank() is not None:
-        raise TuneError(f"The ranks cannot go on together. {describe(error)}\n{GOES_ON}")
-    if settings.devices == 1 and breaks_device(error):
-        raise DeviceFaultError from None
+    def _score_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> float:
+        """The trial saves a checkpoint only if it does. NaN if there is none yet."""
+        best = best_trial(study)
+        return math.nan if best is None else best.values[0]
+
+    def _remove_beaten(self, study: optuna.Study) -> None:
+        remove_unneeded(study, self._training.folder, self._settings)
+
+    def _note_failure(self, trial: Trial, error: BaseException, is_broken: bool) -> None:
+        """Blame the configuration, unless it is the machine's fault: then it is run again."""
+        self._error, self._is_broken = error, is_broken
+        if not interrupts.is_interrupted() and not storage_failure(error, self._settings.storage):
+            trial.set_user_attr(keys.ERROR, describe(error))
+
+    def _go_on(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        # A rank runs no code of ours after optimize, so the search is tidied up from here.
+        with ExitStack() as ending:
+            ending.push(self._resources)
+            interrupts.raise_if_interrupted()
+            # Its traceback holds on to the model's memory.
+            error, self._error = self._error, None
+            if error is not None and self._is_broken:
+                raise error
+            self._remove_beaten(study)
+            self._tracker(study, trial)
+            self._progress.update()
+            if error is not None:
+                report_failure(self._settings, study, trial, error, self.seat)
+            if self._admission.admit():
+                ending.pop_all()
+            else:
+                self._progress.update()
+                study.stop()

@@ -1,4 +1,4 @@
-"""The three ways to say what is trained: by listing it, by LightningCLI, and by Hydra."""
+"""The three ways to say what is trained: by naming a module, by LightningCLI, and by Hydra."""
 
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.project import Project
@@ -14,6 +14,6 @@ def open_project(task: Task) -> Project:
         from optuna_caboil.tune.projects.hydra_project import HydraProject
 
         return HydraProject(task)
-    from optuna_caboil.tune.projects.listed_project import ListedProject
+    from optuna_caboil.tune.projects.module_project import ModuleProject
 
-    return ListedProject(task)
+    return ModuleProject(task)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import json
 import os
 import re
@@ -13,27 +14,30 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import yaml
+from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.configured_project import (
+from optuna_caboil.tune.projects.cli_files import followers, short, with_included
+from optuna_caboil.tune.projects.lightning_project import Parts, Recipe
+from optuna_caboil.tune.projects.outputs import redirect
+from optuna_caboil.tune.projects.project import Export, Params, Run, relative
+from optuna_caboil.tune.projects.script_project import (
     USUAL_SCRIPTS,
-    ConfiguredProject,
+    ScriptProject,
+    first_at_fault,
     nearest_key,
     paths_in,
 )
-from optuna_caboil.tune.projects.project import Adapt, Export, Outline, Params, Parts, relative
-from optuna_caboil.tune.projects.source_files import named_in
-from optuna_caboil.tune.projects.targets import locate
+from optuna_caboil.tune.projects.targets import locate, named_in
+from optuna_caboil.tune.projects.trainer import make_trainer, prepare_config
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
 _MAY_MAKE_CLI = re.compile(r"\bCLI\(|^from \S*\bcli import", re.MULTILINE)
 _RUNS = re.compile(r"__main__|^[\w =]*CLI\(", re.MULTILINE)
-_NO_SUCH_OPTION = re.compile(r"Option '[^']*' is not accepted")  # Amid the parser's long account.
 
 
 class _Reached(BaseException):
@@ -48,26 +52,40 @@ class _Call(NamedTuple):
     options: dict[str, Any]
 
 
-class CliProject(ConfiguredProject):
+class CliProject(ScriptProject):
     def __init__(self, task: Task) -> None:
         super().__init__(task, task.keys.lightning_cli or ())
         self._main = ModuleType("__main__")
+        self._parsers: list[Any] = []  # Of the latest run: the main one and the subcommands'.
 
-    def check(self) -> Outline:
-        files = [_with_included(path) for path in self.configs]
-        examples = self.task.space.examples()
-        identity = [files, self.task.keys.overrides, self.task.keys.search_space]
+    def _recipe(self, params: Params) -> Recipe:
         with self._entered():
-            configs = [self._checked(params) for params in examples]
-            seed, trainer = configs[0].get("seed_everything"), configs[0].get("trainer", {})
-            fixed_seed = None if isinstance(seed, bool) else seed
+            cli = self._checked(params)
+            config = _dump(cli, with_linked=True)
             given = [*self._call.arguments, *self._call.options.values()]
-            classes = [*filter(callable, given), *named_in(configs, "class_path")]
-            return Outline.of(self.task, identity, classes, trainer, fixed_seed)
+            classes = [*filter(callable, given), *named_in(config, "class_path")]
+        trainer, seed = config.pop("trainer", {}), config.pop("seed_everything", None)
+        groups = {name.partition(".")[0] for parser in self._parsers for name in parser.groups}
+        read_by_hooks = _words_in_hooks(type(cli))
+        sections = {
+            key: node
+            for key, node in config.items()
+            if key in groups | read_by_hooks or "class_path" in json.dumps(node, default=str)
+        }
+        return Recipe(sections, trainer, None if isinstance(seed, bool) else seed, classes)
+
+    def _identity(self) -> list[Any]:
+        space, keys = self.task.space, self.task.keys
+        with self._entered():
+            points = [*space.examples(), space.highest()]
+            follows = any(self._followers(params) for params in points)
+        files = list(map(with_included, self.configs))
+        # Studies in which they did not follow trained other models.
+        return [files, keys.overrides, keys.search_space, *["interpolations follow"] * follows]
 
     def own_values(self) -> dict[str, Any]:
         with self._entered():
-            config = self._checked({})  # The parser fills in the constructors' defaults.
+            config = _dump(self._checked({}))  # The parser fills in the constructors' defaults.
         values = {}
         for parameter in self.task.space.parameters:
             with suppress(KeyError):
@@ -75,28 +93,28 @@ class CliProject(ConfiguredProject):
         return values
 
     @contextmanager
-    def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:
-        adapt = self._kept_apart(folder, adapt)
-
+    def _built(self, run: Run, callbacks: Sequence[Callback] = ()) -> Iterator[Parts]:
         def prepare(cli: Any) -> None:
-            trainer_class = cli.trainer_class
-            cli.trainer_class = lambda **options: trainer_class(**adapt(options))
+            kind = cli.trainer_class
+            cli.trainer_class = lambda **options: make_trainer(kind, options, run, callbacks)
             cli.save_config_callback = None  # It would save secrets resolved.
             config = cli.config[cli.subcommand] if cli.subcommand else cli.config
-            if config.get("trainer.logger"):
-                config["trainer.logger"] = None  # Some begin a remote run as they are built.
+            prepare_config(config.get("trainer") or {}, run)
+            own_keys = {key for parser in self._parsers for key in parser.callback_keys}
+            redirect([config.get(key) for key in own_keys], run.folder)
 
         def fit(**arguments: Any) -> None:
             getattr(cli, "before_fit", lambda: None)()
             getattr(cli, "fit", cli.trainer.fit)(**arguments)
 
         with self._entered():
-            cli = self._run([*self._overrides(params), f"--seed_everything={seed}"], prepare)
+            overrides = [*self._overrides(run.params), f"--seed_everything={run.seed}"]
+            cli = self._run(overrides, prepare)
             yield Parts(cli.trainer, cli.model, cli.datamodule, fit)
 
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
-        overrides = self._overrides(params)
         with self._entered():
+            overrides = self._overrides(params)
             cli = self._run([*overrides, f"--seed_everything={seed}"])
             config = _dump(cli)
         if "devices" in config.get("trainer", {}):
@@ -105,11 +123,12 @@ class CliProject(ConfiguredProject):
             prefix = re.sub(r"\W", "_", str(cli.parser.env_prefix)).upper()
             values = {value for name, value in os.environ.items() if name.startswith(f"{prefix}_")}
             config = _without(config, values)
-        read = variables_read_by(json.dumps([overrides, *map(_with_included, self.configs)]))
+        read = variables_read_by(json.dumps([overrides, *map(with_included, self.configs)]))
         content = yaml.safe_dump(unresolved(config, read), sort_keys=False)
         path = folder / "best_config.yaml"
         command = [*self._subcommand(), "-c", relative(path, self.root)]
-        return Export(self._task_with(overrides, folder), {path: content}, self._command(command))
+        task = self._task_with(unresolved(overrides), folder)
+        return Export(task, {path: content}, self._command(command))
 
     def _is_script(self, path: Path, source: str) -> bool:
         # The script is run, so one that may be for another job is not taken on a guess.
@@ -128,6 +147,7 @@ class CliProject(ConfiguredProject):
 
     @functools.cached_property
     def _call(self) -> _Call:
+        """No public way tells the classes and options that a script gives its LightningCLI."""
         if self.script is None:
             return _Call(LightningCLI.__new__(LightningCLI), (), {})
         calls, real = [], LightningCLI.__init__
@@ -151,8 +171,17 @@ class CliProject(ConfiguredProject):
 
     def _overrides(self, params: Params) -> list[str]:
         given = [f"--{override.removeprefix('--')}" for override in self.task.keys.overrides]
-        searched = self._arguments(params).items()  # A class_path comes before its init_args.
-        return given + [f"--{name}={_written(value)}" for name, value in searched]
+        # A class_path comes before its init_args.
+        searched = self._arguments(params) | self._followers(params)
+        return given + [f"--{name}={_written(value)}" for name, value in searched.items()]
+
+    def _followers(self, params: Params) -> dict[str, Any]:
+        # Only this mode resolves each file as it is read, before the command line is.
+        options = self._call.options.get("parser_kwargs") or {}
+        if (options | options.get("fit", {})).get("parser_mode") != "omegaconf":
+            return {}
+        given = [text.removeprefix("--").partition("=")[0] for text in self.task.keys.overrides]
+        return followers(self.configs, self._arguments(params), given)
 
     def _run(self, overrides: Sequence[str], prepare: Callable[[Any], None] | None = None) -> Any:
         """The project's CLI once it has parsed or, given ``prepare``, built its objects."""
@@ -173,7 +202,12 @@ class CliProject(ConfiguredProject):
             after()
             raise _Reached
 
-        cli.init_parser = lambda **options: init_parser(**options | {"exit_on_error": False})
+        def make_parser(**options: Any) -> Any:
+            self._parsers.append(init_parser(**options | {"exit_on_error": False}))
+            return self._parsers[-1]
+
+        self._parsers = []
+        cli.init_parser = make_parser
         cli.before_instantiate_classes = before_building
         cli.after_instantiate_classes = after_building
 
@@ -190,31 +224,37 @@ class CliProject(ConfiguredProject):
             LightningCLI.__init__(cli, *self._call.arguments, **options)
         return cli
 
-    def _checked(self, params: Params) -> dict[str, Any]:
+    def _checked(self, params: Params) -> Any:
+        """The CLI once it has parsed. A failure is blamed on a searched key, or else the files."""
         try:
             cli = self._run(self._overrides(params))
             _refuse_linked(cli, params)
-            return _dump(cli)
+            return cli
         except BadKeyError:
             raise
         except Exception as error:
-            problem = " ".join(str(error).split())
+            problem = " ".join(str(error).split()).rstrip(".") + "."
         files = ", ".join(relative(path, self.root) for path in self.configs)
-        try:
-            known = _dump(self._run(self._overrides({})))
-        except Exception as error:
-            known = None
-            if not any(name in problem for name in params):
-                problem = " ".join(str(error).split())
-        blamed = [name for name in params if name.rpartition(".")[2] in problem]
-        if known is not None and params:
-            missing = [name for name in blamed if name not in paths_in(known)]
-            name = (missing or blamed or list(params))[0]
-            nearest = f" {nearest_key(name, known)}" if missing else ""
-            problem = next(iter(_NO_SUCH_OPTION.findall(problem)), problem)
-            raise BadKeyError(f"search_space.{name}", f"{files}: {problem.rstrip('.')}.{nearest}")
-        script = "" if self.script else " If a script names the classes, give its path as script."
-        raise BadKeyError("lightning_cli", f"{files}: {problem.rstrip('.')}.{script}")
+        fault = first_at_fault(params, lambda fewer: self._run(self._overrides(fewer)))
+        if fault is None:
+            hint = "" if self.script else " If a script names the classes, give its path as script."
+            raise BadKeyError("lightning_cli", f"{files}: {problem}{hint}")
+        name, cli = fault
+        _refuse_linked(cli, [name])
+        if short(name) not in map(short, paths_in(config := _dump(cli))):
+            problem = f"has no such key. {nearest_key(name, config)}"
+        raise BadKeyError(f"search_space.{name}", f"{files}: {problem}")
+
+
+def _words_in_hooks(kind: type) -> set[str]:
+    """A subclass's methods may read any key that they name."""
+    words = set()
+    for subclass in kind.__mro__[: kind.__mro__.index(LightningCLI)]:
+        for name, method in vars(subclass).items():
+            if name != "add_arguments_to_parser":
+                with suppress(TypeError, OSError):  # It is no function, or has no source.
+                    words |= set(re.findall(r"\w+", inspect.getsource(method)))
+    return words
 
 
 def _at(node: Any, name: str) -> Any:
@@ -244,8 +284,9 @@ def _written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _dump(cli: Any) -> dict[str, Any]:
-    config = yaml.safe_load(cli.parser.dump(cli.config, skip_none=False, format="yaml"))
+def _dump(cli: Any, *, with_linked: bool = False) -> dict[str, Any]:
+    options = {"skip_none": False, "skip_link_targets": not with_linked, "format": "yaml"}
+    config = yaml.safe_load(cli.parser.dump(cli.config, **options))
     return config[cli.subcommand] if cli.subcommand else config
 
 
@@ -253,28 +294,14 @@ def _read(path: Path) -> dict[str, Any]:
     return yaml.safe_load(path.read_bytes()) or {}
 
 
-def _with_included(path: Path) -> list[Any]:
-    """A config as written, and those that its sections name by their paths."""
-    content = read_yaml(path, "the config") or {}
-    sections = content["fit"] if isinstance(content.get("fit"), dict) else content
-    named = [
-        path.parent / name for name in sections.values() if str(name).endswith((".yaml", ".yml"))
-    ]
-    return [content, *(read_yaml(file, "the config") for file in named if file.is_file())]
-
-
 def _refuse_linked(cli: Any, searched: Iterable[str]) -> None:
     """The parser takes a value for a link's target and then overwrites it. A dump leaves it out."""
     parsed = (cli.config[cli.subcommand] if cli.subcommand else cli.config).as_dict()
-    linked = {_short(path) for path in set(paths_in(parsed)) - set(paths_in(_dump(cli)))}
+    linked = {short(path) for path in set(paths_in(parsed)) - set(paths_in(_dump(cli)))}
     for name in searched:
-        if "." in name and _short(name) in linked:
+        if "." in name and short(name) in linked:
             problem = "is set by the script's link_arguments. Search the key that it comes from."
             raise BadKeyError(f"search_space.{name}", problem)
-
-
-def _short(path: str) -> str:
-    return path.replace(".init_args.", ".")
 
 
 def _without(node: Any, values: set[str]) -> Any:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,7 +14,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from hydra.errors import HydraException
-from lightning.pytorch import LightningModule, Trainer, seed_everything
+from lightning.pytorch import Callback, LightningModule, seed_everything
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -22,53 +22,55 @@ from yaml import YAMLError
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import Task, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.configured_project import (
+from optuna_caboil.tune.projects.lightning_project import Parts, Recipe, require
+from optuna_caboil.tune.projects.project import Export, Params, Run, relative
+from optuna_caboil.tune.projects.script_project import (
     USUAL_SCRIPTS,
-    ConfiguredProject,
+    ScriptProject,
+    first_at_fault,
     nearest_key,
+    paths_in,
 )
-from optuna_caboil.tune.projects.own_values import values_in
-from optuna_caboil.tune.projects.project import (
-    Adapt,
-    Export,
-    Outline,
-    Params,
-    Parts,
-    relative,
-    require,
+from optuna_caboil.tune.projects.targets import (
+    check_targets,
+    instantiate,
+    listed,
+    named_in,
+    values_in,
 )
-from optuna_caboil.tune.projects.source_files import named_in
-from optuna_caboil.tune.projects.targets import check_targets, instantiate, listed
+from optuna_caboil.tune.projects.trainer import instantiate_trainer
 
 _MODULE_KEYS, _DATA_KEYS = ("model", "module"), ("data", "datamodule")
 _CONFIG_NAME = re.compile(r"""config_name\s*=\s*["']([\w.-]+)["']""")
 _COMPOSING_ERRORS = (HydraException, OmegaConfBaseException, YAMLError, ValueError)
 
 
-class HydraProject(ConfiguredProject):
+class HydraProject(ScriptProject):
     def __init__(self, task: Task) -> None:
         self._name = Path(str(task.keys.hydra_config)).stem
         super().__init__(task, [str(task.keys.hydra_config)])
 
-    def check(self) -> Outline:
-        configs, outlined = [], []
-        classes: list[Any] = []
+    def _recipe(self, params: Params) -> Recipe:
+        with self._composed(params, self.root) as cfg:
+            nodes = {key: self._resolved(cfg, key) for key in self._built_keys(cfg)}
+            try:
+                check_targets(nodes, searched=params)
+            except BadKeyError as error:
+                is_searched = error.key.startswith("search_space")
+                raise error if is_searched else self._blame(str(error)) from None
+            classes, seed = list(named_in(nodes, "_target_")), self._resolved(cfg, "seed")
+        if not any(name.lstrip("+") == "seed" for name in params):
+            seed = seed or None  # The template skips a 0.
+        trainer = nodes.pop("trainer")
+        return Recipe(nodes, trainer, seed, classes)
+
+    def _identity(self) -> list[Any]:
+        configs = []
         for params in self.task.space.examples():
             with self._composed(params, self.root) as cfg:
                 # Loggers are left out of trials, and so are the variables that they read.
                 configs.append({k: v for k, v in _plain(cfg).items() if k != "logger"})
-                nodes = {key: self._resolved(cfg, key) for key in self._built_keys(cfg)}
-                try:
-                    check_targets(nodes, searched=params)
-                except BadKeyError as error:
-                    is_searched = error.key.startswith("search_space")
-                    raise error if is_searched else self._blame(str(error)) from None
-                classes += named_in(nodes, "_target_")
-                outlined.append((nodes["trainer"], self._resolved(cfg, "seed")))
-        trainer, seed = outlined[0]
-        identity = [configs, self.task.keys.search_space]
-        seed = seed or None  # The template skips a 0.
-        return Outline.of(self.task, identity, classes, trainer, seed)
+        return [configs, self.task.keys.search_space]
 
     def own_values(self) -> dict[str, Any]:
         names = self.task.space.names
@@ -82,33 +84,28 @@ class HydraProject(ConfiguredProject):
         return values | {name: option for name, option in groups.items() if option is not None}
 
     @contextmanager
-    def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:
-        with self._composed(params, folder, seed) as cfg:
+    def _built(self, run: Run, callbacks: Sequence[Callback] = ()) -> Iterator[Parts]:
+        with self._composed(run.params, run.folder, run.seed) as cfg:
             # In the template's order, so that a seed gives the same weights as it does there.
-            seed_everything(seed, workers=True, verbose=False)
+            seed_everything(run.seed, workers=True, verbose=False)
             data_key, module_key = _first_of(cfg, _DATA_KEYS), _first_of(cfg, _MODULE_KEYS)
             datamodule = instantiate(cfg[data_key]) if data_key else None
             module = instantiate(cfg[str(module_key)])
             with blaming(self.task.source):
                 require(str(module_key), module, LightningModule)
-            nodes = cfg.get("callbacks") or ()
-            nodes = nodes.values() if isinstance(nodes, DictConfig) else nodes
-            callbacks = [
-                instantiate(n) for n in nodes if isinstance(n, DictConfig) and "_target_" in n
+            node = self._resolved(cfg, "trainer")
+            section = listed(self._resolved(cfg, "callbacks"))
+            section = [
+                entry for entry in section if isinstance(entry, dict) and "_target_" in entry
             ]
-
-            options = self._resolved(cfg, "trainer")
-            kind = hydra.utils.get_object(options.pop("_target_", "lightning.pytorch.Trainer"))
-            options = instantiate(options, _convert_="all")
-            options["callbacks"] = [*listed(options.get("callbacks")), *callbacks]
-            trainer: Trainer = kind(**self._kept_apart(folder, adapt)(options))
+            trainer = instantiate_trainer(node, run, callbacks, section)
             yield Parts(trainer, module, datamodule)
 
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
         overrides = self._overrides(params)
         with self._composed(params, folder) as cfg:
             config = _plain(cfg)
-        own = [f"seed={seed}"] if "seed" in config else []
+        own = [f"seed={seed}"] if config.get("seed", seed) != seed else []
         own += ["ckpt_path=null"] if config.get("ckpt_path") else []
         own += [f"trainer.devices={devices}"] * (
             config["trainer"].get("devices", devices) != devices
@@ -157,36 +154,29 @@ class HydraProject(ConfiguredProject):
                 finally:
                     current.cfg = ours
 
-    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+    def _compose(self, params: Params) -> DictConfig:
         shared, ours = GlobalHydra.instance(), GlobalHydra.instance().hydra
         shared.clear()  # This command is a Hydra application too.
         job = self.script.stem if self.script else self._name
         try:
             with hydra.initialize_config_dir(str(self.configs[0].parent), job, version_base="1.3"):
-                return hydra.compose(self._name, list(overrides), return_hydra_config=True)
+                return hydra.compose(self._name, self._overrides(params), return_hydra_config=True)
         finally:
             GlobalHydra.instance().hydra = ours
 
     def _compose_or_blame(self, params: Params) -> DictConfig:
-        overrides = self._overrides(params)
         try:
-            return self._compose(overrides)
+            return self._compose(params)
         except _COMPOSING_ERRORS as error:
             problem = " ".join(str(error).partition("Config search path")[0].split())
-        searched = dict(
-            zip(self._arguments(params), overrides[len(self.task.keys.overrides) :], strict=True)
-        )
-        for name, override in searched.items():
-            if override in problem or f"{name}/{override.partition('=')[2]}'" in problem:
-                file = relative(self.configs[0], self.root)
-                problem, is_unknown, _ = problem.partition(" To append")
-                if is_unknown:
-                    with suppress(*_COMPOSING_ERRORS):
-                        earlier = self._compose(overrides[: overrides.index(override)])
-                        problem += f" {nearest_key(name, _plain(earlier))}"
-                    problem += f" To add a key, search +{name}."
-                raise BadKeyError(f"search_space.{name}", f"{file}: {problem}")
-        raise self._blame(problem)
+        if (fault := first_at_fault(params, self._compose)) is None:
+            raise self._blame(problem)
+        name, cfg = fault
+        config = _plain(cfg)
+        is_known = name in [*paths_in(config), *cfg.hydra.runtime.choices]
+        if not is_known and not name.startswith("+"):
+            problem = f"has no such key. {nearest_key(name, config)} To add it, search +{name}."
+        raise BadKeyError(f"search_space.{name}", self._blame(problem).problem)
 
     def _built_keys(self, cfg: DictConfig) -> list[str]:
         if _first_of(cfg, _MODULE_KEYS) is None or "trainer" not in cfg:
@@ -196,7 +186,7 @@ class HydraProject(ConfiguredProject):
     def _resolved(self, cfg: DictConfig, key: str) -> Any:
         try:
             node = cfg.get(key)
-            if key == "trainer":
+            if key == "trainer":  # A logger may read variables that only the user's own runs have.
                 with open_dict(node):
                     if node.get("logger") is not False:
                         node.pop("logger", None)

@@ -1,39 +1,39 @@
-"""What a search needs of the user's project, whatever its kind."""
+"""What a search needs of the user's project: train this configuration, and report.
+
+Nothing here knows what does the training.
+"""
 
 import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from optuna.trial import Trial
 
-from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.source_files import hash_sources
-from optuna_caboil.tune.projects.targets import make_importable
+from optuna_caboil.tune.projects.user_code import make_importable
+
+if TYPE_CHECKING:
+    from optuna_caboil.tune.execution.reporter import Briefing
 
 Params = Mapping[str, Any]
-# Turns the project's arguments of Trainer into those of one trial.
-Adapt = Callable[[dict[str, Any]], dict[str, Any]]
 
-_OUTLINED = (
-    *("accelerator", "max_epochs", "max_steps"),
-    *("check_val_every_n_epoch", "val_check_interval"),
-)
+SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 
 
 @dataclass(frozen=True)
-class Outline:
+class RunSpec:
     """What is known of a full run before any is built."""
 
     fingerprint: str  # Changes whenever the trials of two tasks would not be comparable.
     seed: int | None  # Of every trial, if the task or the project fixes one.
+    searched_seeds: frozenset[int | None] = frozenset()  # Some, if the parameters set the seed.
+    overrides: str = ""  # What trials do otherwise than the project's own runs.
     accelerator: str = "auto"
     max_epochs: int | None = None
     max_steps: int | None = None
@@ -42,29 +42,10 @@ class Outline:
     variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
     code: dict[str, str] = field(default_factory=dict)  # Its classes' source files, hashed.
 
-    @classmethod
-    def of(
-        cls,
-        task: Task,
-        identity: list[Any],
-        classes: Iterable[Any],
-        trainer: Mapping[str, Any],
-        seed: int | None = None,
-    ) -> "Outline":
-        """``identity`` is all that decides what is trained, and ``trainer`` its arguments."""
-        parts = [*identity, task.keys.seed, *map(str, task.constraints)]
-        parts += ["read anew"] if task.space.was_misread else []
-        # Twice, as keys can be sorted only once they are all text.
-        content = json.dumps(json.loads(json.dumps(parts, default=str)), sort_keys=True)
-        given = {name: trainer.get(name) for name in _OUTLINED}
-        return cls(
-            hashlib.sha256(content.encode()).hexdigest()[:8],
-            seed if task.keys.seed is None else task.keys.seed,
-            # A listed task has always saved its other variables, and checkpoints load by them.
-            variables=() if task.kind == "module" else variables_read_by(content),
-            code=hash_sources(classes),
-            **{name: value for name, value in given.items() if value not in (None, -1)},
-        )
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a configuration is always trained under the same seed."""
+        return None not in (self.searched_seeds or {self.seed})
 
     @property
     def counts_updates(self) -> bool:
@@ -77,12 +58,25 @@ class Outline:
         return epochs - epochs % self.check_val_every_n_epoch or None
 
 
-class Parts(NamedTuple):
-    trainer: Trainer
-    module: LightningModule
-    datamodule: LightningDataModule | None
-    # Given the module and the DataModule by Trainer.fit's names, if the project wraps that.
-    fit: Callable[..., object] | None = None
+@dataclass(frozen=True)
+class Run:
+    """One configuration, and where it is trained."""
+
+    params: Params
+    seed: int
+    folder: Path  # The run's own, for all that the project writes.
+    accelerator: str
+    devices: int = 1
+    local_devices: int = 1  # Those of them on this machine.
+    is_smoke_test: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    best: Path  # Of the best validation.
+    latest: Path  # To go on from.
+    every: float | None  # Seconds between two saves of the latest.
+    resumes: bool  # Whether the run begins at the latest.
 
 
 @dataclass(frozen=True)
@@ -100,7 +94,7 @@ class Project(ABC):
         make_importable(task.keys.code_dir)
 
     @abstractmethod
-    def check(self) -> Outline:
+    def check(self) -> RunSpec:
         """Raise ``BadKeyError`` for any mistake that shows without building, under any choice."""
 
     @abstractmethod
@@ -111,38 +105,42 @@ class Project(ABC):
         """
 
     @abstractmethod
-    def build(
-        self, params: Params, seed: int, folder: Path, adapt: Adapt
-    ) -> AbstractContextManager[Parts]:
-        """One trial's objects, to be used within the context. ``folder`` is the trial's own."""
+    def seed_at(self, params: Params) -> int | None:
+        """The seed that the project fixes for this configuration."""
+
+    @abstractmethod
+    def rehearse(self, run: Run) -> None:
+        """Fetch the data, before any worker or trial exists. Raises ``BadKeyError``."""
+
+    @abstractmethod
+    def warm_up(self, run: Run) -> None:
+        """Pay now what a process pays only once, or the first trial would seem the costliest."""
+
+    @abstractmethod
+    def train(
+        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, briefing: "Briefing"
+    ) -> float:
+        """Report each step to the trial, and return the best score or raise ``TrialPruned``."""
+
+    @abstractmethod
+    def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
+        """The test metrics; none if the project has no test."""
 
     @abstractmethod
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
         """``folder`` is where its files will be."""
 
-    def describe(self) -> str | None:
-        """What trials do otherwise than the project's own runs."""
-        return None
 
-    def rehearse(self, folder: Path, adapt: Adapt) -> None:
-        """Build one configuration and fetch the data, before any worker or trial exists."""
-        with blaming_key(self.task.kind):
-            try:
-                self._prepare_data({}, folder, adapt)  # A corner of the space may be a bad one.
-            except Exception:  # The config may leave a value to the search.
-                self._prepare_data(self.task.space.examples()[0], folder, adapt)
+def identity_of(task: Task, parts: Iterable[Any]) -> str:
+    """As text, all that decides what is trained: these parts of the project's, and the task's."""
+    parts = [*parts, task.keys.seed, *map(str, task.constraints)]
+    parts += ["read anew"] if task.space.was_misread else []
+    # Twice, as keys can be sorted only once they are all text.
+    return json.dumps(json.loads(json.dumps(parts, default=str)), sort_keys=True)
 
-    def _prepare_data(self, params: Params, folder: Path, adapt: Adapt) -> None:
-        with self.build(params, 0, folder, adapt) as parts:
-            if parts.datamodule is not None:
-                parts.datamodule.prepare_data()
 
-    def warm_up(self, folder: Path, adapt: Adapt) -> None:
-        """Let the DataModule fill the caches that it keeps for a process."""
-        # One that needs its Trainer fails here; a broken one fails again in the trial.
-        with suppress(Exception), self.build(self.task.space.examples()[0], 0, folder, adapt) as p:
-            if p.datamodule is not None:
-                p.datamodule.setup("fit")
+def fingerprint_of(identity: str) -> str:
+    return hashlib.sha256(identity.encode()).hexdigest()[:8]
 
 
 def relative(path: Path | str, start: Path) -> str:
@@ -150,19 +148,3 @@ def relative(path: Path | str, start: Path) -> str:
     with suppress(ValueError):  # On another drive of Windows's.
         path = os.path.relpath(path, start.resolve())
     return Path(path).as_posix()
-
-
-def require(key: str, built: object, kind: type) -> None:
-    if not isinstance(built, kind):
-        problem = f"{type(built).__name__} is not a lightning.pytorch.{kind.__name__}."
-        raise BadKeyError(f"{key}._target_", problem)
-
-
-@contextmanager
-def blaming_key(key: str) -> Iterator[None]:
-    try:
-        yield
-    except BadKeyError:
-        raise
-    except Exception as error:
-        raise BadKeyError(key, f"{type(error).__name__}: {error}") from None

@@ -1,53 +1,25 @@
 """The classes that a config names by ``_target_``: finding, checking and building them."""
 
-import importlib
 import inspect
-import os
+import logging
 import re
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import hydra
 from hydra.errors import InstantiationException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.lightning_alias import alias_pytorch_lightning
 
+# get_object logs each error before raising it, and we tell it in our own words.
+logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)
+
+_NONE = inspect.Parameter.empty
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
-
-
-def make_importable(code_dir: Path | str | None) -> None:
-    """Let ``_target_`` name code in the working folder or in this one."""
-    for folder in (os.getcwd(), code_dir):
-        if folder is not None and str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-    alias_pytorch_lightning()
-
-
-@contextmanager
-def forgetting_project_code() -> Iterator[None]:
-    """The next job of a sweep may tune another project, with modules of the same names."""
-    path, known = list(sys.path), set(sys.modules)
-    try:
-        yield
-    finally:
-        added = {Path(folder) for folder in sys.path if folder not in path}
-        own = {name for name in sys.modules.keys() - known if _homes(name) & added}
-        sys.path[:] = path
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
-            del sys.modules[name]
-
-
-def _homes(name: str) -> set[Path]:
-    """The folders in which a module or package was found."""
-    module = getattr(sys.modules[name], "__dict__", {})
-    is_top_level = "." not in name
-    places = is_top_level and (module.get("__path__") or [module.get("__file__")])
-    return {Path(place).parent for place in places or () if place}
 
 
 def check_targets(nodes: Mapping[str, Any], searched: Collection[str]) -> None:
@@ -68,10 +40,6 @@ def instantiate(node: Any, **options: Any) -> Any:
         raise error.__cause__ or error from None
 
 
-def build(node: Any) -> Any:
-    return instantiate(node, _convert_="all") if node else None
-
-
 def listed(value: Any) -> list[Any]:
     if isinstance(value, dict):
         return list(value.values())
@@ -79,42 +47,81 @@ def listed(value: Any) -> list[Any]:
 
 
 def locate(key: str, path: Any) -> Callable[..., Any]:
-    """Import a class or function by its dotted path.
-
-    Hydra's own lookup cannot tell a misspelt name from a module that fails while it is imported.
-    """
+    """Import a class or function by its dotted path."""
     parts = str(path).split(".")
     if len(parts) < 2 or not all(part.isidentifier() for part in parts):
         raise BadKeyError(key, f"expected a dotted path such as model.Net, got {path!r}.")
-    found = _import(key, parts[0])
-    if found is None:
-        raise BadKeyError(
-            key,
-            f"cannot import {path}: there is no module {parts[0]!r} beside the task file, in the "
-            "working folder or among the installed packages.",
-        )
-    for index, part in enumerate(parts[1:], start=1):
-        parent = ".".join(parts[:index])
-        if hasattr(found, part):
-            found = getattr(found, part)
-        elif hasattr(found, "__path__") and (module := _import(key, f"{parent}.{part}")):
-            found = module
-        else:
-            names = [name for name in dir(found) if not name.startswith("_")]
-            raise BadKeyError(key, f"{parent} has no {part!r}. {hint(part, names)}")
+    try:
+        found = hydra.utils.get_object(path)
+    except ImportError as error:
+        raise BadKeyError(key, _why_not_found(parts, error.__cause__ or error)) from None
     if not callable(found):
         raise BadKeyError(key, f"{path} is not a class or a function.")
     return found
 
 
-def _import(key: str, name: str) -> Any:
+def named_in(node: Any, key: str) -> Iterator[Any]:
+    """The classes and functions that a config names under this key, at any depth."""
+    if isinstance(node, dict) and key in node:
+        with suppress(BadKeyError):
+            yield locate(key, node[key])
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from named_in(child, key)
+
+
+def values_in(config: DictConfig, names: Iterable[str]) -> dict[str, Any]:
+    """Each one's fixed value, or else its constructor's default. One with neither is left out."""
+    values = {name: _value(config, name.lstrip("+")) for name in names}
+    return {name: value for name, value in values.items() if value is not _NONE}
+
+
+def _value(config: DictConfig, path: str) -> Any:
+    owner, _, argument = path.rpartition(".")
     try:
-        return importlib.import_module(name)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == name:
-            return None
-        problem = f"importing {name} failed: {type(error).__name__}: {error}"
-        raise BadKeyError(key, problem) from None
+        value = OmegaConf.select(config, path, default=_NONE, throw_on_missing=True)
+        if OmegaConf.is_config(value):
+            return OmegaConf.to_container(
+                value, resolve=True, throw_on_missing=True, enum_to_str=True
+            )
+        target = OmegaConf.select(config, f"{owner}._target_") if owner else None
+    except OmegaConfBaseException:  # It is ???, or stands for a value that only the search sets.
+        return _NONE
+    return _default(locate(owner, target), argument) if value is _NONE and target else value
+
+
+def _default(target: Any, argument: str) -> Any:
+    """A constructor that takes ``**kwargs`` is taken to pass them on to its base class."""
+    for constructor in target.__mro__ if isinstance(target, type) else [target]:
+        try:
+            parameters = inspect.signature(constructor).parameters
+        except (TypeError, ValueError):
+            break
+        if argument in parameters:
+            return parameters[argument].default
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
+    return _NONE
+
+
+def _why_not_found(parts: list[str], cause: BaseException) -> str:
+    """Tell a misspelt name from a module that fails while it is imported."""
+    parent, count = None, 0
+    with suppress(ImportError):
+        while count < len(parts) - 1:
+            parent = hydra.utils.get_object(".".join(parts[: count + 1]))
+            count += 1
+    missing = ".".join(parts[: count + 1])
+    is_absent = isinstance(cause, ModuleNotFoundError) and cause.name == missing
+    if not is_absent and (parent is None or inspect.ismodule(parent)):
+        return f"importing {missing} failed: {type(cause).__name__}: {cause}"
+    if parent is None:
+        return (
+            f"cannot import {'.'.join(parts)}: there is no module {missing!r} beside the task "
+            "file, in the working folder or among the installed packages."
+        )
+    names = [name for name in dir(parent) if not name.startswith("_")]
+    return f"{'.'.join(parts[:count])} has no {parts[count]!r}. {hint(parts[count], names)}"
 
 
 def _check_node(key: str, node: Any) -> None:

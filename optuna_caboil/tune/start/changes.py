@@ -18,7 +18,7 @@ _LARGEST_OFFERED = 3  # So that the line can still be read after a sweep.
 
 def tell_of_changes(training: Training, database: Database, study: optuna.Study) -> None:
     """Each is told once. Neither stops the command."""
-    settings, code = training.settings, training.outline.code
+    settings, code = training.settings, training.spec.code
     if settings.trial_mode:
         return
     with database.locked(study.study_name):
@@ -39,7 +39,7 @@ def _offer_other_versions(training: Training, database: Database) -> None:
     names = optuna.get_all_study_names(database.storage)
     versions = {name: version_of(settings.task.name, name) for name in names}
     del versions[training.study_name]
-    if training.outline.fingerprint in versions.values():
+    if training.spec.fingerprint in versions.values():
         return  # Only the seed or the method is new.
     olds = (load_study(name, database) for name in reversed(versions) if versions[name])
     sizes = {

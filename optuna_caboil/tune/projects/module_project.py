@@ -1,99 +1,87 @@
-"""A task that lists its module, its DataModule and its Trainer's arguments."""
+"""A task that names its module, its DataModule and its Trainer's arguments."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import (
-    Checkpoint,
-    DeviceStatsMonitor,
-    LearningRateMonitor,
-    ProgressBar,
-    ThroughputMonitor,
-)
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, seed_everything
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.tune.config.task import EPOCHS, SECTIONS, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.own_values import values_in
-from optuna_caboil.tune.projects.project import (
-    Adapt,
-    Export,
-    Outline,
-    Params,
+from optuna_caboil.tune.projects.lightning_project import (
+    LightningProject,
     Parts,
-    Project,
+    Recipe,
     blaming_key,
-    relative,
     require,
 )
-from optuna_caboil.tune.projects.source_files import named_in
-from optuna_caboil.tune.projects.targets import build, check_targets, listed
+from optuna_caboil.tune.projects.project import Export, Params, Run, RunSpec, relative
+from optuna_caboil.tune.projects.targets import check_targets, instantiate, named_in, values_in
+from optuna_caboil.tune.projects.trainer import AFFECTED, TRAINER, instantiate_trainer
 
-_TRAINER = "lightning.pytorch.Trainer"
 _OWN_TRAINER_OPTIONS = {
     "max_epochs": "write max_epochs at the top of the task instead.",
     "devices": "give devices=N on the command line instead.",
     "num_nodes": "start the command with torchrun instead.",
 }
-# Each is off, unless the task sets it or lists a callback that needs it.
-_FEATURES: dict[str, tuple[type, ...]] = {
-    "logger": (LearningRateMonitor, DeviceStatsMonitor, ThroughputMonitor),
-    "enable_checkpointing": (Checkpoint,),
-    "enable_progress_bar": (ProgressBar,),
-    "enable_model_summary": (),
-}
 
 
-class ListedProject(Project):
-    def check(self) -> Outline:
-        task, examples = self.task, self.task.space.examples()
+class ModuleProject(LightningProject):
+    def check(self) -> RunSpec:
         self._check_sections()
-        classes: list[Any] = []
-        for params in examples:
-            config = self.resolved_at(params)
-            trainer = {**(config.get("trainer") or {}), "_target_": _TRAINER}
-            nodes = {name: config.get(name) for name in SECTIONS} | {"trainer": trainer}
-            check_targets(nodes, searched=params)
-            classes += named_in(nodes, "_target_")
-        config = self.resolved_at(examples[0])
-        identity = [task.config.get(key) or None for key in (*SECTIONS, "search_space")]
-        trainer = (config.get("trainer") or {}) | {"max_epochs": task.keys.max_epochs}
-        outline = Outline.of(task, [*identity, task.keys.max_epochs], classes, trainer)
-        if outline.max_epochs is None and outline.max_steps is None:
+        spec = super().check()
+        if spec.max_epochs is None and spec.max_steps is None:
             raise BadKeyError("max_epochs", "is missing. Give it, or trainer.max_steps.")
-        return outline
+        # Its checkpoints keep what is not named like a secret, so that they load as they are.
+        return replace(spec, variables=())
+
+    def _recipe(self, params: Params) -> Recipe:
+        config = self.resolved_at(params)
+        sections = {name: config.get(name) for name in ("module", "datamodule")}
+        nodes = sections | {"trainer": _trainer_in(config)}
+        check_targets(nodes, searched=params)
+        return Recipe(sections, _trainer_in(config), None, list(named_in(nodes, "_target_")))
+
+    def _identity(self) -> list[Any]:
+        sections = [self.task.config.get(key) or None for key in (*SECTIONS, "search_space")]
+        return [*sections, self.task.keys.max_epochs]
+
+    def _describe(self, trainers: list[dict[str, Any]]) -> str:
+        is_affected = any(trainer.get(name) for trainer in trainers for name in AFFECTED)
+        return super()._describe(trainers) if is_affected else ""
 
     def own_values(self) -> dict[str, Any]:
         config = self._fixed_at({})
-        config["trainer"] = {**(config.get("trainer") or {}), "_target_": _TRAINER}
+        config["trainer"] = {**(config.get("trainer") or {}), "_target_": TRAINER}
         return values_in(OmegaConf.create({"task": config}).task, self.task.space.names)
 
     @contextmanager
-    def build(self, params: Params, seed: int, folder: Path, adapt: Adapt) -> Iterator[Parts]:
-        config = self.resolved_at(params)
-        seed_everything(seed, workers=True, verbose=False)
-        module = build(config["module"])
+    def _built(self, run: Run, callbacks: Sequence[Callback] = ()) -> Iterator[Parts]:
+        config = self.resolved_at(run.params)
+        seed_everything(run.seed, workers=True, verbose=False)
+        module = instantiate(config["module"], _convert_="all")
         with blaming(self.task.source):
             require("module", module, LightningModule)
-        datamodule = build(config.get("datamodule"))
-        yield Parts(_trainer(config, folder, adapt), module, datamodule)
+        datamodule = _datamodule(config)
+        yield Parts(instantiate_trainer(_trainer_in(config), run, callbacks), module, datamodule)
 
-    def rehearse(self, folder: Path, adapt: Adapt) -> None:
-        config = self.resolved_at(self.task.space.examples()[0])
+    def rehearse(self, run: Run) -> None:
+        # Without the model, which may be slow to build.
+        config = self.resolved_at(run.params)
         with blaming_key("trainer"):
-            _trainer(config, folder, adapt)
+            instantiate_trainer(_trainer_in(config), run)
         with blaming_key("datamodule"):
-            if (datamodule := build(config.get("datamodule"))) is not None:
+            if (datamodule := _datamodule(config)) is not None:
                 require("datamodule", datamodule, LightningDataModule)
                 datamodule.prepare_data()
 
-    def warm_up(self, folder: Path, adapt: Adapt) -> None:
-        with suppress(Exception):
-            build(self.resolved_at(self.task.space.examples()[0]).get("datamodule")).setup("fit")
+    def _set_up_data(self, run: Run) -> None:
+        if (datamodule := _datamodule(self.resolved_at(run.params))) is not None:
+            datamodule.setup("fit")
 
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
         config = self._fixed_at(params)
@@ -138,12 +126,11 @@ class ListedProject(Project):
                 raise BadKeyError(f"trainer.{option}", remedy)
 
 
-def _trainer(config: dict[str, Any], folder: Path, adapt: Adapt) -> Trainer:
-    given = build(config.get("trainer")) or {}
-    callbacks = listed(given.get("callbacks"))
-    features = {
-        feature: any(isinstance(callback, kinds) for callback in callbacks)
-        for feature, kinds in _FEATURES.items()
-    }
-    defaults = features | {"num_sanity_val_steps": 0, "default_root_dir": folder.parent}
-    return Trainer(**adapt(defaults | given | {"max_epochs": config.get("max_epochs")}))
+def _trainer_in(config: dict[str, Any]) -> dict[str, Any]:
+    given = config.get("trainer") or {}
+    ours = {"_target_": TRAINER, "max_epochs": config.get("max_epochs")}
+    return {"num_sanity_val_steps": 0} | given | ours
+
+
+def _datamodule(config: dict[str, Any]) -> Any:
+    return instantiate(node, _convert_="all") if (node := config.get("datamodule")) else None

@@ -7,20 +7,16 @@ import re
 import shlex
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
-from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.profilers import Profiler
-
 from optuna_caboil.tune.config.task import EPOCHS, Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.project import Adapt, Params, Project, relative
-from optuna_caboil.tune.projects.targets import listed, make_importable
+from optuna_caboil.tune.projects.lightning_project import LightningProject
+from optuna_caboil.tune.projects.project import Params, relative
+from optuna_caboil.tune.projects.user_code import make_importable
 
 _CONFIG_FOLDERS = ("conf", "config", "configs")
 _ROOT_MARKS = (".project-root", ".git", "pyproject.toml", "setup.py")
@@ -28,8 +24,8 @@ USUAL_SCRIPTS = ("main.py", "train.py")
 _NOT_SOURCE = ("tests", "results", "logs", "notebooks")
 
 
-class ConfiguredProject(Project):
-    """Trials run in the project's root, as its own runs do, but write only to their own folders.
+class ScriptProject(LightningProject):
+    """Trials run in the project's root, as its own runs do.
 
     Args:
         configs: The project's files, as the task names them.
@@ -56,13 +52,10 @@ class ConfiguredProject(Project):
     def _is_script(self, path: Path, source: str) -> bool:
         """Whether this may be the file with which the project trains."""
 
-    def describe(self) -> str:
+    def _describe(self, trainers: list[dict[str, Any]]) -> str:
         script = f" with {relative(self.script, Path.cwd())}" if self.script else ""
-        return (
-            f"Tuning {relative(self.configs[0], Path.cwd())}{script}. Trials override its loggers "
-            "and progress bar (off), ckpt_path (none), output and checkpoint folders (one for each "
-            "trial), devices, and its seed unless it fixes one."
-        )
+        config = relative(self.configs[0], Path.cwd())
+        return f"Tuning {config}{script}. {super()._describe(trainers)}"
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
@@ -89,24 +82,6 @@ class ConfiguredProject(Project):
         length = {"trainer.max_epochs": params[EPOCHS]} if EPOCHS in params else {}
         is_searched = any(parameter.name == EPOCHS for parameter in self.task.space.parameters)
         return self.task.space.arguments(params) | ({} if is_searched else length)
-
-    def _kept_apart(self, folder: Path, adapt: Adapt) -> Adapt:
-        def keep_apart(options: dict[str, Any]) -> dict[str, Any]:
-            callbacks = listed(options.get("callbacks"))
-            callbacks = [c for c in callbacks if not isinstance(c, ProgressBar | ModelSummary)]
-            # Now, as Lightning resumes from an OnExceptionCheckpoint's file before any hook.
-            _redirect([*callbacks, options.get("profiler")], folder)
-            ours = {
-                "callbacks": [*callbacks, _CheckpointsIn(folder)],
-                "logger": options.get("logger") is not False and _NoLogs(folder),
-                "default_root_dir": folder,
-                "enable_checkpointing": any(isinstance(c, Checkpoint) for c in callbacks),
-                "enable_progress_bar": False,
-                "enable_model_summary": False,
-            }
-            return adapt(options | ours)
-
-        return keep_apart
 
     def _task_with(self, overrides: list[str], folder: Path) -> dict[str, Any]:
         """The task that trains one configuration, from wherever the project is."""
@@ -155,6 +130,15 @@ def paths_in(config: Any) -> list[str]:
     return [*map(str, config), *below]
 
 
+def first_at_fault(params: Params, read: Callable[[Params], Any]) -> tuple[str, Any] | None:
+    """The searched key with which a config can no longer be read, and the config without it."""
+    names = sorted(params)  # As they are applied.
+    for count in reversed(range(len(names))):
+        with contextlib.suppress(Exception):
+            return names[count], read({name: params[name] for name in names[:count]})
+    return None
+
+
 def nearest_key(name: str, config: dict[str, Any]) -> str:
     """A hint for a key that the config lacks."""
     in_section = [path for path in paths_in(config) if path.startswith(name.partition(".")[0])]
@@ -167,35 +151,3 @@ def _package_of(script: Path) -> list[str]:
         return []
     outer = itertools.takewhile(lambda path: (path / "__init__.py").exists(), script.parents[1:])
     return [path.name for path in (script.parent, *outer)][::-1]
-
-
-def _redirect(writers: Sequence[Any], folder: Path) -> None:
-    for writer in writers:
-        if isinstance(writer, Checkpoint | Profiler) and hasattr(writer, "dirpath"):
-            writer.dirpath = str(
-                folder / "checkpoints" if isinstance(writer, Checkpoint) else folder
-            )
-
-
-class _NoLogs(DummyLogger):
-    """Takes every call, so that code which needs a logger runs as it does in the project."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self._folder = str(folder)
-
-    @property
-    def save_dir(self) -> str:
-        return self._folder
-
-    log_dir = save_dir
-
-
-class _CheckpointsIn(Callback):
-    """Lightning sets checkpoint callbacks up last, also those that the module adds."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        _redirect(trainer.checkpoint_callbacks, self._folder)

@@ -30,7 +30,7 @@ _LEAST_TIME_FOR_LAST_RUN = 0.5
 _TRIES_FOR_A_SHORTER_RUN = 3  # While every run so far would outlast the timeout.
 
 
-class Gate:
+class Admission:
     """Holds the database's lock from counting the trials until the new one exists.
 
     So ``n_trials`` is exact over all workers, and no two of them take the same queued trial.

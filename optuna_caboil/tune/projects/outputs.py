@@ -1,0 +1,113 @@
+"""Point what a Trainer's callbacks, profiler and plugins write at the run's own folder.
+
+Lightning has no common word for where they write, so this goes by the names of their arguments
+and attributes. A place that may be read as well as written gets a copy.
+"""
+
+import argparse
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import SpikeDetection
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.profilers import Profiler
+
+_WRITER = Callback | Profiler | CheckpointIO
+_FOLDER = re.compile(r"dir(path|name|ectory)?(_|$)|folder|(^|_)root$")
+_FILE = re.compile(r"path$|file(_?name)?$|fname$|(^|_)(out|output|dest|destination|to)$")
+_OUTPUT = re.compile(
+    r"dirpath|(^|_)(out|output|save|log|dump|export|write|backup|dest|destination|result|trace)"
+    r"s?(dir|path|file)?(_|$)"
+)
+_INPUT = re.compile(r"(^|_)(class|data|cache|load|input|source|pretrained|tokenizer)")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
+_LARGEST_COPY = 50_000_000  # Bytes. More than that is taken for an input, such as a teacher.
+_MOST_FILES_COPIED = 1000
+
+
+def redirect(node: Any, folder: Path) -> None:
+    """In place, in a config before it is built or in the objects after, at any depth."""
+    pending, seen = [node], set()
+    while pending:
+        node = pending.pop()
+        if id(node) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, list | tuple):
+            pending += node
+        elif isinstance(node, dict | argparse.Namespace):
+            values = node if isinstance(node, dict) else vars(node)
+            values.update(_redirected(values, folder))
+            pending += values.values()
+        elif isinstance(node, _WRITER):
+            vars(node).update(_redirected(vars(node), folder))
+            # Its other attributes are data, which it may share with the model.
+            pending += [inner for inner in vars(node).values() if isinstance(inner, _WRITER)]
+            if isinstance(node, SpikeDetection) and node.exclude_batches_path is None:
+                folder.mkdir(parents=True, exist_ok=True)
+                node.exclude_batches_path = str(folder)  # It would take the working folder.
+
+
+def _redirected(values: dict[Any, Any], folder: Path) -> dict[str, Any]:
+    names = {key: str(key).lower().strip("_") for key in values}
+    has_folder = any(map(_FOLDER.search, names.values()))
+    moved = {}
+    for key, name in names.items():
+        if isinstance(value := values[key], str | Path) and _is_place(str(value), name, has_folder):
+            target = _moved(str(value), folder, is_output=bool(_OUTPUT.search(name)))
+            if target is not None:
+                moved[key] = type(value)(target)
+    return moved
+
+
+def _is_place(text: str, name: str, has_folder: bool) -> bool:
+    """Whether something may be written there.
+
+    Args:
+        has_folder: Whether its owner has a folder, within which a file's name then lies.
+    """
+    if not text or (_INPUT.search(name) and not _OUTPUT.search(name)):
+        return False
+    if _FOLDER.search(name):
+        return True
+    if not _FILE.search(name):
+        return False
+    if os.path.isabs(text) or text.startswith("~") or ".." in Path(text).parts:
+        return True
+    if has_folder and (name.endswith("name") or len(Path(text).parts) == 1):
+        return False
+    # A bare word may be a setting or the name of a model in a hub.
+    is_path = name == "path" or (name.endswith(("path", "file")) and _OUTPUT.search(name))
+    return bool(is_path or _SUFFIX.search(text) or os.path.exists(text))
+
+
+def _moved(text: str, folder: Path, *, is_output: bool) -> Path | None:
+    """The place in the run's folder that stands for this one, or None if this one stays."""
+    source = Path(os.path.abspath(os.path.expanduser(text)))
+    if source.resolve().is_relative_to(folder.resolve()) or text == os.devnull:
+        return None
+    target = folder / source.name
+    # Nothing is copied from another run, or from a folder that holds the results.
+    is_ours = source.is_relative_to(folder.parent) or folder.is_relative_to(source)
+    may_be_read = not is_output and not is_ours and source.exists() and not target.exists()
+    if (not is_output and "://" in text) or (may_be_read and _is_large(source)):
+        return None
+    (target if source.is_dir() else folder).mkdir(parents=True, exist_ok=True)
+    if may_be_read and source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+    elif may_be_read:
+        shutil.copy(source, target)
+    return target
+
+
+def _is_large(source: Path) -> bool:
+    size = 0
+    for count, path in enumerate(source.rglob("*") if source.is_dir() else [source]):
+        size += path.stat().st_size if path.is_file() else 0
+        if size > _LARGEST_COPY or count > _MOST_FILES_COPIED:
+            return True
+    return False
