@@ -93,7 +93,7 @@ def studies_table(studies: Sequence[StudyRecord]) -> Table:
             study.name,
             str(len(study.trials)),
             str(len(study.runs)),
-            f"{show(study.final_best)} {study.metric}",
+            f"{show(study.winner and study.winner.score)} {study.metric}",
             f"{show(study.total_cost)} {study.cost_unit}",
             show(study.think_seconds),
         ]
@@ -104,7 +104,7 @@ def studies_table(studies: Sequence[StudyRecord]) -> Table:
 
 def picks_table(study: StudyRecord) -> Table:
     picks = {
-        "Best": study.best_of(study.scored),
+        study.winner_label: study.winner,
         f"Cheapest within {NEAR_BEST:.0%} of the best": cheapest_near_best(study),
     }
     rows = [
@@ -198,7 +198,7 @@ def _outcome(summary: TrialSummary) -> list[list[str]]:
     if len(trial.parts) > 1:
         rows.append(["Trained in trials", ", ".join(map(str, trial.parts))])
     numbers = [
-        (study.metric, trial.score),
+        (f"{study.metric} of this one run" if study.confirmed else study.metric, trial.score),
         (f"Cost ({study.cost_unit})", trial.cost),
         ("Total run time (s)", trial.run_seconds),
     ]

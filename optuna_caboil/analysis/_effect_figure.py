@@ -8,16 +8,24 @@ from matplotlib.figure import Figure
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from optuna_caboil.analysis import _canvas
-from optuna_caboil.analysis._canvas import BEST_COLOUR, BEST_MARK, COLOURS, STATE_COLOURS, label
+from optuna_caboil.analysis._canvas import (
+    BEST_COLOUR,
+    BEST_MARK,
+    COLOURS,
+    GREY,
+    STATE_COLOURS,
+    label,
+)
 from optuna_caboil.analysis._effects import Effect
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord
 
 _GOOD: dict[str, Any] = {"color": COLOURS[2], "alpha": 0.15, "linewidth": 0}
+_RULED_OUT: dict[str, Any] = {"fill": False, "hatch": "//", "color": GREY, "alpha": 0.4, "lw": 0}
 _UPRIGHT_CHOICES = 4
 
 
 def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
-    """The trials, the model's line, and the values that do as well."""
+    """The trials, the model's line, the values that do as well, and those beyond a limit."""
     line, distribution = effect.line, effect.distribution
     assert line is not None
     # A fast starter's forecast may be a score that cannot be, such as a loss below 0.
@@ -25,15 +33,22 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     scores, predicted = (study.sign * each.clip(max=most) for each in (line.scores, line.predicted))
     figure, axes = _canvas.tile()
     for state, shown in {STOPPED: line.is_forecast, FINISHED: ~line.is_forecast}.items():
-        x, y = line.tried[shown], scores[shown]
+        x, y = line.tried[shown & ~line.breaks_limit], scores[shown & ~line.breaks_limit]
         axes.plot(x, y, ".", color=STATE_COLOURS[state], markersize=5, alpha=0.7)
-    axes.plot(line.tried[0], scores[0], color=BEST_COLOUR, **BEST_MARK)
+    axes.plot(line.tried[line.breaks_limit], scores[line.breaks_limit], "x", color=GREY, ms=4)
+    if not line.breaks_limit[0]:
+        axes.plot(line.tried[0], scores[0], color=BEST_COLOUR, **BEST_MARK)
     if isinstance(distribution, CategoricalDistribution):
         _draw_choices(axes, effect, predicted, distribution)
     else:
         assert isinstance(distribution, FloatDistribution | IntDistribution)
         axes.plot(line.values, predicted, color="black", linewidth=1.2)
-        axes.axvspan(effect.good_low, effect.good_high, **_GOOD)
+        if not np.isnan(effect.good_low):
+            axes.axvspan(effect.good_low, effect.good_high, **_GOOD)
+        for bound in line.bounds:
+            for start, end in ((line.values[0], bound.low), (bound.high, line.values[-1])):
+                if start < end:
+                    axes.axvspan(start, end, **_RULED_OUT)
         axes.locator_params(axis="x", integer=isinstance(distribution, IntDistribution))
         if distribution.log:
             _canvas.log_scale_if_wide(axes, "x", line.values)
@@ -41,7 +56,8 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     if study.sign > 0 or not _canvas.log_scale_if_wide(axes, "y", scores):
         _canvas.focus_on_good_scores(axes, scores, study.sign, predicted)
     title = f"{label(effect.parameter, 30)}: {effect.importance:.0%}"
-    advice = f"Still improving at the {effect.widen} end" if effect.widen else " "
+    advice = "Hatched: beyond a limit" if not line.allowed.all() else " "
+    advice = f"Still improving at the {effect.widen} end" if effect.widen else advice
     _canvas.describe(axes, title, advice, label(study.metric, 28))
     axes.xaxis.label.set_color(COLOURS[1])
     return figure
@@ -55,6 +71,9 @@ def _draw_choices(
     good = [choice for choice in effect.good_choices or () if choice in distribution.choices]
     for index in map(distribution.to_internal_repr, good):
         axes.axvspan(index - 0.5, index + 0.5, **_GOOD)
+    assert effect.line is not None
+    for index in places[~effect.line.allowed]:
+        axes.axvspan(index - 0.5, index + 0.5, **_RULED_OUT)
     names = _canvas.distinct_labels(list(map(str, distribution.choices)), 12)
     rotation = 90 if len(names) > _UPRIGHT_CHOICES else 0
     axes.set_xticks(places, names, rotation=rotation)

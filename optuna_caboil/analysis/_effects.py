@@ -10,6 +10,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._importance import importances
+from optuna_caboil.analysis._limits import Bound, broken_by, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis._text import listed, rounded
 from optuna_caboil.study import storage
@@ -39,15 +40,26 @@ class Effect:
         ranges = [] if math.isnan(self.good_low) else [self._good_range()]
         return listed([*ranges, *map(str, self.good_choices or ())], "or")
 
+    def held_by(self, bound: Bound) -> str:
+        """What a limit leaves of this parameter, in words."""
+        if isinstance(self.distribution, CategoricalDistribution):
+            barred = [str(self.distribution.choices[round(index)]) for index in bound.barred]
+            return f"{self.parameter} other than {listed(barred, 'or')}"
+        low, high = (self._number(e) if math.isfinite(e) else "" for e in (bound.low, bound.high))
+        ends = [low and f"from {low}", high and f"up to {high}"]
+        return " ".join(filter(None, [self.parameter, *ends]))
+
     def _good_range(self) -> str:
+        return " to ".join(dict.fromkeys(map(self._number, (self.good_low, self.good_high))))
+
+    def _number(self, value: float) -> str:
         assert self.line is not None
-        axis, ends = self.line.axis, (self.good_low, self.good_high)
         if isinstance(self.distribution, IntDistribution):
-            return " to ".join(dict.fromkeys(f"{end:.0f}" for end in ends))
+            return f"{value:.0f}"
         # A range such as 0.99 to 0.9999 needs more digits.
+        axis = self.line.axis
         narrowness = max(abs(axis.low), abs(axis.high)) / (axis.high - axis.low or math.inf)
-        digits = 3 + int(math.log10(max(narrowness, 1)))
-        return " to ".join(dict.fromkeys(rounded(end, digits) for end in ends))
+        return rounded(value, 3 + int(math.log10(max(narrowness, 1))))
 
 
 @dataclass(frozen=True)
@@ -56,8 +68,12 @@ class Effects:
     doubt: str | None = None  # A sentence on why the rows say little or nothing.
 
 
-def find_effects(study: Study, winner: int | None) -> Effects:
-    """``winner`` is the number of the trial around which good values are sought."""
+def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> Effects:
+    """
+    Args:
+        winner: The number of the trial around which good values are sought.
+        tied: The parameters of a baseline that the winner was not shown to beat.
+    """
     trials = [trial for trial in storage.all_trials(study) if trial.state.is_finished()]
     asked = {name: t.distributions[name] for t in trials for name in parameter_order(t)}
     blank = [Effect(name, distribution) for name, distribution in asked.items()]
@@ -82,22 +98,25 @@ def find_effects(study: Study, winner: int | None) -> Effects:
         return Effects(blank, "No parameter was varied, so none can be said to matter.")
     if len(set(scores.values())) == 1:
         return Effects(blank, "All trials score the same, so no parameter can be said to matter.")
+    ranked = [by_number[run.number] for run in sorted(scores, key=lambda run: -scores[run])]
+    if all(map(broken_by, ranked)):
+        return Effects(blank, "No trial has kept the limits, so no value can be called good.")
+    bounds = find_bounds(sorted(ranked, key=lambda trial: bool(broken_by(trial))), winner)
     surface = _surface.Surface(history, scores)
     variances = {name: surface.variance(name) for name in asked if name in varied}
     shares = importances(variances, [(by_number[run.number], s) for run, s in scores.items()])
     is_clear = surface.beats_chance()
     least = min(_WORTH_WIDENING, 0.5 / len(shares))
-    rows = [
-        _effect(
-            Effect(name, distribution, shares[name], line=surface.line(name, winner)),
-            None if winner is None else by_number[winner],
-            sign_of(study),
-            has_effect=is_clear and shares[name] >= least,
-        )
-        if name in shares
-        else Effect(name, distribution, importance=0.0)
-        for name, distribution in asked.items()
-    ]
+    best = None if winner is None else by_number[winner]
+    rows = [replace(row, importance=0.0) for row in blank]
+    for index, row in enumerate(rows):
+        if (name := row.parameter) in shares:
+            line = replace(surface.line(name, winner), bounds=tuple(bounds.get(name, ())))
+            row = replace(row, importance=shares[name], line=line)
+            has_effect = is_clear and shares[name] >= least
+            rows[index] = _effect(row, best, tied, sign_of(study), has_effect=has_effect)
+    if not is_clear:
+        rows = [replace(r, good_low=math.nan, good_high=math.nan, good_choices=None) for r in rows]
     rows.sort(key=lambda row: -row.importance)
     noise = "No parameter's effect stands out from the noise yet, so their ranking is a guess."
     return Effects(rows, None if is_clear else noise)
@@ -111,7 +130,14 @@ def _varied(configs: Iterable[Mapping[str, Any]]) -> set[str]:
     return {name for name, values in seen.items() if len(values) > 1}
 
 
-def _effect(row: Effect, winner: FrozenTrial | None, sign: float, *, has_effect: bool) -> Effect:
+def _effect(
+    row: Effect,
+    winner: FrozenTrial | None,
+    tied: Mapping[str, Any],
+    sign: float,
+    *,
+    has_effect: bool,
+) -> Effect:
     """The row with its good values and its bound to widen."""
     name, distribution, line = row.parameter, row.distribution, row.line
     assert line is not None
@@ -122,6 +148,9 @@ def _effect(row: Effect, winner: FrozenTrial | None, sign: float, *, has_effect:
         own = params_of(winner)[name]
         line = line.led_by(line.axis.value_of(own), sign * cast(float, winner.value))
         unlisted = (own,) if math.isnan(line.tried[0]) else ()
+    if name in tied:
+        line = replace(line, tied=line.axis.value_of(tied[name]))
+        unlisted += (tied[name],) if math.isnan(line.tied) and tied[name] not in unlisted else ()
     good = line.good_values().tolist()
     row = replace(row, line=line, good_choices=unlisted or None)
     if isinstance(distribution, CategoricalDistribution):
@@ -131,4 +160,5 @@ def _effect(row: Effect, winner: FrozenTrial | None, sign: float, *, has_effect:
     sides = movable_bounds(name, distribution, line.axis) if can_claim else []
     passed = filter(line.winner_is_beyond, ("low", "high"))
     widen = next(passed, None) or next(filter(line.improves_at, sides), None)
-    return replace(row, good_low=good[0], good_high=good[-1], widen=widen if is_used else None)
+    low, high = min(good, default=math.nan), max(good, default=math.nan)
+    return replace(row, good_low=low, good_high=high, widen=widen if is_used else None)

@@ -4,10 +4,12 @@ A search seldom tries poor values of the parameter that matters most, so a model
 That the best runs crowd into a part of its range gives it away, but runs also crowd by chance.
 """
 
+import inspect
 import math
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
@@ -46,7 +48,8 @@ def _crowding(scored: Sequence[tuple[FrozenTrial, float]]) -> dict[str, float]:
         return {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about the copy, which the user never made.
-        evaluator = PedAnovaImportanceEvaluator(
-            target_quantile=_BEST_SHARE, evaluate_on_local=False
-        )
+        known = inspect.signature(PedAnovaImportanceEvaluator).parameters
+        name = "target_quantile" if "target_quantile" in known else "baseline_quantile"  # Optuna 4.
+        options: dict[str, Any] = {name: _BEST_SHARE, "evaluate_on_local": False}
+        evaluator = PedAnovaImportanceEvaluator(**options)
         return get_param_importances(copy, evaluator=evaluator)

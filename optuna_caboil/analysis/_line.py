@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from optuna.distributions import BaseDistribution, IntDistribution
 
+from optuna_caboil.analysis._limits import Bound
+
 if TYPE_CHECKING:
     from optuna_caboil.models.space import Axis
 
@@ -40,6 +42,9 @@ class Line:
     tried: np.ndarray  # NaN for a baseline's value that has no place on the axis.
     scores: np.ndarray  # At full length.
     is_forecast: np.ndarray
+    breaks_limit: np.ndarray
+    bounds: tuple[Bound, ...] = ()
+    tied: float = np.nan  # The value of a baseline that the winner was not shown to beat.
 
     def led_by(self, value: float, score: float) -> "Line":
         """With one more finished run, as the winner."""
@@ -48,14 +53,29 @@ class Line:
             tried=np.insert(self.tried, 0, value),
             scores=np.insert(self.scores, 0, score),
             is_forecast=np.insert(self.is_forecast, 0, False),
+            breaks_limit=np.insert(self.breaks_limit, 0, False),
         )
 
+    @property
+    def allowed(self) -> np.ndarray:
+        """Which of `values` are known to keep the limits."""
+        everywhere = np.ones(len(self.values), dtype=bool)
+        return np.all([everywhere, *(bound.allows(self.values) for bound in self.bounds)], axis=0)
+
     def good_values(self) -> np.ndarray:
-        """Those that do about as well as the best, in rising order."""
-        if self.winner_is_beyond("low") or self.winner_is_beyond("high"):
-            return self.tried[:1]
-        good = np.union1d(self.values[self.ranks >= self.ranks.max() - _AS_GOOD], self.tried[:1])
-        return good[~np.isnan(good)]
+        """Those that keep the limits and do about as well as the best, in rising order."""
+        good = np.array([np.nan if self.breaks_limit[0] else self.tried[0], self.tied])
+        if not (self.winner_is_beyond("low") or self.winner_is_beyond("high")):
+            good = np.append(good, self.values[self.allowed & self._as_good_as_the_allowed()])
+        return np.unique(good[~np.isnan(good)])
+
+    def binding(self) -> list[Bound]:
+        """The bounds that rule out values which would else be good."""
+        good = self.values[self._as_good_as_the_allowed()]
+        return [bound for bound in self.bounds if not bound.allows(good).all()]
+
+    def _as_good_as_the_allowed(self) -> np.ndarray:
+        return self.ranks >= self.ranks[self.allowed].max(initial=-np.inf) - _AS_GOOD
 
     def winner_is_beyond(self, side: str) -> bool:
         """A baseline may lie outside the range that was searched."""
@@ -65,10 +85,13 @@ class Line:
     def improves_at(self, side: str) -> bool:
         """Whether the score is still improving at the ``"low"`` or the ``"high"`` bound.
 
-        No value inside may surely beat the bound. Then either the model is sure, or it leans that
-        way and the best runs crowd there: a search seldom has enough runs for the model alone.
+        The bound must keep the limits, no value inside may surely beat it, and no baseline in the
+        far half may tie with the winner. Then either the model is sure, or it leans that way and
+        the best runs crowd there: a search seldom has enough runs for the model alone.
         """
         end = 0 if side == "low" else -1
+        if not self.allowed[end] or self._ties_far_from(end):
+            return False
         gains = self.ranks[end] - self.ranks
         variances = self.covariance.diagonal()
         doubts = np.sqrt((variances[end] + variances - 2 * self.covariance[end]).clip(1e-12))
@@ -80,6 +103,10 @@ class Line:
         middle = np.abs(self._away_from(end, self.values) - 0.501).argmin()
         needed = _LEANING if is_crowded else _SURE
         return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
+
+    def _ties_far_from(self, end: int) -> bool:
+        tied = np.clip([self.tied], self.axis.low, self.axis.high)
+        return not np.isnan(self.tied) and bool(self._away_from(end, tied)[0] >= 0.5)
 
     def _peaks_short_of(self, end: int) -> bool:
         """Whether a precise model peaks inside, and the winner beat runs nearer to the bound.

@@ -16,7 +16,7 @@ from optuna_caboil.analysis import _canvas, _display
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
 from optuna_caboil.analysis._effect_figure import draw_effect
-from optuna_caboil.analysis._sources import Reading
+from optuna_caboil.analysis._sources import UNFINISHED, Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
 from optuna_caboil.analysis._table import tabulate_trials, write_csv
@@ -234,16 +234,20 @@ def _choices_as_text(choices: tuple[Any, ...] | None) -> str:
 
 
 def _headline(study: StudyRecord, found: Answer) -> str:
+    state = UNFINISHED.get(study.activity)
+    unfinished = f"The search {state}. " if state else ""
     if found.trial is None:
-        return "There is no configuration to recommend."
-    score = f"{study.metric} {show(found.trial.value)} in the search"
-    return f"Use the configuration of trial {found.trial.number}, which reached {score}."
+        return f"{unfinished}There is no configuration to recommend."
+    advice = f"{unfinished}The best so far is" if state else "Use"
+    score = f"{study.metric} {show(found.score)} {found.score_source or 'in the search'}"
+    return f"{advice} the configuration of trial {found.trial.number}, which reached {score}."
 
 
 def _answer_numbers(found: Answer) -> dict[str, Any]:
     return {
         "trial": None if found.trial is None else found.trial.number,
         "params": found.params,
+        "score": found.score,
         "sentences": found.sentences(),
         "parameters": found.table.to_dict("records"),
     }

@@ -13,9 +13,16 @@ from optuna.study import Study
 from optuna_caboil.analysis._table import is_table, read_table
 from optuna_caboil.analysis.records import RUNNING, STOPPED, StudyRecord, record_study
 from optuna_caboil.study import keys
+from optuna_caboil.study.activity import Activity
 from optuna_caboil.study.databases import load_studies, local_path
 
 Source: TypeAlias = str | os.PathLike[str] | Study | Iterable[Study]
+
+UNFINISHED = {
+    Activity.RUNNING: "is still running",
+    Activity.KILLED: "was killed before its end",
+    Activity.RUNNING_OR_KILLED: "is still running, or was killed in a trial",
+}
 
 
 @dataclass
@@ -75,10 +82,19 @@ def _read_studies(studies: Sequence[Study], names: Sequence[str]) -> Reading:
             reading.stored[name] = by_name[name]
         else:
             reading.notes.append(f"Study {name!r} has no trial that has ended, and is skipped.")
+            reading.notes += _if_unfinished(record)
     return reading
 
 
+def _if_unfinished(study: StudyRecord) -> list[str]:
+    state = UNFINISHED.get(study.activity)
+    return (
+        [f"The search of study {study.name!r} {state}, so nothing here is final."] if state else []
+    )
+
+
 def _gaps(study: StudyRecord) -> Iterable[str]:
+    yield from _if_unfinished(study)
     subject = f"Study {study.name!r}"
     if study.cost_unit == "trials":
         yield f"{subject} has neither costs nor durations, so each trial counts as 1."

@@ -54,9 +54,13 @@ def _dots(axes: Axes, state: str, x: list[float], y: list[float]) -> list:
     return axes.plot(x, y, ".", color=colour, markersize=5, alpha=0.7, label=name)
 
 
-def _mark_best(axes: Axes, x: float, y: float, trial: TrialRecord) -> list:
-    text = f"Best: {show(y)} (trial {trial.number})"
-    return axes.plot(x, y, color=BEST_COLOUR, label=text, **BEST_MARK)
+def _mark_winner(axes: Axes, study: StudyRecord, x: float, y: float | None = None) -> list:
+    assert study.winner is not None
+    score, number = study.winner.score, study.winner.number
+    text = f"{study.winner_label}: {show(score)} (trial {number})"
+    if y is not None:  # On its own curve, whose peak need not be its score.
+        text = f"Winner: trial {number}"
+    return axes.plot(x, score if y is None else y, color=BEST_COLOUR, label=text, **BEST_MARK)
 
 
 def _draw_progress(axes: Axes, study: StudyRecord) -> None:
@@ -67,8 +71,8 @@ def _draw_progress(axes: Axes, study: StudyRecord) -> None:
     handles += axes.step(
         study.cumulative_cost, study.best_so_far, where="post", color="black", label="Best so far"
     )
-    if best := study.best_of(study.scored):
-        handles += _mark_best(axes, spent[best.number], best.score, best)
+    if study.winner:
+        handles += _mark_winner(axes, study, spent[study.winner.number])
     _focus(axes, study)
     x_label = f"Cumulative cost ({label(study.cost_unit)})"
     describe(axes, "Best score against cost", x_label, label(study.metric))
@@ -81,7 +85,8 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
     unbeaten = front(study)
     costs, scores = [t.cost for t in unbeaten], [t.score for t in unbeaten]
     handles: list[Artist] = [*axes.step(costs, scores, where="post", color="black", label="Front")]
-    handles += _mark_best(axes, costs[-1], scores[-1], unbeaten[-1])
+    if study.winner:
+        handles += _mark_winner(axes, study, study.winner.cost)
     if cheap := cheapest_near_best(study):
         text = (
             f"Cheapest within {NEAR_BEST:.0%}: {show(cheap.score)} for "
@@ -97,8 +102,8 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
 
 def _focus(axes: Axes, study: StudyRecord) -> None:
     scores = np.array([trial.score for trial in study.scored])
-    cheap = cheapest_near_best(study)
-    _cut_off_outliers(axes, scores, study.sign, np.array([cheap.score] if cheap else []))
+    marked = filter(None, [study.winner, cheapest_near_best(study)])
+    _cut_off_outliers(axes, scores, study.sign, np.array([run.score for run in marked]))
 
 
 def _cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarray) -> None:
@@ -122,12 +127,12 @@ def _draw_curves(axes: Axes, study: StudyRecord) -> None:
     axes.autoscale_view()
     reported = np.concatenate(list(curves.values()))[:, 1]
     is_log = _canvas.log_scale_if_wide(axes, "y", reported)
-    best = study.best_of([trial for trial in study.scored if len(curves[trial.number])])
-    if best is not None and study.curve_is_score:
+    best = study.winner
+    if best is not None and len(best.points) and study.curve_is_score:
         steps, values = curves[best.number].T
         peak = np.argmax(study.sign * values)
         axes.plot(steps, values, color="black", linewidth=1.2)
-        handles += _mark_best(axes, steps[peak], float(values[peak]), best)
+        handles += _mark_winner(axes, study, steps[peak], float(values[peak]))
         if not is_log:
             ends = np.array([curves[trial.number][-1, 1] for trial in drawn])
             keep = np.append(values, reported[np.argmax(study.sign * reported)])

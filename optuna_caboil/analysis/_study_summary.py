@@ -19,8 +19,13 @@ def front(study: StudyRecord) -> list[TrialRecord]:
 
 
 def cheapest_near_best(study: StudyRecord) -> TrialRecord | None:
-    best = study.final_best
-    return next((t for t in front(study) if abs(t.score - best) <= NEAR_BEST * abs(best)), None)
+    """None once a winner is confirmed: one run's score is no match for a mean."""
+    if study.winner is None or study.confirmed is not None:
+        return None
+    best = study.winner.score
+    return next(
+        (t for t in front(study) if study.sign * (best - t.score) <= NEAR_BEST * abs(best)), None
+    )
 
 
 def cost_by_state(study: StudyRecord) -> dict[str, dict[str, float]]:
@@ -40,12 +45,13 @@ def summarise_study(study: StudyRecord) -> dict[str, Any]:
     return {
         "study": study.name,
         **{label: getattr(study, label) for label in labels},
+        "activity": str(study.activity),
         "trials": len(study.trials),
         "runs": len(study.runs),
         "total_cost": study.total_cost,
         "think_seconds": study.think_seconds,
         "cost_by_state": cost_by_state(study),
-        "best": _brief(study.best_of(study.scored)),
+        "best": _brief(study.winner),
         "cheapest_near_best": _brief(cheapest_near_best(study)),
         "front": [trial.number for trial in front(study)],
     }

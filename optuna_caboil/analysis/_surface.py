@@ -127,6 +127,7 @@ class Surface:
             tried=np.array([runs[i].config[name] for i in rows]),
             scores=self._scores[rows],
             is_forecast=np.array([runs[i].value is None for i in rows]),
+            breaks_limit=np.array([runs[i].violates for i in rows]),
         )
 
     def _along(self, name: str, values: np.ndarray, points: np.ndarray) -> Points:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from optuna_caboil.analysis.records import FINISHED, StudyRecord, TrialRecord, as_number
+from optuna_caboil.analysis.records import StudyRecord, TrialRecord, as_number
 
 DEFAULT_PATIENCE = 3
 COLUMN_TITLES = {
@@ -157,12 +157,11 @@ class TrialSummary:
 def summarise_trial(
     study: StudyRecord, number: int | None = None, patience: int = DEFAULT_PATIENCE
 ) -> TrialSummary:
-    """Summarise the run of the trial with this number, or else the best that finished."""
+    """Summarise the run of the trial with this number, or else the winner's."""
     if patience < 1:
         raise ValueError(f"The patience must be at least 1, not {patience}.")
     if number is None:
-        finished = [trial for trial in study.scored if trial.state == FINISHED]
-        trial = study.best_of(finished or study.scored)
+        trial = study.winner and study.run_of(study.winner.number)
         problem = "no trial with a score, so name one by its number"
     else:
         trial = study.run_of(number)

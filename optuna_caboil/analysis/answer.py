@@ -6,12 +6,13 @@ Not public: it is shared with the application. Only `Answer.table` needs the ``r
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._effects import Effects, find_effects
+from optuna_caboil.analysis._limits import broken_by
 from optuna_caboil.analysis._text import listed, printable, rounded, show
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MATTERS = 0.1  # The importance from which a parameter is named.
+
+
+class _Verdict(NamedTuple):
+    sentence: str
+    is_tie: bool = False  # Then no advice may leave the baseline's values out.
 
 
 def answer(study: Study) -> "Answer":
@@ -35,6 +41,7 @@ class Answer:
     Attributes:
         trial: The confirmed winner, or else the best finished trial. None if there is neither.
         params: What that trial trained.
+        score: The study's one result: the confirmed mean, or else that trial's value.
     """
 
     def __init__(self, study: Study) -> None:
@@ -43,17 +50,23 @@ class Answer:
         self._baseline = baseline_of(trials)
         if self._baseline is not None and (run := self._record.run_of(self._baseline.number)):
             self._baseline = trials[run.number]
-        confirmed = confirmed_trial(study, trials)
-        self._confirmed: Mapping[str, Any] | None = (
-            None if confirmed is None else study.user_attrs[keys.CONFIRMED]
-        )
-        self.trial: FrozenTrial | None = confirmed or best_trial(study, trials)
+        self._trials, self._confirmed = trials, self._record.confirmed
+        self.trial: FrozenTrial | None = confirmed_trial(study, trials) or best_trial(study, trials)
         self.params: dict[str, Any] = {} if self.trial is None else params_of(self.trial)
+        own = None if self.trial is None else self.trial.value
+        self.score: float | None = own if self._confirmed is None else self._confirmed["mean"]
+
+    @property
+    def score_source(self) -> str:
+        """Words to follow `score`; none if it is one run's."""
+        seeds = len((self._confirmed or {}).get("values") or ())
+        return f"as the mean of {_fresh_seeds(seeds)}" if seeds else ""
 
     @cached_property
     def effects(self) -> Effects:
         """The rows of `table` as plain records."""
-        return find_effects(self._study, None if self.trial is None else self.trial.number)
+        tied = params_of(self._baseline) if self._baseline and self._on_baseline.is_tie else {}
+        return find_effects(self._study, None if self.trial is None else self.trial.number, tied)
 
     @property
     def widen(self) -> dict[str, str]:
@@ -69,54 +82,88 @@ class Answer:
 
     def sentences(self) -> list[str]:
         """The gain over the baseline, what mattered, what to widen, and whether to go on."""
-        parts = (self._on_winner(), self._on_importance(), self._on_ranges(), self._on_going_on())
+        parts = (
+            self._on_winner(),
+            self._on_importance(),
+            self._on_limits(),
+            self._on_ranges(),
+            self._on_going_on(),
+        )
         return [printable(sentence) for part in parts for sentence in part]
+
+    def confirmation(self) -> list[str]:
+        """Those of the sentences that are about fresh seeds, and not about a search."""
+        if (confirmed := self._confirmed) is None:
+            return []
+        said = [
+            f"The confirming run of trial {run['trial']} with seed {run['seed']} failed: "
+            f"{run['error']}"
+            for run in confirmed.get("failed") or ()
+        ]
+        if seeds := len(confirmed.get("values") or ()):
+            mean = f"a mean {self._record.metric} of {_with_interval(confirmed)}"
+            cost = f"Confirming cost {show(confirmed.get('cost'))} {self._record.cost_unit}."
+            said.insert(
+                0, f"Under {_fresh_seeds(seeds)}, trial {confirmed['trial']} has {mean}. {cost}"
+            )
+        return list(map(printable, said))
 
     def _on_winner(self) -> Iterator[str]:
         if self.trial is None:
             yield "No trial has finished with a score that counts, so there is no winner yet."
-            return
-        if self._confirmed is not None:
-            yield from self._on_confirmation(self._confirmed)
-        if self._baseline is not None:
-            yield self._on_baseline(self.trial, self._baseline)
+        yield from self.confirmation()
+        if self._on_baseline.sentence:
+            yield self._on_baseline.sentence
 
-    def _on_confirmation(self, confirmed: Mapping[str, Any]) -> Iterator[str]:
-        seeds = len(confirmed.get("values") or ())
-        cost = f"Confirming cost {show(confirmed.get('cost'))} {self._record.cost_unit}."
-        if seeds:
-            yield (
-                f"Under {seeds} fresh seed{'s' * (seeds != 1)}, trial {confirmed['trial']} has a "
-                f"mean {self._record.metric} of {_with_interval(confirmed)}. {cost}"
-            )
-        for run in confirmed.get("failed") or ():
-            yield (
-                f"The confirming run of trial {run['trial']} with seed {run['seed']} failed: "
-                f"{run['error']}"
-            )
-
-    def _on_baseline(self, winner: FrozenTrial, baseline: FrozenTrial) -> str:
-        metric = self._record.metric
-        scores = {trial.number: trial.score for trial in self._record.trials}
+    @cached_property
+    def _on_baseline(self) -> _Verdict:
+        winner, baseline, metric = self.trial, self._baseline, self._record.metric
+        if winner is None or baseline is None:
+            return _Verdict("")
         if winner.number == baseline.number:
-            return "Nothing beat the baseline, so it is the answer."
+            return _Verdict("Nothing beat the baseline, so it is the answer.")
         if self._confirmed is not None and (gain := self._confirmed.get("gain")):
             interval, amount = gain.get("interval"), _with_interval(gain, f" in {metric}")
-            if interval is None:
-                return f"The gain over the baseline is {amount}, on too few seeds to be sure."
-            if interval[0] > 0:
-                return f"The winner beats the baseline by {amount}."
-            return f"The gain over the baseline is within the noise: {amount}."
+            if interval is not None and interval[0] > 0:
+                return _Verdict(f"The winner beats the baseline by {amount}.")
+            size = (
+                f"within the noise: {amount}"
+                if interval
+                else f"{amount}, on too few seeds to be sure"
+            )
+            return _Verdict(f"The gain over the baseline is {size}.", is_tie=True)
+        scores = {trial.number: trial.score for trial in self._record.trials}
         ours, theirs = scores[winner.number], scores.get(baseline.number, math.nan)
         if baseline.state != TrialState.COMPLETE or math.isnan(theirs):
-            return f"There is no gain to give, as the baseline {_fate(baseline)}."
-        gained = self._record.sign * (ours - theirs)
-        if gained <= 0:
-            return f"In the search, the baseline's {metric} of {show(theirs)} was not beaten."
-        return (
+            return _Verdict(f"There is no gain to give, as the baseline {_fate(baseline)}.")
+        if self._confirmed is not None:
+            return _Verdict("There is no gain to give: no fresh seed has a score of both.")
+        if (gained := self._record.sign * (ours - theirs)) <= 0:
+            return _Verdict(f"The baseline's {metric} of {show(theirs)} was not beaten.", True)
+        return _Verdict(
             f"The winner beats the baseline by {show(gained)} in {metric}: {show(ours)} against "
             f"{show(theirs)}. That is one run of each, so some of the gain may be luck."
         )
+
+    def _on_limits(self) -> Iterator[str]:
+        """A limit binds if it rules out good values, or a run that beat the winner."""
+        if self.trial is None or self.trial.value is None:
+            return
+        sign, to_beat = self._record.sign, self.trial.value
+        finished = (t for t in self._trials if t.state == TrialState.COMPLETE)
+        better = (trial for trial in finished if sign * (trial.values[0] - to_beat) > 0)
+        held: dict[str, list[str]] = {limit: [] for trial in better for limit in broken_by(trial)}
+        for row in () if self.effects.doubt else self.effects.rows:
+            for bound in row.line.binding() if row.line else ():
+                held.setdefault(bound.limit, []).append(row.held_by(bound))
+        for limit, values in held.items():
+            if values:
+                yield (
+                    f"The limit {limit} binds: near the winner it is known to hold only for "
+                    f"{listed(values)}, and scores are as good or better beyond."
+                )
+            else:
+                yield f"The limit {limit} binds: a run that breaks it scored better."
 
     def _on_importance(self) -> Iterator[str]:
         if self.effects.doubt:
@@ -161,6 +208,10 @@ class Answer:
             f"Spending as much again is expected to gain {expected} in {self._record.metric}, "
             f"and is unlikely to gain more than {most}."
         )
+
+
+def _fresh_seeds(count: int) -> str:
+    return f"{count} fresh seed{'s' * (count != 1)}"
 
 
 def _with_interval(estimate: Mapping[str, Any], unit: str = "") -> str:

@@ -38,7 +38,7 @@ def publish_figures(study: Study) -> None:
 
 
 def _best_against_cost(study: StudyRecord) -> "Figure | None":
-    if not study.scored:
+    if (winner := study.winner) is None:
         return None
     costs, best = study.cumulative_cost.tolist(), study.best_so_far.tolist()
     figure = _figure(
@@ -53,11 +53,11 @@ def _best_against_cost(study: StudyRecord) -> "Figure | None":
     )
     figure.add_scatter(x=costs, y=best, mode="lines", line_shape="hv", name="Best so far")
     figure.add_scatter(
-        x=[costs[best.index(study.final_best)]],
-        y=[study.final_best],
+        x=[study.spent_by_end[winner.number]],
+        y=[winner.score],
         mode="markers",
         marker={"symbol": "star", "size": 14},
-        name=f"Best: {study.final_best:.4g}",
+        name=f"{study.winner_label}: {winner.score:.4g}",
     )
     return figure
 

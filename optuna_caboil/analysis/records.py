@@ -18,8 +18,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.policy.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
-from optuna_caboil.study.trials import Reading, params_of, read_trials, sign_of
+from optuna_caboil.study.trials import Reading, confirmed_trial, params_of, read_trials, sign_of
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 STATES = {
@@ -96,6 +97,8 @@ class StudyRecord:
     trials: list[TrialRecord]
     curve_is_score: bool = True
     costs_are_durations: bool = False
+    confirmed: dict[str, Any] | None = None  # As in best.json.
+    activity: Activity = Activity.ENDED
 
     @property
     def sign(self) -> float:
@@ -171,6 +174,17 @@ class StudyRecord:
     @cached_property
     def scored(self) -> list[TrialRecord]:
         return [run for run in self.runs if not math.isnan(run.score)]
+
+    @cached_property
+    def winner(self) -> TrialRecord | None:
+        """The confirmed run with its mean for a score, or else the best, finished if any is."""
+        if self.confirmed is not None and (run := self.run_of(self.confirmed["trial"])):
+            return replace(run, score=self.confirmed["mean"])
+        return self.best_of([run for run in self.scored if run.state == FINISHED] or self.scored)
+
+    @property
+    def winner_label(self) -> str:
+        return "Best" if self.confirmed is None else "Confirmed mean"
 
     @property
     def predicted(self) -> list[TrialRecord]:
@@ -261,6 +275,8 @@ def record_study(study: Study) -> StudyRecord:
         trials=trials,
         curve_is_score=reading.agreement.likeness is Likeness.SAME,
         costs_are_durations=not supplied and unit != "trials",
+        confirmed=attrs[keys.CONFIRMED] if confirmed_trial(study, stored) else None,
+        activity=activity_of(study),
     )
 
 

@@ -32,7 +32,7 @@ from optuna_caboil.tune.start.baseline import queue_baseline
 from optuna_caboil.tune.start.changes import tell_of_changes
 from optuna_caboil.tune.start.earlier import find_earlier
 from optuna_caboil.tune.storage.database import Database, explaining_failures
-from optuna_caboil.tune.storage.studies import open_study
+from optuna_caboil.tune.storage.studies import marked_as_running, open_study
 
 # Of a timeout, for processes to start and to end: this share, but no more than these seconds.
 _SPARE_SHARE, _SPARE_SECONDS = 0.1, 10.0
@@ -63,8 +63,9 @@ def search(settings: Settings, began: float) -> None:
             study = open_study(settings, training.spec.fingerprint, database)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
-            _run_trials(training, environments, database, study)
-            reruns = confirm(training, environments, database, study)
+            with marked_as_running(study, settings.heartbeat):
+                _run_trials(training, environments, database, study)
+                reruns = confirm(training, environments, database, study)
             print(conclude(study, training, reruns), flush=True)
             publish_figures(study)
 

@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import optuna
 import pytest
 from optuna.trial import TrialState
 
 from optuna_caboil.analysis.records import record_study
+from optuna_caboil.study import keys, storage
+from optuna_caboil.tune.execution.lost_causes import lost_limit
 
 
 def limit(project, constraints):
@@ -21,7 +24,7 @@ def test_the_search_the_answer_and_the_report_respect_a_limit(project):
     finished = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
     allowed = [trial for trial in finished if trial.params["module.lr"] <= 0.05]
     best = min(allowed, key=lambda trial: trial.value)
-    assert min(trial.value for trial in finished) < best.value
+    assert "The limit val_rate <= 0.05 binds" in result.out
     assert best.params["module.lr"] > 0.03
     assert sum(trial.params["module.lr"] > 0.1 for trial in study.trials[10:]) <= 2
 
@@ -31,6 +34,44 @@ def test_the_search_the_answer_and_the_report_respect_a_limit(project):
     assert record["constrained"] == {"val_rate": pytest.approx(best.params["module.lr"])}
     assert "val_rate" in result.out
     assert record_study(study).best_so_far[-1] == best.value
+
+
+def test_a_run_that_cannot_meet_a_limit_is_not_trained_on(project):
+    limit(project, "{val_rate: {max: 0.05}}")
+    project.tune("n_trials=1", "task.max_epochs=4")
+    study = project.study()
+    for rate in (0.01, 0.02, 0.03, 0.3):
+        study.enqueue_trial({"module.lr": rate})
+    project.tune("n_trials=5", "task.max_epochs=4")
+
+    assert project.states()[1:] == ["COMPLETE"] * 3 + ["PRUNED"]
+    reason = study.trials[4].user_attrs["stop_reason"]
+    assert reason == "limit: it cannot meet val_rate <= 0.05 (step 1)"
+    assert list(study.trials[4].intermediate_values) == [1]
+
+
+@pytest.mark.parametrize(
+    ("whole_runs", "own", "is_lost"),
+    [
+        ([(-5, -5)], (9, 9), True),  # A size.
+        ([(-5.1, -5)], (9, 9.2), True),  # A latency, with its jitter.
+        ([(-5.1, -5)], (0.3, 0.5), False),
+        ([(-0.02, 0.4)], (0.9, 0.9), False),  # A recall that is stuck at 0, as it may be early on.
+        ([(0.9, 0.9)], (0.9, 0.9), False),
+        ([(0.79, 0.8), (0.8, 0.81), (0.78, 0.8)], (0.8, 0.8), False),
+        ([], (9, 9), False),
+    ],
+)
+def test_only_a_metric_that_training_hardly_moves_gives_a_run_up(whole_runs, own, is_lost):
+    def run(excesses, **outcome):
+        return optuna.create_trial(
+            system_attrs={"caboil:tune:excesses": {"m": excesses}}, **outcome
+        )
+
+    study = optuna.create_study()
+    study.add_trials([run(excesses, value=1) for excesses in whole_runs])
+    study.add_trial(run(own, state=TrialState.RUNNING))
+    assert bool(lost_limit({"m": own[0]}, len(whole_runs), study.trials)) == is_lost
 
 
 def test_a_limit_is_read_at_the_best_validation(project):
@@ -76,7 +117,7 @@ def test_a_stopped_run_is_finished_if_no_finished_one_meets_the_limit(project):
     study.enqueue_trial({"module.lr": 0.002})
     trial = study.ask(study.trials[0].distributions)
     trial.report(5.0, 1)
-    trial.set_constraint("val_rate <= 0.01", -0.008)
+    storage.set_system_attr(study, trial, f"{keys.CONSTRAINT}val_rate <= 0.01", -0.008)
     study.tell(trial, state=TrialState.PRUNED)
 
     assert project.tune(*arguments, "n_trials=3").line("Best trial:") == "2"

@@ -134,7 +134,7 @@ def failure_of(run: FrozenTrial) -> str | None:
         return run.user_attrs.get(keys.ERROR, "its worker was lost.")
     if run.state != TrialState.COMPLETE or not math.isfinite(run.values[0]):
         return "it ended without a finite score."
-    broken = [name for name, excess in run.constraints.items() if excess > 0]
+    broken = [name for name, excess in storage.constraints_of(run).items() if excess > 0]
     return f"it breaks {' and '.join(broken)}." if broken else None
 
 

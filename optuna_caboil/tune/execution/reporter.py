@@ -17,6 +17,7 @@ from optuna_caboil.lightning.trial_callback import mean_over_ranks
 from optuna_caboil.study import keys
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.execution.lost_causes import LimitWatch
 from optuna_caboil.tune.execution.writing import write_checkpoint
 from optuna_caboil.tune.storage.retries import WAS_SAVED
 
@@ -60,6 +61,7 @@ class Reporter(CABOILCallback):
         self._own_steps: int | None = None
         self._full_steps: int | None = None
         self._constrained: dict[str, float] = {}
+        self._limits = LimitWatch(trial, task.constraints)
         self._loaded: tuple[dict[str, Any], Any] | None = None
         self.bests_saved = 0
 
@@ -139,6 +141,11 @@ class Reporter(CABOILCallback):
         unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
         if trainer.strategy.broadcast(unseen and self._briefing.proves_constraints):
             return False  # Only its end can tell a late metric from a misspelt one.
+        if limit := self._limits.lost_limit(trainer):
+            self._trial.set_user_attr(
+                keys.STOP_REASON, f"limit: it cannot meet {limit} (step {step})"
+            )
+            return True
         return super()._should_stop(trainer, step)
 
     def _read_constraints(self, trainer: Trainer) -> bool:

@@ -29,7 +29,7 @@ from optuna_caboil.tune.storage.retries import counted_trials
 
 
 class _Model(NamedTuple):
-    """The one run of the winner that its score, seed, checkpoint and test metrics all describe."""
+    """The one run of the winner that its seed, checkpoint and test metrics all describe."""
 
     run: FrozenTrial
     training: Training
@@ -64,8 +64,9 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
         "trial": best.number,
         "params": params_of(best),
         "metric": task.metric,
-        "value": model.run.value,
+        "value": found.score,
         "checkpoint": checkpoint.relative_to(folder).as_posix() if checkpoint.exists() else None,
+        "checkpoint_value": model.run.value,
         "test": tested,
         **({CONSTRAINED: model.run.user_attrs.get(CONSTRAINED)} if task.constraints else {}),
         **({keys.CONFIRMED: confirmed} if confirmed else {}),
@@ -92,10 +93,9 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
     offer_widening(study, training, found)
-    sentences = found.sentences()
-    if not task.space.parameters:  # All but those on the confirmation are about a search.
-        sentences = sentences[: 1 + len(confirmed["failed"])] if confirmed else []
-    table = _trial_table(params_of(best), model.run, task.metric, tested)
+    sentences = found.sentences() if task.space.parameters else found.confirmation()
+    score = f"{_show(found.score)} {found.score_source}".rstrip()
+    table = _trial_table(params_of(best), model.run, task.metric, score, tested)
     parts = [f"Best trial: {best.number}\n{table}", "\n".join(sentences), _table(places)]
     return "\n\n".join(filter(None, parts))
 
@@ -153,7 +153,7 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
             )
 
         nearest = min((t for t in trials if t.value is not None and distance(t)), key=distance)
-        table = _trial_table(params_of(nearest), nearest, task.metric, {})
+        table = _trial_table(params_of(nearest), nearest, task.metric, nearest.value, {})
         return (
             f"No finished trial meets {' and '.join(map(str, task.constraints))}. The nearest is "
             f"trial {nearest.number}:\n{table}\n"
@@ -169,10 +169,10 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
 
 
 def _trial_table(
-    params: dict[str, Any], trial: FrozenTrial, metric: str, tested: dict[str, float]
+    params: dict[str, Any], run: FrozenTrial, metric: str, score: object, tested: dict[str, float]
 ) -> str:
-    scores = {metric: trial.value} | trial.user_attrs.get(CONSTRAINED, {}) | tested
-    rows = params | scores
+    others = run.user_attrs.get(CONSTRAINED, {}) | tested
+    rows = params | {metric: score} | {name: others[name] for name in others if name != metric}
     return _table({name: _show(value) for name, value in rows.items()}, "  ")
 
 

@@ -3,16 +3,20 @@
 import hashlib
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import optuna
-from optuna.exceptions import ExperimentalWarning
+from optuna.exceptions import ExperimentalWarning, StorageInternalError
 from optuna.trial import TrialState
 
 from optuna_caboil.study import budget, storage
+from optuna_caboil.study.activity import note_running
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS, beating
 
 _GAVE_UP = "caboil:tune:gave_up"  # A study system attribute.
 _FULL_STEPS = "caboil:tune:full_steps"  # Likewise.
@@ -88,6 +92,17 @@ def settle_full_steps(study: optuna.Study, database: Database, steps: int) -> in
         with database.locked(study.study_name):
             storage.set_study_attr(study, _FULL_STEPS, full_steps(study) or steps)
     return full_steps(study) or steps
+
+
+@contextmanager
+def marked_as_running(study: optuna.Study, heartbeat: int) -> Iterator[None]:
+    """So that a report which is made meanwhile does not read as final."""
+    try:
+        with beating(heartbeat, lambda: note_running(study, MISSED_HEARTBEATS * heartbeat)):
+            yield
+    finally:
+        with suppress(StorageInternalError):  # The mark then lapses.
+            note_running(study, None)
 
 
 def note_giving_up(study: optuna.Study) -> None:

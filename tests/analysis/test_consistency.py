@@ -1,0 +1,123 @@
+"""An answer respects the limits, has one score, and contradicts itself nowhere."""
+
+import json
+import math
+import random
+import time
+
+import optuna
+import pytest
+
+from optuna_caboil.analysis import plot_study, write_report
+from optuna_caboil.analysis._effect_figure import draw_effect
+from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.cli import main
+from optuna_caboil.analysis.records import record_study
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.activity import note_running
+from optuna_caboil.tune.storage.studies import marked_as_running
+from tests.analysis.studies import searched, study, trial
+
+
+def limited(excess, seed=0, gain=lambda p: math.log(p["width"] * p["depth"]) + p["big"]):
+    """Larger is better in all but the rate."""
+
+    def objective(trial):
+        rate = trial.suggest_float("rate", 0, 1)
+        trial.suggest_int("width", 4, 64)
+        trial.suggest_int("depth", 1, 4)
+        trial.suggest_categorical("big", [False, True])
+        storage.set_system_attr(trial.study, trial, f"{keys.CONSTRAINT}size", excess(trial.params))
+        return gain(trial.params) - 4 * (rate - 0.5) ** 2
+
+    made = searched(objective, 50, optuna.samplers.RandomSampler(seed), direction="maximize")
+    found = answer(made)
+    return made, found, {row.parameter: row for row in found.effects.rows}
+
+
+def test_advice_and_figure_stay_within_a_limit_and_say_that_it_binds():
+    made, found, rows = limited(lambda p: p["width"] ** 2 - 25**2)
+    width = rows["width"]
+    edge = max(t.params["width"] for t in made.trials if t.params["width"] <= 25)
+    assert width.good_low <= found.params["width"] <= width.good_high <= edge
+    assert "width" not in found.widen
+    assert f"size binds: near the winner it is known to hold only for width up to {edge}," in (
+        " ".join(found.sentences())
+    )
+    green, hatched = draw_effect(width, record_study(made)).axes[0].patches
+    assert green.get_x() + green.get_width() <= hatched.get_x() == edge
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_limit_on_several_parameters_is_kept_with_the_winners_others(seed):
+    def excess(p):
+        return p["width"] * p["depth"] * (1 + 3 * p["big"]) - 100
+
+    _, found, rows = limited(excess, seed)
+    advised = [{name: rows[name].good_high} for name in ("width", "depth")]
+    advised += [{"big": choice} for choice in rows["big"].good_choices]
+    assert all(excess(found.params | change) <= 0 for change in advised)
+    assert "binds" in " ".join(found.sentences())
+
+
+def test_a_limit_that_rules_out_only_poor_values_does_not_bind():
+    _, found, _ = limited(lambda p: p["width"] - 50, gain=lambda p: -abs(p["width"] - 20) / 5)
+    assert "binds" not in " ".join(found.sentences())
+
+
+def confirmed(winner, gain=None):
+    values = {"values": [0.811, 0.813, 0.815], "mean": 0.813, "interval": [0.8, 0.82]}
+    return {"trial": winner, **values, "gain": gain, "cost": 1.0, "failed": []}
+
+
+def test_the_confirmed_mean_is_the_reports_one_score(tmp_path):
+    runs = [trial(0.827, 1, curve=[0.5, 0.827]), trial(0.82, 2, curve=[0.5, 0.82])]
+    made = study("s", runs, confirmed=confirmed(1))
+    page = write_report(made, tmp_path)[-1].read_text()
+    assert "trial 1, which reached score 0.813 as the mean of 3 fresh seeds" in page
+    assert "0.827" not in page
+    (numbers,) = json.loads((tmp_path / "report.json").read_text())["studies"]
+    assert numbers["best"]["score"] == numbers["answer"]["score"] == 0.813
+    assert numbers["best"]["trial"] == numbers["trial"]["trial"] == 1
+    labels = [line.get_label() for axes in plot_study(made).axes for line in axes.lines]
+    assert {label for label in labels if "0.8" in label} == {"Confirmed mean: 0.813 (trial 1)"}
+
+
+@pytest.mark.parametrize(("interval", "is_tie"), [([-0.1, 0.3], True), ([0.1, 0.3], False)])
+def test_a_baseline_within_the_noise_is_among_the_good_values(interval, is_tie):
+    def objective(trial):
+        is_adam = trial.suggest_categorical("optimizer", ["sgd", "adam"]) == "adam"
+        return trial.suggest_float("x", 2, 6) + is_adam
+
+    made = searched(objective, 25, direction="maximize")
+    own = {"x": 2.5, "optimizer": "sgd"}
+    made.add_trial(optuna.create_trial(value=2.5, system_attrs={keys.BASELINE: own}))
+    gain = {"mean": 0.2, "interval": interval}
+    made.set_user_attr(keys.CONFIRMED, confirmed(made.best_trial.number, gain))
+    x, optimizer = answer(made).effects.rows
+    assert (x.good_low <= 2.5, "sgd" in optimizer.good_choices, not x.widen) == (is_tie,) * 3
+
+
+def test_where_no_effect_stands_out_no_values_are_called_good():
+    noise = random.Random(0)
+    effects = answer(searched(lambda t: 0 * t.suggest_float("x", 0, 1) + noise.random())).effects
+    assert "noise" in effects.doubt
+    assert effects.rows[0].good_values == ""
+
+
+def test_a_report_says_whether_the_search_is_over(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("optuna_caboil.analysis._report.Report.write", lambda *_: [])
+    made = study("s", [(0.5, 1)], storage=f"sqlite:///{tmp_path}/studies.db")
+
+    def headline():
+        assert main([str(tmp_path)]) == 0
+        return capsys.readouterr().out.splitlines()[0]
+
+    with marked_as_running(made, heartbeat=60):  # Also between two trials.
+        assert headline().startswith("s: The search is still running. The best so far is")
+    assert headline().startswith("s: Use the configuration")
+    made.ask()
+    assert "is still running, or was killed" in headline()
+    note_running(made, 0.01)
+    time.sleep(0.02)
+    assert "was killed before its end" in headline()
