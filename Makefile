@@ -1,8 +1,9 @@
 PYTHON ?= python3
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+OLDEST = $(subst >=,==,$(shell grep -oE '"(optuna|lightning)>=[0-9.]+' pyproject.toml | tr -d '"'))
 FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule as D; D().prepare_data()
 
-.PHONY: demo data test lint
+.PHONY: demo data test test-oldest lint
 
 demo: data
 	.venv/bin/python examples/fmnist.py method=caboil_pruned task.max_epochs=4 n_trials=14 results_dir=results/demo
@@ -17,6 +18,13 @@ data: .venv/installed
 
 test: .venv-dev/installed
 	OMP_NUM_THREADS=1 .venv-dev/bin/pytest -n 2 --dist worksteal
+
+# The lowest Optuna and Lightning that pyproject.toml allows, ahead of the installed ones.
+test-oldest: .venv-dev/installed
+	rm -rf .venv-dev/oldest
+	.venv-dev/bin/python -m pip install --quiet --no-deps --target .venv-dev/oldest $(OLDEST)
+	OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.venv-dev/oldest .venv-dev/bin/pytest -n 2 \
+		--dist worksteal tests/core tests/lightning tests/tune/test_same_run.py
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -15,9 +15,9 @@ devices: 1  # Devices for each trial.
 baseline: null  # First train the task as it is written. With null, only caboil_pruned does.
 warm_start: null  # Earlier studies: a name, a results folder, a storage URL, or a list of them.
 confirm: 0  # Fresh seeds under which the best few configurations are trained again.
-pause: true  # Under caboil_pruned, a stopped run is saved, and goes on if it comes to rank well.
+pause: false  # With true, under caboil_pruned, a stopped run is saved and may go on later.
 checkpoint_every: 5m  # The most training that a killed trial loses. With null, all of it.
-checkpoint_space: 5GB  # For the files of paused runs. With null, no limit.
+checkpoint_space: 5GB  # For all files of runs that may go on. With null, no limit.
 results_dir: results
 storage: null  # SQLite, studies.db in results_dir.
 heartbeat: 10  # Seconds. A trial that misses three has lost its worker.

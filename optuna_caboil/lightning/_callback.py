@@ -8,7 +8,7 @@ import optuna
 from lightning.pytorch import LightningModule, Trainer
 from optuna.trial import BaseTrial
 
-from optuna_caboil.lightning import _internals, steps
+from optuna_caboil.lightning import internals, steps
 from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import is_retry
@@ -131,7 +131,7 @@ class CABOILCallback(TrialCallback):
         score = self._new_score(trainer)
         if steps.validates_within_epochs(trainer):
             if score is not None:
-                batches = _internals.batches_done(trainer)
+                batches = internals.batches_done(trainer)
                 self._measure(trainer, score, batches, is_last=steps.is_last_validation(trainer))
         elif score is not None:
             self._validated = trainer.current_epoch + 1, score
@@ -193,7 +193,7 @@ class CABOILCallback(TrialCallback):
         if prune:
             self._pruned = optuna.TrialPruned(f"Stopped at step {step}.")
             self._minimums = trainer.min_epochs, trainer.min_steps
-            _internals.set_minimums(trainer, None, None)
+            internals.set_minimums(trainer, None, None)
             trainer.should_stop = True
 
     def _on_best_score(self, trainer: Trainer) -> None:
@@ -220,20 +220,20 @@ class CABOILCallback(TrialCallback):
     def _after_teardown(self, trainer: Trainer) -> None:
         if self._pruned is None:
             return
-        _internals.set_minimums(trainer, *self._minimums)
+        internals.set_minimums(trainer, *self._minimums)
         # This is the last hook that a callback gets, so the rest of a fit's end is done here.
         trainer.lightning_module.teardown("fit")
-        _internals.describe_profile(trainer)
+        internals.describe_profile(trainer)
         raise self._pruned
 
     def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
         if exception is self._pruned:
-            _internals.count_as_finished(trainer)
+            internals.count_as_finished(trainer)
         elif isinstance(exception, KeyboardInterrupt):
             # Lightning would go on to sys.exit, after which Optuna leaves the trial running.
             if datamodule := getattr(trainer, "datamodule", None):
                 datamodule.on_exception(exception)
             for logger in trainer.loggers:
                 logger.finalize("failed")
-            _internals.release_model(trainer)
+            internals.release_model(trainer)
             raise exception

@@ -14,10 +14,10 @@ from optuna.trial import BaseTrial
 from torch import Tensor
 
 from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
-from optuna_caboil.lightning._internals import gradient_scale
 from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
+from optuna_caboil.lightning.internals import gradient_scale
 from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
 from optuna_caboil.study import keys
 
@@ -106,7 +106,7 @@ class EpochLog(TrialCallback):
             self._norms = [self._loss_sum.new_tensor(norm) for norm in saved["norms"]]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # The application runs this hook again in an epoch that was cut short.
+        # Lightning may run this hook again in an epoch that was cut short.
         if self._open_epoch != trainer.current_epoch:
             self._begin_epoch(trainer)
         self._open_epoch = trainer.current_epoch

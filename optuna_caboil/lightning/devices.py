@@ -7,6 +7,7 @@ import torch
 
 # Before torch 2.8 these are plain RuntimeErrors. cuBLAS and cuDNN report an earlier fault so too.
 _LASTING_FAULT = re.compile(r"(CUDA|HIP|NCCL) error|(CUBLAS|CUDNN)_STATUS_(EXECUTION|INTERNAL)")
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED")
 
 
 def breaks_device(error: BaseException) -> bool:
@@ -15,6 +16,15 @@ def breaks_device(error: BaseException) -> bool:
     return any(
         isinstance(cause, fault)
         or (isinstance(cause, RuntimeError) and _LASTING_FAULT.search(str(cause)) is not None)
+        for cause in causes(error)
+    )
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Whether the device or the machine was full, which may pass."""
+    return any(
+        isinstance(cause, MemoryError | torch.cuda.OutOfMemoryError)
+        or (isinstance(cause, RuntimeError) and _NO_MEMORY.search(str(cause)) is not None)
         for cause in causes(error)
     )
 

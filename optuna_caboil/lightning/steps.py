@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lightning.pytorch import Trainer
 
-from optuna_caboil.lightning import _internals
+from optuna_caboil.lightning import internals
 
 
 class Position(NamedTuple):
@@ -29,7 +29,7 @@ def epochs_left(trainer: Trainer) -> float:
 
 def is_last_validation(trainer: Trainer) -> bool:
     """Whether training ends before another validation within an epoch is due."""
-    batches_left = _internals.batches_left_in_epoch(trainer)
+    batches_left = internals.batches_left_in_epoch(trainer)
     if epochs_left(trainer) > 0:
         batches_left += epochs_left(trainer) * trainer.num_training_batches
     steps_left = _limit(trainer.max_steps) - trainer.global_step
@@ -38,7 +38,7 @@ def is_last_validation(trainer: Trainer) -> bool:
 
 
 def is_stopping(trainer: Trainer) -> bool:
-    stops_early = trainer.should_stop and _internals.has_met_minimums(trainer)
+    stops_early = trainer.should_stop and internals.has_met_minimums(trainer)
     return stops_early or trainer.global_step >= _limit(trainer.max_steps)
 
 

@@ -10,10 +10,10 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial, Trial
 
-from optuna_caboil.lightning import _internals
-from optuna_caboil.lightning._internals import callbacks, set_callbacks
+from optuna_caboil.lightning import internals
 from optuna_caboil.lightning._own_run import OwnRun, own_run, signature
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial
+from optuna_caboil.lightning.internals import callbacks, set_callbacks
 
 
 class TrialCallback(Callback):
@@ -51,19 +51,20 @@ class TrialCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if state := checkpoint.get("callbacks", {}).get(self.state_key):
-            state["has_batches_left"] = _internals.batches_left_in_epoch(trainer) > 0
+            state["has_batches_left"] = internals.batches_left_in_epoch(trainer) > 0
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         state = checkpoint["callbacks"].get(self.state_key, {})
         if "saved_by" in state and own_run(self._trial, state["saved_by"]) is not None:
-            _internals.align_progress(checkpoint, has_batches_left=state["has_batches_left"])
+            internals.align_progress(checkpoint, has_batches_left=state["has_batches_left"])
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
         self._check_trainer(trainer)
+        internals.require(internals.CALLBACK_NAMES, trainer)
         self._seen: dict[str, Any] = {}
         self._relays = measuring, last = _MeasuringHooks(self), _LastHooks(self)
         others = callbacks(trainer)

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from optuna_caboil import resumed_from
-from optuna_caboil.lightning import CABOILCallback, EpochLog
+from optuna_caboil.lightning import CABOILCallback, EpochLog, internals
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import span_in
 from tests.lightning.resumable import (
@@ -46,7 +46,7 @@ def fit(trial, *others, start=None, save=None, model=None, **options):
     log = EpochLog(trial, predict=labels, monitor="score")
     trainer = make_trainer(callback, log, *others, enable_checkpointing=bool(others), **options)
     try:
-        trainer.fit(model, ckpt_path=start, weights_only=True)
+        trainer.fit(model, ckpt_path=start, **dict.fromkeys(internals.TRUSTED, True))
     except optuna.TrialPruned:
         if save:
             trainer.save_checkpoint(save)

@@ -43,7 +43,7 @@ def files_outside_results():
 def test_a_resumed_winner_gets_the_same_curve_through_the_projects_own_entry_point(own, pause_at):
     pause_at(2)
     before = files_outside_results()
-    result = own.tune("method=caboil_pruned", "baseline=false", "n_trials=2")
+    result = own.tune("method=caboil_pruned", "baseline=false", "n_trials=2", "pause=true")
 
     assert files_outside_results() == before
     assert result.out.count("Trials override") == 1

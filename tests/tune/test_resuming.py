@@ -5,11 +5,13 @@ import itertools
 import json
 import math
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
+from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from optuna_caboil import resumed_from
 from optuna_caboil.study import costs, paused
@@ -21,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)
 
 ALWAYS = "checkpoint_every=1e-9"
 # With no finished run, the last trial takes up the best paused one, whatever the policy says.
-PAUSING = ("method=caboil_pruned", "baseline=false", "n_trials=2")
+PAUSING = ("method=caboil_pruned", "baseline=false", "n_trials=2", "pause=true")
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def interrupt(project, *arguments, before):
         (["task.trainer.num_sanity_val_steps=2"], 2),
         (["task.module.plateau=false", "task.trainer.check_val_every_n_epoch=2"], 2),
         (["task.datamodule.own_generator=true"], 1),
-        (["task.trainer.reload_dataloaders_every_n_epochs=2"], 3),
+        (["task.trainer.reload_dataloaders_every_n_epochs=2"], 2),
         (["task.trainer.val_check_interval=2"], 6),
         (["task.trainer.max_steps=15", "task.max_epochs=null"], 4),
     ],
@@ -69,20 +71,20 @@ def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at,
 
 
 @pytest.mark.parametrize(
-    ("options", "repeated"),
+    "options",
     [
-        (["method=random"], 0),
-        (["method=tpe", "task.datamodule.own_generator=true"], 0),
-        (["method=caboil_pruned", "task.module.lr=0.1", "task.trainer.val_check_interval=2"], 0),
-        (["method=gp", "task.datamodule._target_=toy_model.Counted"], 0),
-        (["method=random", "task.trainer.accumulate_grad_batches=2"], 1),
+        ["method=random"],
+        ["method=tpe", "task.datamodule.own_generator=true"],
+        ["method=caboil_pruned", "task.module.lr=0.1", "task.trainer.val_check_interval=2"],
+        ["method=gp", "task.datamodule._target_=toy_model.Counted"],
+        ["method=random", "task.trainer.accumulate_grad_batches=2"],
     ],
 )
-def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options, repeated):
+def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options):
     shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, *options, before=[3, 8]))
 
     assert shaky.states() == ["FAIL"] * 2 + ["COMPLETE"]
-    assert len(shaky.trained_twice()) == repeated
+    assert shaky.trained_twice() == []
     assert files("trial-*") == ["trial-2.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
     studies = shaky.study(), shaky.study("sqlite:///unbroken/studies.db")
@@ -110,14 +112,14 @@ def test_a_confirming_run_goes_on_too(shaky):
 
 def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone(project):
     arguments = ("method=caboil_pruned", "task.max_epochs=16", "n_trials=9")
-    result = project.tune(*arguments)
+    result = project.tune(*arguments, "pause=true")
     trials = project.study().trials
     assert any(resumed_from(trial) is not None for trial in trials)
     assert project.trained_twice() == []
     assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
 
     kept = files("*.resume")
-    keys = ("pause=false", "checkpoint_every=null", "checkpoint_space=1MB")
+    keys = ("checkpoint_every=null", "checkpoint_space=1MB")
     project.tune(*arguments, *keys, "n_trials=12")
     assert [resumed_from(trial) for trial in project.study().trials[9:]] == [None] * 3
     assert files("*.resume") == kept != []
@@ -127,7 +129,7 @@ def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch)
     project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # All tie, so the first leads.
     late_once = itertools.chain([math.inf], itertools.repeat(0))
     monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: next(late_once)))
-    limits = ("task.max_epochs=8", "n_trials=8", "timeout=1h")
+    limits = ("task.max_epochs=8", "n_trials=8", "timeout=1h", "pause=true")
     project.tune("method=caboil_pruned", "task.seed=0", *limits)
     trials = project.study().trials
     assert trials[0].user_attrs["stop_reason"].startswith("timeout")
@@ -137,9 +139,48 @@ def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch)
 def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):
     arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
     faults = [OSError(errno.ESTALE, os.strerror(errno.ESTALE))]
-    monkeypatch.setattr(saver, "_damage", lambda path: faults.pop() if faults else None)
+    load = torch.load
+
+    def stutter(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(torch, "load", stutter)
     assert "afresh" not in shaky.tune(*arguments).err
     assert (faults, shaky.trained_twice()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "error", ["torch.OutOfMemoryError('out of memory')", "RuntimeError('the data server is down')"]
+)
+def test_a_run_outlasts_a_fault_that_fails_every_trial(shaky, error):
+    fault = f"        if Path('down').exists():\n            raise {error}\n        noise = "
+    model = Path("toy_model.py")
+    model.write_text(model.read_text().replace("        noise = ", fault))
+    shaky.edit("search_space:\n  module.lr: {type: loguniform, low: 1e-3, high: 0.5}", "")
+    arguments = interrupt(shaky, "task.module.lr=0.1", ALWAYS, before=[9])
+
+    Path("down").touch()
+    result = shaky.run(*arguments)
+    assert (result.code, "afresh" in result.err) == (1, False)
+    assert [Path(name).suffix for name in files("trial-*.*")] == [".ckpt", ".resume"]
+    Path("down").unlink()
+    shaky.tune(*arguments)
+    assert shaky.trained_twice() == []
+
+
+def test_a_state_that_no_longer_trains_costs_a_fresh_start(shaky, monkeypatch):
+    arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
+
+    def forget_the_scale(module, *_):
+        if module.current_epoch and not hasattr(module, "began"):
+            del module.scale
+        module.began = True
+
+    monkeypatch.setattr(sys.modules["toy_model"].Shaky, "on_train_batch_start", forget_the_scale)
+    assert "afresh" in shaky.tune(*arguments).err
+    assert list(shaky.study().trials[1].intermediate_values) == [1, 2, 3, 4]
 
 
 def test_the_best_epoch_and_its_constraints_follow_the_run(project, pause_at):
@@ -194,14 +235,8 @@ def changing(change):
     [
         (cut_short, "zip"),
         (flip_a_bit, "checksum"),
-        (changing(lambda saved: saved["state_dict"].update(old=torch.ones(1))), "state_dict"),
-        (changing(lambda saved: saved["caboil_resume"]["setup"].update(optimiser=[])), "optimiser"),
-        (
-            changing(
-                lambda saved: saved["optimizer_states"][0]["param_groups"][0].pop("dampening")
-            ),
-            "dampening",
-        ),
+        (changing(lambda saved: saved["caboil_ranks"][0]["setup"].update(model={})), "model"),
+        (changing(lambda saved: saved.pop("caboil_ranks")), "earlier release"),
         (Path.unlink, None),
     ],
 )
@@ -227,7 +262,9 @@ def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch,
         project.edit("toy_model.Line", "toy_model.Unpicklable")
     else:
         monkeypatch.setattr(os, "fsync", fill_the_disk)
-    result = project.tune("method=caboil_pruned", "task.max_epochs=8", "n_trials=6", ALWAYS)
+    result = project.tune(
+        "method=caboil_pruned", "pause=true", "task.max_epochs=8", "n_trials=6", ALWAYS
+    )
 
     (said,) = (line for line in result.err.splitlines() if "could not be written" in line)
     assert cause in said
@@ -255,7 +292,7 @@ def test_a_failed_save_leaves_the_last_one_whole(shaky, monkeypatch):
 def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeypatch):
     monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
     arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
-    arguments += ("n_trials=5", "task.max_epochs=8")
+    arguments += ("n_trials=5", "task.max_epochs=8", "pause=true")
     project.tune(*arguments)
     likeliest = paused.by_promise(project.study())
     assert len(likeliest) > 2
@@ -267,6 +304,43 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
     assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest[:2])
     project.tune(*arguments, "checkpoint_space=0")
     assert files("trial-*") == ["trial-0.ckpt"]
+
+
+def test_the_projects_own_checkpoints_of_stopped_runs_count_in_the_cap(project, monkeypatch):
+    monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
+    saves = "{_target_: lightning.pytorch.callbacks.ModelCheckpoint, dirpath: own, save_last: true}"
+    project.edit("metric:", f"trainer:\n  callbacks: [{saves}]\nmetric:")
+    arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
+    arguments += ("n_trials=4", "task.max_epochs=8", "pause=true")
+
+    def size(pattern):
+        return sum(p.stat().st_size for p in Path("results").glob(pattern) if p.is_file())
+
+    project.tune(*arguments)
+    ours = size("*/trial-[1-3].*")
+    assert size("*/trial-[1-3]/**/*") > 0
+    project.tune(*arguments, f"checkpoint_space={ours}")
+    assert 0 < size("*/trial-[1-3].*") + size("*/trial-[1-3]/**/*") <= ours
+
+
+def test_by_default_a_stopped_run_leaves_no_files(project, pause_at):
+    pause_at(1)
+    project.tune("method=caboil_pruned", "baseline=false")
+    assert project.states() == ["PRUNED", "COMPLETE"]
+    assert resumed_from(project.study().trials[1]) is None
+    assert files("trial-*") == ["trial-1.ckpt"]
+
+
+def test_the_answer_says_if_a_loaders_stream_may_have_differed(shaky):
+    shaky.edit("toy_model.Shuffled", "toy_model.Streamed")
+    result = shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, "task.max_epochs=1", before=[2]))
+    assert "may get another score" in result.line("Resumed")
+
+
+def test_a_lightning_that_lacks_a_private_name_is_refused_at_once(project, monkeypatch):
+    monkeypatch.delattr(_CheckpointConnector, "dump_checkpoint")
+    assert "lacks _checkpoint_connector.dump_checkpoint" in project.refuse()
+    assert not Path("results").exists()
 
 
 def test_the_cap_spares_a_run_that_is_about_to_go_on(shaky):

@@ -71,7 +71,8 @@ def test_workers_end_with_their_killed_parent(project):
 
 def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multirun(project):
     project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is paused.
-    project.tune("-m", "devices=2", "n_trials=5", "method=caboil_pruned", "task.max_epochs=20")
+    pausing = ("method=caboil_pruned", "pause=true")
+    project.tune("-m", "devices=2", "n_trials=5", *pausing, "task.max_epochs=20")
 
     study = project.study()
     assert len(study.trials) == 5

@@ -15,7 +15,7 @@ import numpy as np
 import optuna
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 ALIVE = weakref.WeakSet()  # Models and activations that have not been freed.
 BROKEN = []
@@ -150,6 +150,22 @@ class Counted(Points):
 
     def train_dataloader(self):
         return _Counter()
+
+
+class Streamed(Points):
+    def train_dataloader(self):
+        return DataLoader(_Stream(), self.batch_size)
+
+    def val_dataloader(self):
+        return super().train_dataloader()
+
+
+class _Stream(IterableDataset):
+    def __len__(self):
+        return 8
+
+    def __iter__(self):
+        return ((point, 2 * point) for point in torch.rand(8))
 
 
 class _Counter:

@@ -46,7 +46,7 @@ template: |-
     baseline=BOOL     first train the task's own values (true under caboil_pruned, else false)
     warm_start=FROM   learn from earlier studies: a name, results folder or URL, or [A,B]
     confirm=N         then train the best few under N fresh seeds, and choose by the mean (0)
-    pause=false       under caboil_pruned, never go on with a stopped run from its checkpoint
+    pause=true        under caboil_pruned, save stopped runs and go on with those that rank well
     checkpoint_every=TIME  save running trials, so that a kill loses no more (5m; null for never)
     checkpoint_space=SIZE  disk for the paused runs that are likeliest to go on (5GB)
     results_dir=DIR   gets studies.db, and each study's best checkpoint and config (results)

@@ -52,7 +52,7 @@ class _Keys(Schema):
     baseline: bool | None = None
     warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     confirm: Index = 0
-    pause: bool = True
+    pause: bool = False
     checkpoint_every: Seconds | None = None
     checkpoint_space: Size | None = None
     results_dir: Text

@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import baseline_of, best_trial, sign_of, span_in
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.storage.retries import awaited, forerunners
+from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners
 
 
 def trial_folder(folder: Path, number: int) -> Path:
@@ -74,7 +74,7 @@ def remove_files(folder: Path, numbers: Collection[int]) -> None:
 def _paused_within(
     study: optuna.Study, trials: Sequence[FrozenTrial], folder: Path, settings: Settings
 ) -> list[int]:
-    """The paused trials that are likeliest to go on, for as long as their files fit."""
+    """The runs that are likeliest to go on, for as long as their files fit, the project's too."""
     gone_on = {number for trial in trials for number in forerunners(trial, trials)}
     stopped = {
         trial.number
@@ -82,18 +82,19 @@ def _paused_within(
         if trial.state == TrialState.PRUNED and trial.value is not None
         if settings.pause or keys.PAUSED in trial.system_attrs  # By an earlier command.
     }
+    stuck = [trial.number for trial in trials if could_not_go_on(trial)]
     space = settings.checkpoint_space
     sizes = {
         number: sum(map(_size, paths))
         for number, paths in _files_by_trial(folder).items()
-        if number in stopped - gone_on and resume_path(folder, number) in paths
+        if number in {*stopped, *stuck} - gone_on and resume_path(folder, number) in paths
     }
     if sum(sizes.values()) <= space:
         return list(sizes)  # Ranking them reads the whole study.
     from optuna_caboil.study.paused import by_promise  # It loads the models, which takes a second.
 
     kept = []
-    for number in by_promise(study):
+    for number in [*stuck, *by_promise(study)]:
         if sizes.get(number, math.inf) <= space:
             kept.append(number)
             space -= sizes[number]

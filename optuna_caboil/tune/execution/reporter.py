@@ -22,6 +22,8 @@ from optuna_caboil.tune.execution.writing import write_checkpoint
 from optuna_caboil.tune.storage.retries import WAS_SAVED
 
 CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
+# A trial system attribute: its run went on without a random stream that a loader may have.
+MAY_DRAW_OTHERWISE = "caboil:tune:may_draw_otherwise"
 TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
 
 
@@ -37,6 +39,7 @@ class Briefing:
     on_row: Callable[[dict[str, Any]], object] | None = None
     pauses: bool = False
     keeps_stopped_run: bool = False
+    only_first_batch: bool = False  # The fit is to show that a new run can train, and then end.
     on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
 
 
@@ -73,6 +76,12 @@ class Reporter(CABOILCallback):
         """The run has been saved. If the trial is killed, it has paid for what its retry keeps."""
         self._store_cost()
         set_system_attr(self._trial, WAS_SAVED, True)
+
+    def note_resumption(self, trainer: Trainer, *, is_exact: bool) -> None:
+        """The run's state is back, and with it metrics that were reported before."""
+        self._new_metrics(trainer)
+        if not is_exact:
+            set_system_attr(self._trial, MAY_DRAW_OTHERWISE, True)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"constrained": dict(self._constrained)}

@@ -9,7 +9,25 @@ from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.study import spans, storage
 from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
-from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, TRAINING_SEED, forerunners
+from optuna_caboil.tune.storage.retries import (
+    RERUN,
+    TRAINED_WITH,
+    TRAINING_SEED,
+    could_not_go_on,
+    forerunners,
+)
+
+
+class MisfitError(Exception):
+    """The checkpoint cannot be used. All ranks raise it together, before any training counts."""
+
+    def __init__(self, in_training: bool = False) -> None:
+        super().__init__()
+        self.in_training = in_training  # It loaded, so the fault may also be the code's or data's.
+
+
+class FirstBatchTrained(Exception):
+    """Ends a fit that was only to show that a new run trains."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,9 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     remove_files(folder, [trial.number])  # A deleted study's, which had the same name.
     earlier = [trials[number] for number in forerunners(stored, trials)]
     earlier = [other for other in earlier if _is_same_run(other, stored)]
-    source = next((t for t in earlier if resume_path(folder, t.number).exists()), None)
+    is_rerun = RERUN in stored.user_attrs  # Each has a seed of its own.
+    stuck = [t for t in trials if not is_rerun and could_not_go_on(t) and _is_same_run(t, stored)]
+    source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
     seed = seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(TRAINING_SEED, seed)
     if source is None:

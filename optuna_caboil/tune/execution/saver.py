@@ -2,26 +2,21 @@
 
 import math
 import time
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 
-from optuna_caboil.lightning.devices import breaks_device
+from optuna_caboil.lightning import internals
+from optuna_caboil.lightning.devices import breaks_device, lacks_memory
 from optuna_caboil.lightning.trial_callback import TrialCallback
-from optuna_caboil.tune.execution import loops, randomness
 from optuna_caboil.tune.execution.reporter import Briefing, Reporter
-from optuna_caboil.tune.execution.writing import write_checkpoint
-
-_KEY = "caboil_resume"
-
-
-class MisfitError(Exception):
-    """The checkpoint cannot be used. All ranks raise it together, before any training counts."""
+from optuna_caboil.tune.execution.resuming import FirstBatchTrained, MisfitError
+from optuna_caboil.tune.execution.run_state import RunState
+from optuna_caboil.tune.execution.writing import read_run, write_run
 
 
 class Saver(Callback):
@@ -29,7 +24,7 @@ class Saver(Callback):
 
     Args:
         own_folder: Where the user's callbacks write in this trial.
-        resumes: Whether the fit is given ``path`` to go on from.
+        resumes: Whether to go on from ``path``. The fit itself is given no checkpoint.
     """
 
     def __init__(
@@ -45,90 +40,104 @@ class Saver(Callback):
     ) -> None:
         self._reporter, self._briefing, self._path = reporter, briefing, path
         self._own_folder, self._every, self._seed = own_folder, every, seed
-        self._resumes = self._has_file = resumes
-        self._loaded: dict[str, Any] | None = None
+        self._has_file = resumes
+        self._loaded: tuple[dict[str, Any], dict[str, Any]] | None = None  # Until it is taken up.
+        self._state: RunState | None = None
         self._hooks = ExitStack()
-        self._is_over = self._is_saving = False
+        self._is_over = every is None and not resumes and not briefing.keeps_stopped_run
+        self._is_saving = self._is_first_batch = False
 
     @contextmanager
     def guarding(self, trainer: Trainer) -> Iterator[None]:
         """Around the fit. It raises `MisfitError` for what may be the checkpoint's fault."""
+        if self._path.exists():  # Lightning would load what that callback left in the run's folder.
+            others = internals.callbacks(trainer)
+            others[:] = [other for other in others if not isinstance(other, OnExceptionCheckpoint)]
         with self._hooks:
-            if self._resumes:
-                self._hooks.enter_context(
-                    loops.restoring_within(trainer, lambda: self._restoring(trainer))
-                )
             try:
                 yield
             except Exception as error:
                 # One of several ranks may fail alone, and must not then start again alone.
-                is_first_batch = self._resumes and self._loaded is not None
-                if is_first_batch and trainer.world_size == 1 and _may_be_misfit(error):
-                    raise MisfitError from error
+                is_suspect = self._is_first_batch and trainer.world_size == 1
+                if is_suspect and not isinstance(error, OSError) and not _is_machines_fault(error):
+                    raise MisfitError(in_training=True) from error
                 raise
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if not self._is_saving:  # Whoever loads any other would be told to add our callbacks.
-            for callback in cast(Any, trainer).callbacks:
-                if isinstance(callback, TrialCallback):
-                    checkpoint["callbacks"].pop(callback.state_key, None)
+            for callback in _our_callbacks(trainer):
+                checkpoint["callbacks"].pop(callback.state_key, None)
 
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        if self._resumes:
-            self._loaded = checkpoint[_KEY]
-            # Or ModelCheckpoint would take the run's files for another run's.
-            folders = self._loaded["folder"], str(self._own_folder)
-            checkpoint["callbacks"] = _moved(checkpoint["callbacks"], *folders)
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._is_over:  # A project that fits several times is saved only in its first fit.
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._is_over:
             return
-        self._pace = _Pace(self._every)
-        self._bests_saved = self._reporter.bests_saved
-        self._setup = _setup(trainer, self._seed)
-        if self._loaded is not None:
-            changed = [key for key, now in self._setup.items() if self._loaded["setup"][key] != now]
-            if changed:
-                raise MisfitError from ValueError(f"it was saved with another {changed[0]}")
-            loops.rewind_to_epoch_start(trainer, loops.Place(*self._loaded["place"]))
-        hooks = loops.following(
+        if self._has_file:
+            with _restoring(trainer):
+                self._loaded = checkpoint, _ = read_run(self._path, trainer.global_rank)
+                states = [
+                    (c, checkpoint["callbacks"][c.state_key]) for c in _our_callbacks(trainer)
+                ]
+            for callback, state in states:
+                callback.load_state_dict(state)
+        hooks = internals.following(
             trainer,
-            before_epoch=lambda: self._before_epoch(trainer),
-            before_batches=lambda: self._before_batches(trainer),
-            at_rest=lambda place: self._at_rest(trainer, place),
+            started=lambda: self._start(trainer),
+            making_batches=lambda begin: self._begin_batches(trainer, begin),
+            at_rest=lambda batches: self._at_rest(trainer, batches),
         )
         self._hooks.enter_context(hooks)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self._loaded, self._resumes = None, False
+        self._is_first_batch = False
+        if self._briefing.only_first_batch:
+            raise FirstBatchTrained
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._is_over = True
+        self._is_over = True  # A project that fits several times is saved only in its first fit.
 
-    def _before_epoch(self, trainer: Trainer) -> None:
-        if self._loaded is not None:
-            own = self._loaded["ranks"][trainer.global_rank]
-            randomness.restore(trainer, own["epoch_start"])
-            if not loops.Place(*self._loaded["place"]).batches:
-                _load_loaders(trainer, own["loaders"])
-        self._epoch_start = randomness.capture(trainer)
-
-    def _before_batches(self, trainer: Trainer) -> None:
-        if self._loaded is not None and (batches := loops.Place(*self._loaded["place"]).batches):
-            own = self._loaded["ranks"][trainer.global_rank]
-            loops.skip_batches(
-                trainer, batches, loaders_know=_load_loaders(trainer, own["loaders"])
-            )
-            randomness.restore(trainer, own["now"])
-
-    def _at_rest(self, trainer: Trainer, place: loops.Place) -> None:
+    def _start(self, trainer: Trainer) -> bool:
+        """Return whether the run goes on within an epoch."""
         if self._is_over:
+            return False
+        self._pace = _Pace(self._every)
+        self._bests_saved = self._reporter.bests_saved
+        if self._loaded is None:
+            try:
+                self._state = RunState(trainer, self._own_folder, self._seed)
+            except Exception as error:  # Looking into objects runs the user's code.
+                self._briefing.on_unwritable(error)
+            self._is_over = not trainer.strategy.reduce_boolean_decision(self._state is not None)
+            return False
+        checkpoint, own = self._loaded
+        with _restoring(trainer):
+            self._state = RunState(trainer, self._own_folder, self._seed)
+            self._state.restore(own, lambda: _run_load_hooks(trainer, checkpoint))
+        if not own["batches"]:
+            self._go_on(trainer, self._state, own)
+        return own["batches"] > 0
+
+    def _begin_batches(self, trainer: Trainer, begin: Callable[[], None]) -> None:
+        if self._is_over or self._state is None:
+            begin()
+        elif self._loaded is None:
+            self._state.note_epoch_start()
+            begin()
+        else:
+            _, own = self._loaded
+            with _restoring(trainer):
+                self._state.rejoin_epoch(own, begin)
+            self._go_on(trainer, self._state, own)
+
+    def _go_on(self, trainer: Trainer, state: RunState, own: dict[str, Any]) -> None:
+        self._loaded, self._is_first_batch = None, True
+        self._reporter.note_resumption(trainer, is_exact=not state.may_draw_otherwise(own))
+
+    def _at_rest(self, trainer: Trainer, batches: int) -> None:
+        if self._is_over or (state := self._state) is None:
             return
-        if self._reporter.is_stopped:
+        if is_stopped := self._reporter.is_stopped:
             self._is_over = True  # Lightning goes on to end the epoch, whatever is left of it.
             is_due = self._briefing.keeps_stopped_run
         elif self._every is None and not self._has_file:
@@ -136,45 +145,23 @@ class Saver(Callback):
         else:
             # A retry's best score must be that of the best epoch's file.
             is_behind = self._has_file and self._bests_saved != self._reporter.bests_saved
-            is_due = self._pace.is_due() or is_behind
-            is_due = is_due and loops.is_worth_saving(trainer, place)
-        if trainer.strategy.reduce_boolean_decision(is_due, all=False):
-            self._save(trainer, place)
-
-    def _save(self, trainer: Trainer, place: loops.Place) -> None:
-        now = randomness.capture(trainer)
-        own = {
-            "epoch_start": self._epoch_start if place.batches else now,
-            "now": now,
-            "loaders": [loader.state_dict() for loader in _stateful_loaders(trainer)],
-        }
-        ranks = [own] * trainer.world_size
-        if trainer.world_size > 1:
-            dist.all_gather_object(ranks, own)
-        state = {"place": tuple(place), "ranks": ranks, "setup": self._setup}
-        extra = {_KEY: state | {"folder": str(self._own_folder)}}
+            is_due = (self._pace.is_due() or is_behind) and not internals.is_done(trainer)
+        is_due = is_due and state.can_be_captured(batches)
+        if not trainer.strategy.reduce_boolean_decision(is_due, all=False):
+            return
         self._is_saving = True
-        is_written = write_checkpoint(trainer, self._path, self._briefing.on_unwritable, extra)
+        is_written = write_run(
+            trainer,
+            self._path,
+            self._briefing.on_unwritable,
+            lambda: state.capture(batches, should_stop=trainer.should_stop and not is_stopped),
+        )
         self._is_saving = False
         if is_written:
             self._has_file = True
             self._reporter.note_progress()
         self._bests_saved = self._reporter.bests_saved
         self._pace.start_again()
-
-    @contextmanager
-    def _restoring(self, trainer: Trainer) -> Iterator[None]:
-        fault: Exception | None = None
-        if self._loaded is None:
-            fault = _damage(self._path)
-            if not trainer.strategy.reduce_boolean_decision(fault is None):
-                raise MisfitError from fault or OSError("another rank cannot read it")
-        try:
-            yield
-        except Exception as error:
-            if breaks_device(error):
-                raise
-            raise MisfitError from error
 
 
 class _Pace:
@@ -197,49 +184,37 @@ class _Pace:
         return now + max(self._longest_wait, self._longest_before) >= self._saved_at + self._every
 
 
-def _setup(trainer: Trainer, seed: int) -> dict[str, Any]:
-    """What Lightning does not compare as it loads."""
-    return {
-        "seed": seed,
-        "number of devices": trainer.world_size,
-        "optimiser": [type(optimizer).__name__ for optimizer in trainer.optimizers],
-        "schedule": [type(config.scheduler).__name__ for config in trainer.lr_scheduler_configs],
-    }
-
-
-def _may_be_misfit(error: Exception) -> bool:
-    return not isinstance(error, MisfitError | OSError) and not breaks_device(error)
-
-
-def _damage(path: Path) -> Exception | None:
-    """``torch.load`` does not look at the checksums that ``torch.save`` stores."""
+@contextmanager
+def _restoring(trainer: Trainer) -> Iterator[None]:
+    """If it fails on any rank, all raise `MisfitError` together."""
+    fault: Exception | None = None
     try:
-        path.stat()
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                if archive.testzip() is not None:
-                    return ValueError("its checksum is wrong")
+        yield
     except Exception as error:
-        return error
-    return None
+        if _is_machines_fault(error):
+            raise
+        fault = error
+    if not trainer.strategy.reduce_boolean_decision(fault is None):
+        raise MisfitError from fault or OSError("another rank cannot use it")
 
 
-def _stateful_loaders(trainer: Trainer) -> list[Any]:
-    """All of the training loaders if each can store its place, or else none."""
-    loaders = loops.train_loaders(trainer)
-    return loaders if all(hasattr(loader, "load_state_dict") for loader in loaders) else []
+def _is_machines_fault(error: Exception) -> bool:
+    return lacks_memory(error) or breaks_device(error)
 
 
-def _load_loaders(trainer: Trainer, states: list[Any]) -> bool:
-    pairs = list(zip(_stateful_loaders(trainer), states, strict=False))
-    for loader, state in pairs:
-        loader.load_state_dict(state)
-    return bool(pairs)
+def _our_callbacks(trainer: Trainer) -> list[TrialCallback]:
+    return [found for found in internals.callbacks(trainer) if isinstance(found, TrialCallback)]
 
 
-def _moved(state: Any, old: str, new: str) -> Any:
-    if type(state) is dict:
-        return {_moved(key, old, new): _moved(value, old, new) for key, value in state.items()}
-    if isinstance(state, str) and Path(state).is_relative_to(old):
-        return str(new / Path(state).relative_to(old))
-    return state
+def _run_load_hooks(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+    """The project's own, as Lightning calls them."""
+    module, datamodule = trainer.lightning_module, getattr(trainer, "datamodule", None)
+    module.on_load_checkpoint(checkpoint)
+    if datamodule is not None and (state := checkpoint.get(type(datamodule).__qualname__)):
+        datamodule.load_state_dict(state)
+    for callback in internals.callbacks(trainer):
+        # ModelCheckpoint would take the run's files, which have moved, for another run's.
+        if not isinstance(callback, TrialCallback | ModelCheckpoint):
+            callback.on_load_checkpoint(trainer, module, checkpoint)
+            if state := checkpoint["callbacks"].get(callback.state_key):
+                callback.load_state_dict(state)

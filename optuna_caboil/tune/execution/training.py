@@ -8,7 +8,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,8 +32,13 @@ from optuna_caboil.tune.execution.checkpoints import (
 )
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.reporter import Briefing
-from optuna_caboil.tune.execution.resuming import Start, start_afresh, take_up_run
-from optuna_caboil.tune.execution.saver import MisfitError
+from optuna_caboil.tune.execution.resuming import (
+    FirstBatchTrained,
+    MisfitError,
+    Start,
+    start_afresh,
+    take_up_run,
+)
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import (
     SMOKE_EPOCHS,
@@ -165,8 +170,12 @@ class Training:
                 try:
                     return self._train(trial, params, briefing, start)
                 except MisfitError as misfit:
-                    cause = describe(misfit.__cause__ or misfit)
+                    cause, in_training = describe(misfit.__cause__ or misfit), misfit.in_training
                 free_memory()
+            if in_training:  # If a new run fails too, so does the trial, and the files stay.
+                with suppress(FirstBatchTrained):
+                    probe = replace(briefing, only_first_batch=True)
+                    self._train(trial, params, probe, Start(start.seed))
             _on_rank_zero(trial, lambda real: self._drop_checkpoint(real, start, cause))
         return self._train(trial, params, briefing, Start(start.seed))
 
@@ -183,8 +192,8 @@ class Training:
 
     def _drop_checkpoint(self, trial: Trial, start: Start, cause: str) -> None:
         tqdm.write(
-            f"Trial {trial.number} starts afresh, as the checkpoint of trial {start.resumes} is "
-            f"damaged or no longer fits the code ({cause}).",
+            f"Trial {trial.number} starts afresh, as the checkpoint of trial {start.resumes} "
+            f"cannot be used ({cause}).",
             file=sys.stderr,
         )
         remove_files(self.folder, [trial.number])

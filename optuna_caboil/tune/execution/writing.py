@@ -1,43 +1,101 @@
-"""Write a checkpoint whole or not at all, and with no secrets in it."""
+"""Checkpoint files: written whole or not at all, with no secrets in them, and checked when read."""
 
 import os
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 
+from optuna_caboil.lightning import internals
 from optuna_caboil.tune.config.environment import unresolved
-from optuna_caboil.tune.execution import loops
+from optuna_caboil.tune.execution.objects import checksum, is_dense
+
+_RANKS = "caboil_ranks"  # A checkpoint's key: each rank's state.
+_OnFailure = Callable[[Exception], None]
 
 
-def write_checkpoint(
-    trainer: Trainer,
-    path: Path,
-    on_failure: Callable[[Exception], None],
-    extra: dict[str, Any] | None = None,
-) -> bool:
+def write_checkpoint(trainer: Trainer, path: Path, on_failure: _OnFailure) -> bool:
     """Every rank calls it, and learns whether it worked. If not, the file is as it was."""
-    strategy, is_written = trainer.strategy, True
-    try:
-        checkpoint = loops.dump(trainer) | (extra or {})
-        if _has_own_format(strategy):
+    strategy = trainer.strategy
+
+    def write() -> None:
+        checkpoint = internals.dump(trainer)
+        if _is_sharded(strategy) or type(strategy.checkpoint_io) is not TorchCheckpointIO:
             strategy.save_checkpoint(checkpoint, path)
         elif trainer.is_global_zero:
             _replace(path, checkpoint)
+
+    return _works(trainer, write, on_failure)
+
+
+def write_run(
+    trainer: Trainer, path: Path, on_failure: _OnFailure, capture: Callable[[], dict[str, Any]]
+) -> bool:
+    """The same for a checkpoint to go on from, which also holds what each rank captures."""
+    own: dict[str, Any] = {}
+
+    def take() -> None:
+        if _is_sharded(trainer.strategy):
+            raise NotImplementedError("a sharded run cannot go on from a checkpoint")
+        own.update(capture())
+
+    def write() -> None:
+        ranks = _gathered(trainer, own) if trainer.world_size > 1 else [own]
+        checkpoint = internals.dump(trainer) | {_RANKS: ranks}
+        if trainer.is_global_zero:
+            _replace(path, checkpoint)
+
+    return _works(trainer, take, on_failure) and _works(trainer, write, on_failure)
+
+
+def read_run(path: Path, rank: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The checkpoint, and what that rank captured."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:  # torch.load does not look at the checksums.
+            raise ValueError("its checksum is wrong")
+    checkpoint = torch.load(path, map_location="cpu", weights_only=False)
+    if _RANKS not in checkpoint:
+        raise ValueError("an earlier release saved it, without all of the run's state")
+    ranks = checkpoint.pop(_RANKS)
+    if rank >= len(ranks):
+        raise ValueError("it was saved with another number of devices")
+    shared, tensors = ranks[0]["changes"].tensors, ranks[rank]["changes"].tensors
+    tensors[:] = [shared[own].clone() if isinstance(own, int) else own for own in tensors]
+    return checkpoint, ranks[rank]
+
+
+def _works(trainer: Trainer, action: Callable[[], None], on_failure: _OnFailure) -> bool:
+    has_worked = True
+    try:
+        action()
     except Exception as error:  # Pickling runs the user's code, which may raise anything.
-        is_written = False
+        has_worked = False
         on_failure(error)
-    return strategy.reduce_boolean_decision(is_written)
+    return trainer.strategy.reduce_boolean_decision(has_worked)
 
 
-def _has_own_format(strategy: Strategy) -> bool:
-    is_sharded = type(strategy).save_checkpoint is not Strategy.save_checkpoint
-    return is_sharded or type(strategy.checkpoint_io) is not TorchCheckpointIO
+def _gathered(trainer: Trainer, own: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every rank's state. A tensor that rank 0 has too, as any weight, is only its index there."""
+    tensors = own["changes"].tensors
+    marks = [(checksum(t), t.shape, t.dtype) if is_dense(t) else None for t in tensors]
+    known = trainer.strategy.broadcast({mark: index for index, mark in enumerate(marks) if mark})
+    if not trainer.is_global_zero:
+        pairs = zip(marks, tensors, strict=True)
+        tensors[:] = [known[mark] if mark in known else t.detach().cpu() for mark, t in pairs]
+    ranks = [own] * trainer.world_size
+    dist.all_gather_object(ranks, None if trainer.is_global_zero else own)
+    return [own, *ranks[1:]]
+
+
+def _is_sharded(strategy: Strategy) -> bool:
+    return type(strategy).save_checkpoint is not Strategy.save_checkpoint
 
 
 def _replace(path: Path, checkpoint: dict[str, Any]) -> None:

@@ -14,14 +14,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.study import costs, keys, storage
-from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.trials import params_of, span_in
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_unneeded
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
-from optuna_caboil.tune.execution.reporter import CONSTRAINED
+from optuna_caboil.tune.execution.reporter import CONSTRAINED, MAY_DRAW_OTHERWISE
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.widen import offer_widening
@@ -87,6 +87,7 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
         "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
         **({"In your project": export.command} if export.command else {}),
         "Train again": shlex.join(["caboil-tune", f"task={_near(config)}", *devices]),
+        **_on_lost_streams(model.run, study if model.run is best or not reruns else reruns.study),
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
         "Report": shlex.join(["caboil-report", settings.storage]),
     }
@@ -122,6 +123,14 @@ def _on_old_code(model: _Model, confirming: Reruns | None) -> dict[str, str]:
     seeds = "N" if confirming is None else confirming.standings().rounds + 1
     fact = f"The winner was {done} before the code last changed."
     return {"Old code": f"{fact} confirm={seeds} trains the best few again."}
+
+
+def _on_lost_streams(run: FrozenTrial, study: optuna.Study) -> dict[str, str]:
+    pieces = span_in(study, run).trials
+    if not any(MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
+        return {}
+    cause = "This run went on from a checkpoint, without any random stream in its loaders."
+    return {"Resumed": f"{cause} Trained again, it may get another score."}
 
 
 def _on_reruns(reruns: Reruns, confirmed: dict[str, Any] | None, seeds: int) -> dict[str, str]:

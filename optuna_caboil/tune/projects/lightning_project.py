@@ -13,10 +13,10 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from optuna.trial import Trial
 
-from optuna_caboil.lightning import EpochLog
+from optuna_caboil.lightning import EpochLog, internals
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.execution.reporter import Briefing, Reporter
 from optuna_caboil.tune.execution.saver import Saver
 from optuna_caboil.tune.execution.writing import SaveNoSecrets
@@ -80,6 +80,10 @@ class LightningProject(Project):
         """The run's objects, to be used within the context."""
 
     def check(self) -> RunSpec:
+        try:
+            internals.require(internals.COMMAND_NAMES)
+        except internals.UnsupportedLightningError as error:
+            raise TuneError(str(error)) from None
         task = self.task
         if task.keys.predict:
             locate("predict", task.keys.predict)
@@ -133,13 +137,12 @@ class LightningProject(Project):
         )
         path, every, resumes = checkpoints.latest, checkpoints.every, checkpoints.resumes
         saver = Saver(reporter, briefing, path, run.folder, every, seed=run.seed, resumes=resumes)
-        options = {"ckpt_path": path, "weights_only": False} if resumes else {}
         with (
             self._built(run, [reporter, log, SaveNoSecrets(), saver]) as parts,
             saver.guarding(parts.trainer),
         ):
             fit: Callable[..., object] = parts.fit or parts.trainer.fit
-            fit(model=parts.module, datamodule=parts.datamodule, **options)
+            fit(model=parts.module, datamodule=parts.datamodule)
         return reporter.best_score
 
     def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
@@ -153,7 +156,7 @@ class LightningProject(Project):
                 datamodule=parts.datamodule,
                 ckpt_path=checkpoint,
                 verbose=False,
-                weights_only=False,
+                **internals.TRUSTED,
             )
         return {name: float(value) for result in results for name, value in result.items()}
 

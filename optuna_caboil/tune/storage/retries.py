@@ -86,6 +86,13 @@ def is_owed_a_retry(trial: FrozenTrial) -> bool:
     return was_lost(trial) and (WAS_SAVED in attrs or not attrs.get(_HAS_DIED))
 
 
+def could_not_go_on(trial: FrozenTrial) -> bool:
+    """It failed before it added to the run that it took up, as when the device was full."""
+    has_added = trial.intermediate_values or WAS_SAVED in trial.system_attrs
+    has_raised = trial.state == TrialState.FAIL and keys.ERROR in trial.user_attrs
+    return has_raised and continued(trial) is not None and not has_added
+
+
 def forerunners(trial: FrozenTrial, trials: Sequence[FrozenTrial]) -> Iterator[int]:
     """The trials whose checkpoint this one may start from, the furthest first."""
     for attempt in (trial, *(trials[number] for number in reversed(earlier_attempts(trial)))):

@@ -17,6 +17,7 @@ from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS, beating
+from optuna_caboil.tune.storage.retries import could_not_go_on
 
 _GAVE_UP = "caboil:tune:gave_up"  # A study system attribute.
 _FULL_STEPS = "caboil:tune:full_steps"  # Likewise.
@@ -115,9 +116,10 @@ def _is_false_start(name: str, database: Database) -> bool:
     Its failures would count against ``n_trials``, and teach the sampler to avoid sound regions.
     """
     study = load_study(name, database)
-    states = {trial.state for trial in storage.all_trials(study)}
-    is_empty = states <= {TrialState.FAIL, TrialState.WAITING}
-    return is_empty and _GAVE_UP in storage.study_attrs(study)
+    trials = storage.all_trials(study)
+    is_empty = {trial.state for trial in trials} <= {TrialState.FAIL, TrialState.WAITING}
+    has_saved_run = any(map(could_not_go_on, trials))
+    return is_empty and not has_saved_run and _GAVE_UP in storage.study_attrs(study)
 
 
 def _describe(

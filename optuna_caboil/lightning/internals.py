@@ -1,0 +1,325 @@
+"""All use of names that Lightning keeps private or does not document, and a check for them."""
+
+import functools
+import inspect
+import operator
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import lightning
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.trainer.states import TrainerStatus
+
+_EPOCH_LOOP = "fit_loop.epoch_loop"
+_FETCHER = "lightning.pytorch.loops.fetchers:_PrefetchDataFetcher"
+# Objects in which a fit counts its progress, sums what is logged and keeps the latest metrics.
+_RECORDS = (
+    "fit_loop.epoch_progress",
+    f"{_EPOCH_LOOP}.batch_progress",
+    f"{_EPOCH_LOOP}.scheduler_progress",
+    f"{_EPOCH_LOOP}.automatic_optimization.optim_progress",
+    f"{_EPOCH_LOOP}.manual_optimization.optim_step_progress",
+    f"{_EPOCH_LOOP}._results",
+    f"{_EPOCH_LOOP}.val_loop.batch_progress",
+    f"{_EPOCH_LOOP}.val_loop._results",
+    "_logger_connector._callback_metrics",
+)
+# Numbers that a fit changes as it goes, or that a callback may, as weight averaging does.
+_SETTINGS = (
+    "accumulate_grad_batches",
+    "check_val_every_n_epoch",
+    "gradient_clip_val",
+    "limit_train_batches",
+    "limit_val_batches",
+    "val_check_batch",
+    "val_check_interval",
+    "fit_loop.max_batches",
+    "fit_loop.max_epochs",
+    "fit_loop._last_train_dl_reload_epoch",
+    "fit_loop._skip_backward",
+    f"{_EPOCH_LOOP}.max_steps",
+    f"{_EPOCH_LOOP}._batches_that_stepped",
+    f"{_EPOCH_LOOP}.val_loop._last_val_dl_reload_epoch",
+    "_logger_connector._first_loop_iter",
+)
+# Each is a path from a Trainer, or from the class before the colon.
+CALLBACK_NAMES = (
+    "_teardown",
+    "callbacks",
+    "profiler.describe",
+    "fit_loop._can_stop_early",
+    "fit_loop.min_epochs",
+    f"{_EPOCH_LOOP}.min_steps",
+    f"{_EPOCH_LOOP}.total_batch_idx",
+    f"{_EPOCH_LOOP}.batch_progress.is_last_batch",
+    f"{_EPOCH_LOOP}.batch_progress.current.ready",
+)
+COMMAND_NAMES = (
+    *CALLBACK_NAMES,
+    *_RECORDS,
+    *_SETTINGS,
+    "_checkpoint_connector.dump_checkpoint",
+    "fit_loop.done",
+    "fit_loop.on_run_start",
+    "fit_loop.on_advance_start",
+    "fit_loop.on_advance_end",
+    "fit_loop._combined_loader",
+    "fit_loop._data_fetcher",
+    "fit_loop._should_accumulate",
+    "fit_loop._should_reload_train_dl",
+    f"{_EPOCH_LOOP}.on_run_start",
+    f"{_EPOCH_LOOP}.on_advance_end",
+    f"{_EPOCH_LOOP}._num_ready_batches_reached",
+    f"{_EPOCH_LOOP}.val_loop.setup_data",
+    f"{_EPOCH_LOOP}.val_loop._combined_loader",
+    f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
+    *(f"{_FETCHER}.{name}" for name in ("batches", "done", "fetched")),
+)
+# A cache by id(), which means nothing in another process.
+MODULE_CACHE = LightningModule, "_metric_attributes"
+# For loading a checkpoint of our own. Before 2.6 Lightning has no such option, and needs none.
+_HAS_WEIGHTS_ONLY = "weights_only" in inspect.signature(Trainer.test).parameters
+TRUSTED: dict[str, Any] = {"weights_only": False} if _HAS_WEIGHTS_ONLY else {}
+
+
+class UnsupportedLightningError(RuntimeError):
+    """The installed Lightning lacks a name that this file uses."""
+
+
+def require(names: Iterable[str], trainer: Trainer | None = None) -> None:
+    """Fail before any training, and not in the middle of a save."""
+    trainer = trainer or Trainer(
+        accelerator="cpu", devices=1, max_epochs=1, logger=False, plugins=[LightningEnvironment()]
+    )
+    if missing := [name for name in names if not _exists(name, trainer)]:
+        raise UnsupportedLightningError(
+            f"Lightning {lightning.__version__} lacks {', '.join(missing)}, which optuna-caboil "
+            "needs. Upgrade optuna-caboil, or pip install 'lightning==2.6.*'."
+        )
+
+
+def _exists(name: str, trainer: Trainer) -> bool:
+    try:
+        owner = trainer
+        if ":" in name:
+            kind, _, name = name.rpartition(".")
+            owner = pkgutil.resolve_name(kind)()
+        operator.attrgetter(name)(owner)
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
+def batches_done(trainer: Trainer) -> int:
+    """In all epochs, during a validation."""
+    return trainer.fit_loop.epoch_loop.total_batch_idx + 1
+
+
+def batches_left_in_epoch(trainer: Trainer) -> float:
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    return 0 if progress.is_last_batch else trainer.num_training_batches - progress.current.ready
+
+
+def align_progress(checkpoint: dict[str, Any], *, has_batches_left: bool) -> None:
+    """Make a checkpoint from an epoch's end go on with the next batch.
+
+    Lightning would skip the rest of an epoch that was stopped, count an empty epoch after a whole
+    one under ``max_steps``, and skip the next epoch's first hooks if saved at the last batch.
+    """
+    loop = checkpoint["loops"]["fit_loop"]
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if not has_batches_left and batches["total"]["completed"] < batches["total"]["processed"]:
+        batches["total"]["completed"] += 1
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1  # The loggers' step.
+    elif not 0 < epochs["current"]["started"] <= epochs["current"]["processed"]:
+        return
+    for counts in (epochs["total"], epochs["current"]):
+        counts["processed"] = counts["completed"] = counts["started"] - has_batches_left
+    if not has_batches_left:
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+
+
+def set_minimums(trainer: Trainer, epochs: int | None, steps: int | None) -> None:
+    trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = epochs, steps
+
+
+def has_met_minimums(trainer: Trainer) -> bool:
+    return trainer.fit_loop._can_stop_early
+
+
+def release_model(trainer: Trainer) -> None:
+    """Move the model off its device, and give back the signals that a fit takes over."""
+    trainer._teardown()
+
+
+def count_as_finished(trainer: Trainer) -> None:
+    """After any exception Lightning marks the fit as interrupted, and its loggers as failed."""
+    trainer.state.status = TrainerStatus.FINISHED
+    for logger in trainer.loggers:
+        _finish_as_success(logger)
+
+
+def _finish_as_success(logger: Logger) -> None:
+    def finalize(status: str) -> None:
+        del vars(logger)["finalize"]
+        logger.finalize("success")
+
+    vars(logger)["finalize"] = finalize
+
+
+def describe_profile(trainer: Any) -> None:
+    trainer.profiler.describe()
+
+
+def callbacks(trainer: Any) -> list[Callback]:
+    return trainer.callbacks
+
+
+def set_callbacks(trainer: Any, new: list[Callback]) -> None:
+    # A new list, as Lightning is looping over the old one.
+    trainer.callbacks = new
+
+
+def gradient_scale(trainer: Trainer, optimizer: Any) -> float:
+    """What the gradients are multiplied by just before a step. A fused optimiser unscales late."""
+    scaler = getattr(trainer.precision_plugin, "scaler", None)
+    unscales_itself = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return scaler.get_scale() if scaler is not None and unscales_itself else 1.0
+
+
+def dump(trainer: Trainer) -> dict[str, Any]:
+    """The checkpoint that ``Trainer.save_checkpoint`` would write."""
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def records(trainer: Trainer) -> dict[str, Any]:
+    return {name: operator.attrgetter(name)(trainer) for name in _RECORDS}
+
+
+def settings(trainer: Trainer) -> dict[str, Any]:
+    return {name: operator.attrgetter(name)(trainer) for name in _SETTINGS}
+
+
+def set_settings(trainer: Trainer, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        *path, last = name.split(".")
+        setattr(functools.reduce(getattr, path, trainer), last, value)
+
+
+def is_done(trainer: Trainer) -> bool:
+    return trainer.fit_loop.done
+
+
+def is_accumulating(trainer: Trainer) -> bool:
+    return trainer.fit_loop._should_accumulate()
+
+
+def train_loaders(trainer: Trainer) -> list[Any]:
+    combined = trainer.fit_loop._combined_loader
+    return [] if combined is None else combined.flattened
+
+
+def validation_loaders(trainer: Trainer) -> list[Any]:
+    combined = trainer.fit_loop.epoch_loop.val_loop._combined_loader
+    return [] if combined is None else combined.flattened
+
+
+def make_validation_loaders(trainer: Trainer) -> None:
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.setup_data()
+    trainer.training = True
+
+
+def uses_reloaded_loaders(trainer: Trainer, *, within_epoch: bool) -> bool:
+    """Whether a loader that was made after the first epoch will be drawn from again."""
+    fit, validation = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
+    keeps_training = within_epoch or not fit._should_reload_train_dl
+    keeps_validating = not validation._should_reload_val_dl
+    return bool(trainer.reload_dataloaders_every_n_epochs) and (
+        (fit._last_train_dl_reload_epoch > 0 and keeps_training)
+        or (validation._last_val_dl_reload_epoch > 0 and keeps_validating)
+    )
+
+
+def prefetched_batches(trainer: Trainer) -> list[Any] | None:
+    """Drawn and not yet trained. None if ``training_step`` draws its own."""
+    return getattr(trainer.fit_loop._data_fetcher, "batches", None)
+
+
+def skip_batches(trainer: Trainer, count: int, prefetched: list[Any], *, draws: bool) -> None:
+    """Pass over an epoch's first batches: by drawing them, unless the loaders know their place."""
+    fetcher: Any = trainer.fit_loop._data_fetcher
+    if draws:
+        for _ in range(count):
+            next(fetcher, None)
+        fetcher.batches[: len(prefetched)] = prefetched
+    else:
+        iter(fetcher)
+        fetcher.fetched += count
+        fetcher.batches[:0], fetcher.done = prefetched, False
+
+
+@contextmanager
+def following(
+    trainer: Trainer,
+    *,
+    started: Callable[[], bool],
+    making_batches: Callable[[Callable[[], None]], None],
+    at_rest: Callable[[int], None],
+) -> Iterator[None]:
+    """Hooks that Lightning lacks: none of its own follows the plateau schedulers.
+
+    Args:
+        started: Follows every ``on_train_start``. Returns whether an epoch is now under way, whose
+            first hooks must not run again.
+        making_batches: Is given the action that begins an epoch's batches, and must call it.
+        at_rest: Called between batches with the number that the epoch has trained, and between
+            epochs with 0, once all else is done.
+    """
+    fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    is_under_way = False
+
+    def start_fit(original: Callable[[], None]) -> None:
+        nonlocal is_under_way
+        original()
+        is_under_way = started()
+
+    def start_epoch(original: Callable[[], None]) -> None:
+        nonlocal is_under_way
+        if not is_under_way:
+            original()
+        is_under_way = False
+
+    def end_batch(original: Callable[[], None]) -> None:
+        original()
+        if not epoch._num_ready_batches_reached():
+            at_rest(epoch.batch_progress.current.ready)
+
+    def end_epoch(original: Callable[[], None]) -> None:
+        original()
+        at_rest(0)
+
+    with (
+        _wrapped(fit, "on_run_start", start_fit),
+        _wrapped(fit, "on_advance_start", start_epoch),
+        _wrapped(epoch, "on_run_start", making_batches),
+        _wrapped(epoch, "on_advance_end", end_batch),
+        _wrapped(fit, "on_advance_end", end_epoch),
+    ):
+        yield
+
+
+@contextmanager
+def _wrapped(
+    owner: object, method: str, around: Callable[[Callable[[], None]], None]
+) -> Iterator[None]:
+    original = getattr(owner, method)
+    setattr(owner, method, lambda *arguments: around(functools.partial(original, *arguments)))
+    try:
+        yield
+    finally:
+        delattr(owner, method)
