@@ -20,17 +20,18 @@ from unittest import mock
 import optuna
 
 from optuna_caboil.tune.cli import main as tune
-from optuna_caboil.tune.execution import reporter, saver, shift, training
+from optuna_caboil.tune.execution import reporter, saver, training, worker
 
 _MOST = 0.05
 _SEARCH, _RESUMING = "the search", "starting and loading resumed trials"
 _TIMED = [
     (optuna.Study, "optimize", _SEARCH),
     (saver.Saver, "_at_rest", "saving runs, and asking whether to"),
-    (saver.Saver, "_before_epoch", "saving runs, and asking whether to"),
+    (saver.RunState, "__init__", "saving runs, and asking whether to"),
+    (saver.RunState, "note_epoch_start", "saving runs, and asking whether to"),
     (reporter, "write_checkpoint", "saving best epochs"),
     (training, "take_up_run", "finding and removing checkpoints"),
-    (shift, "remove_unneeded", "finding and removing checkpoints"),
+    (worker, "remove_unneeded", "finding and removing checkpoints"),
 ]
 
 
@@ -71,7 +72,10 @@ def main() -> None:
         stack.enter_context(mock.patch.object(saver.Saver, hook, on_train_batch_start))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(redirect_stdout(sys.stderr))
-        tune([*sys.argv[1:], f"results_dir={folder}"], defaults=["task=fmnist", *demo_arguments()])
+        tune(
+            [*sys.argv[1:], f"results_dir={folder}"],
+            defaults=["task=fmnist", "pause=true", *demo_arguments()],
+        )
 
     whole, seconds[_RESUMING] = seconds.pop(_SEARCH), sum(resumptions)
     print(f"The search took {whole:.1f} s, and {len(resumptions)} trials resumed a run.")

@@ -23,7 +23,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
 from optuna_caboil.study import spans
-from optuna_caboil.tune.execution.reporter import MAY_DRAW_OTHERWISE, Briefing, Reporter
+from optuna_caboil.tune.execution.reporter import MAY_DRAW_OTHERWISE, Reporter, TrialOptions
 from optuna_caboil.tune.execution.saver import Saver
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -271,9 +271,9 @@ def train(case, folder, kills=()):
         module, data = options.pop("module", Net)(), options.pop("data", Data())
         if resumes := path.exists():
             spans.declare(study, trial, number - 1)
-        briefing = Briefing(on_unwritable=errors.append)
-        reporter = Reporter(trial, TASK, briefing, folder / "best.ckpt", counts_updates=False)
-        saver = Saver(reporter, briefing, path, folder / "own", every, seed=1, resumes=resumes)
+        told = TrialOptions(on_unwritable=errors.append)
+        reporter = Reporter(trial, TASK, told, folder / "best.ckpt", counts_updates=False)
+        saver = Saver(reporter, told, path, folder / "own", every, seed=1, resumes=resumes)
         options["callbacks"] = [Kill(), *options.get("callbacks", ()), reporter, saver]
         off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
         trainer = Trainer(accelerator="cpu", max_epochs=4, **dict.fromkeys(off, False), **options)

@@ -28,7 +28,7 @@ TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
 
 
 @dataclass(frozen=True)
-class Briefing:
+class TrialOptions:
     """What the study tells a trial. Ranks other than 0 have the defaults."""
 
     to_beat: float = math.nan
@@ -53,13 +53,13 @@ class Reporter(CABOILCallback):
         self,
         trial: BaseTrial,
         task: Task,
-        briefing: Briefing,
+        options: TrialOptions,
         checkpoint: Path,
         *,
         counts_updates: bool,
     ) -> None:
         super().__init__(trial, task.metric)
-        self._task, self._briefing, self._checkpoint = task, briefing, checkpoint
+        self._task, self._options, self._checkpoint = task, options, checkpoint
         self._counts_updates = counts_updates
         self._own_steps: int | None = None
         self._full_steps: int | None = None
@@ -98,7 +98,7 @@ class Reporter(CABOILCallback):
             self._store_constraints()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        last, settle = steps.last_validation(trainer), self._briefing.settle_steps
+        last, settle = steps.last_validation(trainer), self._options.settle_steps
         if self._counts_updates:
             self._own_steps = last.updates if last else trainer.max_steps
         elif last is not None:
@@ -132,9 +132,9 @@ class Reporter(CABOILCallback):
         self._constrained = {}
         is_feasible = self._read_constraints(trainer)
         # Saving is collective, and only rank 0 knows the study's best. Most trials write nothing.
-        leads = self._improves(self.best_score, self._briefing.to_beat)
+        leads = self._improves(self.best_score, self._options.to_beat)
         if trainer.strategy.broadcast(leads and is_feasible):
-            if write_checkpoint(trainer, self._checkpoint, self._briefing.on_unwritable):
+            if write_checkpoint(trainer, self._checkpoint, self._options.on_unwritable):
                 self.bests_saved += 1
             elif trainer.is_global_zero and self._checkpoint.is_file():
                 self._checkpoint.unlink()  # It would pass for the best epoch.
@@ -142,13 +142,13 @@ class Reporter(CABOILCallback):
     def _should_stop(self, trainer: Trainer, step: int) -> bool:
         if step == self._full_steps:
             return False
-        if trainer.strategy.broadcast(time.time() >= self._briefing.deadline):
+        if trainer.strategy.broadcast(time.time() >= self._options.deadline):
             self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {step})")
-            if self._briefing.pauses:  # The next command's sampler may go on with it.
+            if self._options.pauses:  # The next command's sampler may go on with it.
                 set_system_attr(self._trial, keys.PAUSED, {"price": None, "supplied": False})
             return True
         unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
-        if trainer.strategy.broadcast(unseen and self._briefing.proves_constraints):
+        if trainer.strategy.broadcast(unseen and self._options.proves_constraints):
             return False  # Only its end can tell a late metric from a misspelt one.
         if limit := self._limits.lost_limit(trainer):
             self._trial.set_user_attr(

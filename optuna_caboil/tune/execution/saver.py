@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from optuna_caboil.lightning import internals
 from optuna_caboil.lightning.devices import breaks_device, lacks_memory
 from optuna_caboil.lightning.trial_callback import TrialCallback
-from optuna_caboil.tune.execution.reporter import Briefing, Reporter
+from optuna_caboil.tune.execution.reporter import Reporter, TrialOptions
 from optuna_caboil.tune.execution.resuming import FirstBatchTrained, MisfitError
 from optuna_caboil.tune.execution.run_state import RunState
 from optuna_caboil.tune.execution.writing import read_run, write_run
@@ -30,7 +30,7 @@ class Saver(Callback):
     def __init__(
         self,
         reporter: Reporter,
-        briefing: Briefing,
+        options: TrialOptions,
         path: Path,
         own_folder: Path,
         every: float | None,
@@ -38,13 +38,13 @@ class Saver(Callback):
         seed: int,
         resumes: bool,
     ) -> None:
-        self._reporter, self._briefing, self._path = reporter, briefing, path
+        self._reporter, self._options, self._path = reporter, options, path
         self._own_folder, self._every, self._seed = own_folder, every, seed
         self._has_file = resumes
         self._loaded: tuple[dict[str, Any], dict[str, Any]] | None = None  # Until it is taken up.
         self._state: RunState | None = None
         self._hooks = ExitStack()
-        self._is_over = every is None and not resumes and not briefing.keeps_stopped_run
+        self._is_over = every is None and not resumes and not options.keeps_stopped_run
         self._is_saving = self._is_first_batch = False
 
     @contextmanager
@@ -91,7 +91,7 @@ class Saver(Callback):
 
     def on_train_batch_end(self, *_: Any) -> None:
         self._is_first_batch = False
-        if self._briefing.only_first_batch:
+        if self._options.only_first_batch:
             raise FirstBatchTrained
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -107,7 +107,7 @@ class Saver(Callback):
             try:
                 self._state = RunState(trainer, self._own_folder, self._seed)
             except Exception as error:  # Looking into objects runs the user's code.
-                self._briefing.on_unwritable(error)
+                self._options.on_unwritable(error)
             self._is_over = not trainer.strategy.reduce_boolean_decision(self._state is not None)
             return False
         checkpoint, own = self._loaded
@@ -139,7 +139,7 @@ class Saver(Callback):
             return
         if is_stopped := self._reporter.is_stopped:
             self._is_over = True  # Lightning goes on to end the epoch, whatever is left of it.
-            is_due = self._briefing.keeps_stopped_run
+            is_due = self._options.keeps_stopped_run
         elif self._every is None and not self._has_file:
             return
         else:
@@ -153,7 +153,7 @@ class Saver(Callback):
         is_written = write_run(
             trainer,
             self._path,
-            self._briefing.on_unwritable,
+            self._options.on_unwritable,
             lambda: state.capture(batches, should_stop=trainer.should_stop and not is_stopped),
         )
         self._is_saving = False

@@ -31,7 +31,7 @@ from optuna_caboil.tune.execution.checkpoints import (
     trial_folder,
 )
 from optuna_caboil.tune.execution.failures import describe
-from optuna_caboil.tune.execution.reporter import Briefing
+from optuna_caboil.tune.execution.reporter import TrialOptions
 from optuna_caboil.tune.execution.resuming import (
     FirstBatchTrained,
     MisfitError,
@@ -155,7 +155,7 @@ class Training:
         free_memory()
         gc.freeze()  # The libraries' objects would make each trial's collection take a second.
 
-    def fit(self, trial: Trial, briefing: Briefing) -> float:
+    def fit(self, trial: Trial, options: TrialOptions) -> float:
         settings, task = self.settings, self.settings.task
         given = trial.user_attrs.get(OWN_VALUES) or trial.user_attrs.get(RERUN, {}).get("params")
         params = task.space.record(trial, given) if given else task.space.suggest(trial)
@@ -168,18 +168,18 @@ class Training:
         if start.resumes is not None:
             for _ in range(_TRIES_TO_RESUME):
                 try:
-                    return self._train(trial, params, briefing, start)
+                    return self._train(trial, params, options, start)
                 except MisfitError as misfit:
                     cause, in_training = describe(misfit.__cause__ or misfit), misfit.in_training
                 free_memory()
             if in_training:  # If a new run fails too, so does the trial, and the files stay.
                 with suppress(FirstBatchTrained):
-                    probe = replace(briefing, only_first_batch=True)
+                    probe = replace(options, only_first_batch=True)
                     self._train(trial, params, probe, Start(start.seed))
             _on_rank_zero(trial, lambda real: self._drop_checkpoint(real, start, cause))
-        return self._train(trial, params, briefing, Start(start.seed))
+        return self._train(trial, params, options, Start(start.seed))
 
-    def _train(self, trial: Trial, params: Params, briefing: Briefing, start: Start) -> float:
+    def _train(self, trial: Trial, params: Params, options: TrialOptions, start: Start) -> float:
         settings, folder, number = self.settings, self.folder, trial.number
         run = self._run(params, start.seed, trial_folder(folder, number), settings.devices)
         checkpoints = Checkpoints(
@@ -188,7 +188,7 @@ class Training:
             every=settings.checkpoint_every,
             resumes=start.resumes is not None,
         )
-        return self.project.train(run, self.spec, checkpoints, trial, briefing)
+        return self.project.train(run, self.spec, checkpoints, trial, options)
 
     def _drop_checkpoint(self, trial: Trial, start: Start, cause: str) -> None:
         tqdm.write(

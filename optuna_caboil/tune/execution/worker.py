@@ -23,7 +23,7 @@ from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe, report_failure
-from optuna_caboil.tune.execution.reporter import Briefing
+from optuna_caboil.tune.execution.reporter import TrialOptions
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
@@ -152,7 +152,7 @@ class Worker:
     def _objective(self, trial: Trial) -> float:
         if (study := self._study) is None:
             with quiet_libraries(self._training.shown_warnings):
-                return self._training.fit(trial, Briefing())
+                return self._training.fit(trial, TrialOptions())
         try:
             if (stored := self._admission.enter(trial.number, self.name)) is None:
                 raise TrialTakenAway
@@ -162,7 +162,7 @@ class Worker:
             is_saved = self._settings.checkpoint_every is not None
             is_baseline = keys.BASELINE in stored.system_attrs
             to_beat = self._score_to_beat(study, stored)
-            briefing = Briefing(
+            options = TrialOptions(
                 to_beat=to_beat,
                 deadline=self._training.deadline,
                 proves_constraints=math.isnan(to_beat),
@@ -173,7 +173,7 @@ class Worker:
                 keeps_stopped_run=self._pauses or (is_saved and is_baseline),
                 on_unwritable=self._stop_pausing,
             )
-            if math.isnan(score := self._training.fit(trial, briefing)):
+            if math.isnan(score := self._training.fit(trial, options)):
                 raise FloatingPointError(f"{self._settings.task.metric} was never a number")
             return score
         except UpdateFinishedTrialError:

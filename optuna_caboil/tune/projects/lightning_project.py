@@ -17,7 +17,7 @@ from optuna_caboil.lightning import EpochLog, internals
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.execution.reporter import Briefing, Reporter
+from optuna_caboil.tune.execution.reporter import Reporter, TrialOptions
 from optuna_caboil.tune.execution.saver import Saver
 from optuna_caboil.tune.execution.writing import SaveNoSecrets
 from optuna_caboil.tune.projects.project import (
@@ -125,18 +125,18 @@ class LightningProject(Project):
             self._set_up_data(run)
 
     def train(
-        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, briefing: Briefing
+        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
     ) -> float:
         task = self.task
         reporter = Reporter(
-            trial, task, briefing, checkpoints.best, counts_updates=spec.counts_updates
+            trial, task, options, checkpoints.best, counts_updates=spec.counts_updates
         )
         predict = locate("predict", task.keys.predict) if task.keys.predict else None
         log = EpochLog(
-            trial, predict=predict, monitor=predict and task.metric, on_row=briefing.on_row
+            trial, predict=predict, monitor=predict and task.metric, on_row=options.on_row
         )
         path, every, resumes = checkpoints.latest, checkpoints.every, checkpoints.resumes
-        saver = Saver(reporter, briefing, path, run.folder, every, seed=run.seed, resumes=resumes)
+        saver = Saver(reporter, options, path, run.folder, every, seed=run.seed, resumes=resumes)
         with (
             self._built(run, [reporter, log, SaveNoSecrets(), saver]) as parts,
             saver.guarding(parts.trainer),

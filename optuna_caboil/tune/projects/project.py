@@ -19,7 +19,7 @@ from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.user_code import make_importable
 
 if TYPE_CHECKING:
-    from optuna_caboil.tune.execution.reporter import Briefing
+    from optuna_caboil.tune.execution.reporter import TrialOptions
 
 Params = Mapping[str, Any]
 
@@ -118,7 +118,12 @@ class Project(ABC):
 
     @abstractmethod
     def train(
-        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, briefing: "Briefing"
+        self,
+        run: Run,
+        spec: RunSpec,
+        checkpoints: Checkpoints,
+        trial: Trial,
+        options: "TrialOptions",
     ) -> float:
         """Report each step to the trial, and return the best score or raise ``TrialPruned``."""
 
