@@ -83,11 +83,19 @@ def _run_trials(
     else:
         if training.spec.overrides:
             print(training.spec.overrides, flush=True)
+        for line in settings.task.space.advice():
+            print(line, flush=True)
         # A report that is made meanwhile, or after a crash, must not take these for current.
         withdraw_verdict(study)
         withdraw_widening(study)
         run_workers(training, environments, study)
-    if Limits(training, study).is_settled(storage.all_trials(study)):
+    limits, trials = Limits(training, study), storage.all_trials(study)
+    if limits.grid.is_used_up(trials):
+        print(
+            f"The search space is used up: all {len(limits.grid.points)} of its points have been "
+            "tried, and with a fixed seed another run would only repeat a score."
+        )
+    elif limits.is_settled(trials):
         advice = "" if settings.confirm else " Lower it to go on."
         print(f"The search has settled within tolerance={settings.tolerance:g}.{advice}")
     elif is_over and settings.task.space.parameters:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, RangeSweep
 from hydra.errors import HydraException
-from optuna.distributions import FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 from pydantic import Field
 
 from optuna_caboil.tune.config import hydra_grammar
@@ -22,6 +22,7 @@ _WANDB_DISTRIBUTIONS = (
     *("log_uniform", "log_uniform_values", "q_log_uniform", "q_log_uniform_values"),
     *("inv_log_uniform", "inv_log_uniform_values", *_NO_EQUIVALENT),
 )
+_THREE_DECADES = 1000
 _Choices = Annotated[list[Any], Field(min_length=1)]
 
 
@@ -123,6 +124,22 @@ def with_bound(
     return {"min" if side == "low" else "max": bound}
 
 
+def log_form(entry: Any, known: BaseDistribution) -> str | None:
+    """For a linear range over three decades: its log range, in the form that the entry has."""
+    if not isinstance(known, FloatDistribution | IntDistribution) or known.log:
+        return None
+    low, high, whole = known.low, known.high, isinstance(known, IntDistribution)
+    if low <= 0 or round(high / low, 6) < _THREE_DECADES or known.step != (1 if whole else None):
+        return None
+    if isinstance(entry, str):
+        interval = f"interval({low}, {high})"
+        return f"tag(log, int({interval}))" if whole else f"tag(log, {interval})"
+    if "type" not in entry:
+        return f"{{distribution: {'q_' * whole}log_uniform_values, min: {low}, max: {high}}}"
+    bounds = f"low: {low}, high: {high}"
+    return f"{{type: int, {bounds}, log: true}}" if whole else f"{{type: loguniform, {bounds}}}"
+
+
 def _numbers(
     key: str,
     low: float,
@@ -202,13 +219,23 @@ def _read_wandb(key: str, entry: dict[str, Any]) -> Domain:
     return _wandb_range(key, kind, given.min, given.max, given.q)
 
 
+def _may_be_exponents(low: float, high: float) -> bool:
+    """Nobody means a range from just above 1, or to more than 10 billion."""
+    begins_just_above_one = 0 < low < math.log(2) - 0.01 or (low >= 0 and high < 1)
+    return not begins_just_above_one and high <= math.log(1e10) + 0.1 and low >= -700
+
+
 def _wandb_range(key: str, kind: str, low: float, high: float, q: float) -> Domain:
     names, log = ("min", "max"), "log" in kind
     if low > high:
         return _numbers(key, low, high, names=names)
     if kind.endswith("log_uniform"):  # These take the bounds' logarithms.
-        if max(-low, high) > 700:
-            raise BadKeyError(key, f"{kind} takes logarithms. For the values, write {kind}_values.")
+        if not _may_be_exponents(low, high):
+            raise BadKeyError(
+                key,
+                f"{kind} takes the bounds' logarithms, as in exp({low:g}) to exp({high:g}). "
+                f"For values from {low:g} to {high:g}, write distribution: {kind}_values.",
+            )
         low, high = (-high, -low) if kind.startswith("inv") else (low, high)
         low, high = math.exp(low), math.exp(high)
     if kind == "int_uniform" and (low % 1 or high % 1):

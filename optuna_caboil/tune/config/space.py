@@ -16,7 +16,7 @@ from optuna.distributions import (
 )
 from optuna.trial import BaseTrial
 
-from optuna_caboil.tune.config.ranges import is_entry, read_domain
+from optuna_caboil.tune.config.ranges import is_entry, log_form, read_domain
 from optuna_caboil.tune.config.task_file import GROUP
 from optuna_caboil.tune.errors import BadKeyError, hint
 
@@ -62,6 +62,15 @@ class Parameter:
         if isinstance(self.distribution, FloatDistribution | IntDistribution):
             return sorted({self.distribution.low, self.distribution.high})
         return self.examples()
+
+    def values(self, most: int) -> list[Any] | None:
+        """All that it can be, unless they are more than so many."""
+        known = self.distribution
+        if not isinstance(known, FloatDistribution | IntDistribution) or known.single():
+            return self.examples()
+        if known.step is None or (steps := round((known.high - known.low) / known.step)) >= most:
+            return None
+        return [round(known.low + index * known.step, 14) for index in range(steps + 1)]
 
     def label_of(self, choice: Any) -> Any:
         """What the study stores for a choice, or the choice itself if it is none of ours."""
@@ -123,6 +132,27 @@ class SearchSpace:
                 point = self._point({**self._enabling(parameter), parameter.name: value})
                 points += [point] if point not in points else []
         return points
+
+    def points(self, most: int) -> list[dict[str, Any]]:
+        """Every point, or none if they are more than so many."""
+        points: list[dict[str, Any]] = [{}]
+        for parameter in self.parameters:
+            if (values := parameter.values(most)) is None:
+                return []
+            settings = [{parameter.name: value} for value in values]
+            points = [p | s for p in points for s in (settings if parameter.is_active(p) else [{}])]
+            if len(points) > most:
+                return []
+        return points
+
+    def advice(self) -> list[str]:
+        """A line for each range that is likely meant otherwise."""
+        return [
+            f"search_space.{p.name} is linear over three decades or more, so hardly any trial will "
+            f"be in its lowest ones. To search each decade alike, write: {form}"
+            for p in self.parameters
+            if not p.name.endswith("seed") and (form := log_form(p.entry, p.distribution))
+        ]
 
     def highest(self) -> dict[str, Any]:
         return self.fill(lambda parameter: parameter.extremes()[-1])

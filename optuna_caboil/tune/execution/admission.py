@@ -55,6 +55,7 @@ class Admission:
             trials = self._trials_after_burying_the_dead()
             running = any(trial.state == TrialState.RUNNING for trial in trials)
             if self._may_start(trials, running):
+                self._queue_untried_point()
                 return True
             self.close()
             if not running or not self._limits.have_time(trials, _LEAST_TIME_FOR_LAST_RUN):
@@ -140,6 +141,11 @@ class Admission:
             self._enqueue_finishing_run(leader)
             return True
         return has_room
+
+    def _queue_untried_point(self) -> None:
+        grid = self._limits.grid
+        if grid.points and (point := grid.next_point(storage.all_trials(self._study))):
+            enqueue(self._study, point, {})
 
     def _baseline_is_due(self, trials: Sequence[FrozenTrial]) -> bool:
         """An attempt that was cut short may have used up ``n_trials`` or the budget."""

@@ -12,6 +12,7 @@ from optuna_caboil.policy.confirmation import CONTENDERS
 from optuna_caboil.study import budget, costs, outlook, storage
 from optuna_caboil.study.spans import Span, continued
 from optuna_caboil.study.trials import numbered
+from optuna_caboil.tune.execution.grid import Grid
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
@@ -23,6 +24,7 @@ class Limits:
     def __init__(self, training: Training, study: optuna.Study) -> None:
         self._training, self._settings, self._study = training, training.settings, study
         self._judged, self._is_settled = 0, False
+        self.grid = Grid(training)
 
     def have_room(self, trials: Sequence[FrozenTrial]) -> bool:
         has_time = self.have_time(trials, 1 + self._runs_kept_for_confirming(trials))
@@ -36,11 +38,11 @@ class Limits:
         return self._is_settled
 
     def have_means(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
-        """By ``n_trials`` and ``budget``."""
+        """By ``n_trials``, ``budget`` and the points that are left."""
         total = self._settings.budget
         if total is not None and budget.is_spent(self._study, trials, total, more=for_trials - 1):
             return False
-        return self.have_count(trials, for_trials)
+        return self.have_count(trials, for_trials) and not self.grid.is_used_up(trials)
 
     def have_count(self, trials: Sequence[FrozenTrial], for_trials: int = 1) -> bool:
         n_trials = self._settings.n_trials

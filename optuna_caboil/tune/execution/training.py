@@ -114,6 +114,12 @@ class Training:
         return self.spec.last_validated_epoch or self.spec.max_epochs or 1
 
     @property
+    def lengths(self) -> range:
+        """All that it may choose, each ending on a validation."""
+        stride = min(self.spec.check_val_every_n_epoch, self.longest)
+        return range(stride, self.longest + 1, stride)
+
+    @property
     def code(self) -> str:
         """One hash of the user's source files."""
         return hashlib.sha256(repr(sorted(self.spec.code.items())).encode()).hexdigest()[:16]
@@ -160,8 +166,8 @@ class Training:
         given = trial.user_attrs.get(OWN_VALUES) or trial.user_attrs.get(RERUN, {}).get("params")
         params = task.space.record(trial, given) if given else task.space.suggest(trial)
         if settings.method.chooses_length:
-            stride = min(self.spec.check_val_every_n_epoch, self.longest)
-            params[EPOCHS] = trial.suggest_int(EPOCHS, stride, self.longest, step=stride)
+            lengths = self.lengths
+            params[EPOCHS] = trial.suggest_int(EPOCHS, lengths[0], lengths[-1], step=lengths.step)
 
         clock.note_suggestion(trial)  # Whatever the sampler, the trial pays for all that follows.
         start = _on_rank_zero(trial, lambda real: take_up_run(real, self.folder, self.seed_of))

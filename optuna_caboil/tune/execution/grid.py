@@ -1,0 +1,66 @@
+"""A small search space under a fixed seed: a repeat tells nothing, so each point has one run."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.study import keys
+from optuna_caboil.study.trials import params_of
+from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.execution.reporter import TIMED_OUT
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.storage.retries import counted_trials
+
+_MOST_POINTS = 1000  # No search of expensive runs uses up more.
+_FEW_POINTS = 12  # Under any limit on time, a sampler would learn little before they are used up.
+
+
+class Grid:
+    """It has no points if the space is large, or if a repeat would have another seed."""
+
+    def __init__(self, training: Training) -> None:
+        settings = training.settings
+        self._n_trials, space = settings.n_trials, settings.task.space
+        is_repeatable = training.spec.is_repeatable and bool(space.parameters)
+        self.points = space.points(_MOST_POINTS) if is_repeatable else []
+        if settings.method.chooses_length:
+            self.points = [p | {EPOCHS: epochs} for p in self.points for epochs in training.lengths]
+        random.Random(settings.seed).shuffle(self.points)
+
+    def is_used_up(self, trials: Sequence[FrozenTrial]) -> bool:
+        return bool(self.points) and not self._untried(trials)
+
+    def next_point(self, trials: Sequence[FrozenTrial]) -> dict[str, Any] | None:
+        """One to queue, as samplers repeat themselves. None where their choice is worth that."""
+        untried = self._untried(trials) if self.points else []
+        if not untried or any(trial.state == TrialState.WAITING for trial in trials):
+            return None
+        counted = counted_trials(trials)
+        if self._n_trials is None:
+            all_get_a_turn = len(self.points) <= _FEW_POINTS
+        else:
+            all_get_a_turn = len(counted) + len(untried) <= self._n_trials
+        finished = {_key(params_of(t)) for t in counted[:-1] if t.state == TrialState.COMPLETE}
+        has_repeated = bool(counted) and _key(params_of(counted[-1])) in finished
+        return untried[0] if all_get_a_turn or has_repeated else None
+
+    def _untried(self, trials: Sequence[FrozenTrial]) -> list[dict[str, Any]]:
+        tried = {
+            # A queued trial that has just begun has yet to ask for its parameters.
+            _key(trial.system_attrs.get(keys.FIXED_PARAMS, {}) | params_of(trial))
+            for trial in counted_trials(trials)
+            if not trial.user_attrs.get(keys.STOP_REASON, "").startswith(TIMED_OUT)
+        }
+        return [point for point in self.points if _key(point) not in tried]
+
+
+def _key(params: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:
+    return frozenset((name, _hashable(value)) for name, value in params.items())
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list | dict):  # A baseline's.
+        return repr(value)
+    return round(value, 14) if isinstance(value, float) else value  # A step's rounding error.

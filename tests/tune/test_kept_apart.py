@@ -1,0 +1,147 @@
+"""A run writes only to its own folder, whatever the kind of project and whatever writes."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from lightning.pytorch import Callback
+
+from optuna_caboil.tune.config.task import read_task
+from optuna_caboil.tune.config.task_file import read_task_file
+from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.outputs import redirect
+from optuna_caboil.tune.projects.project import Run
+from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+WRITERS = """
+import shutil
+from pathlib import Path
+from lightning.pytorch import Callback
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+class Notes(Callback):
+    def __init__(self, path: str, labels_file: str):
+        self.journal = Path(path)
+        self.journal.write_text(Path(labels_file).read_text())
+
+class Mirror(TorchCheckpointIO):
+    def __init__(self, mirror_dir: str):
+        self.mirror_dir = mirror_dir
+
+    def save_checkpoint(self, checkpoint, path, storage_options=None):
+        super().save_checkpoint(checkpoint, path)
+        shutil.copy(path, Path(self.mirror_dir, "mirrored.ckpt"))
+"""
+BEST = {"dirpath": "mine", "filename": "best", "enable_version_counter": False}
+
+
+def trainer_in(kind):
+    def node(path, /, **arguments):
+        path = path if path.startswith("writers") else f"lightning.pytorch.{path}"
+        if kind == "cli":
+            return {"class_path": path, "init_args": arguments}
+        return {"_target_": path, **arguments}
+
+    return {
+        "callbacks": [
+            node("callbacks.ModelCheckpoint", **BEST, monitor="epoch"),
+            node("callbacks.OnExceptionCheckpoint", dirpath="mine", filename="best"),
+            node("callbacks.LearningRateMonitor"),
+            node("writers.Notes", path="mine/notes.txt", labels_file="labels.txt"),
+        ],
+        "logger": node("loggers.CSVLogger", save_dir="mine"),
+        "profiler": node("profilers.SimpleProfiler", dirpath="mine", filename="profile"),
+        "plugins": [node("writers.Mirror", mirror_dir="mine")],
+        "default_root_dir": "mine",
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "section"),
+    [
+        ("module", "line.yaml", "trainer"),
+        ("cli", "fit.yaml", "trainer"),
+        ("template", "configs/trainer/default.yaml", None),
+    ],
+)
+def test_callbacks_loggers_profilers_and_plugins_leave_the_users_files_alone(
+    project, monkeypatch, kind, file, section
+):
+    if kind != "module":
+        shutil.copytree(PROJECTS / kind, project.folder, dirs_exist_ok=True)
+        shutil.copy(PROJECTS / "regression.py", project.folder)
+        Path("tune.yaml").replace(project.task)
+        monkeypatch.setenv("DATA_LICENCE", LICENCE)
+    config = yaml.safe_load(Path(file).read_text())
+    (config.setdefault(section, {}) if section else config).update(trainer_in(kind))
+    Path(file).write_text(yaml.safe_dump(config))
+    Path("writers.py").write_text(WRITERS)
+    Path("labels.txt").write_text("cat dog")
+    Path("mine").mkdir()
+    for name in ("best.ckpt", "notes.txt", "mirrored.ckpt"):
+        Path("mine", name).write_text("a week of work")
+    before = files_outside_results()
+
+    assert project.tune("n_trials=1").out.count("Trials override") == 1
+
+    assert project.states() == ["COMPLETE"]
+    assert before.items() <= files_outside_results().items()
+    assert len(list(Path("mine").iterdir())) == 3
+    (folder,) = Path("results").glob("*/trial-0")
+    assert (folder / "notes.txt").read_text() == "cat dog"
+    assert (folder / "mine" / "fit-profile.txt").exists()
+    for name in ("best.ckpt", "mirrored.ckpt"):
+        assert "state_dict" in torch.load(folder / "mine" / name, weights_only=False)
+
+
+def test_a_run_does_not_go_on_from_the_exception_checkpoint_of_another(project):
+    rescue = "{_target_: lightning.pytorch.callbacks.OnExceptionCheckpoint, dirpath: rescue}"
+    project.edit("metric:", f"trainer: {{callbacks: [{rescue}]}}\nmetric:")
+    project.tune("task.module.accident=bug", "task.module.at=[0]", "n_trials=1")
+    assert project.states() == ["FAIL", "COMPLETE"]
+    assert list(project.study().trials[1].intermediate_values) == [1, 2, 3]
+    assert not Path("rescue").exists()
+
+
+def test_a_callback_that_the_module_adds_is_kept_apart_too(project):
+    Path("adding.py").write_text(
+        "import toy_model\nfrom lightning.pytorch.callbacks import ModelCheckpoint\n"
+        "class Line(toy_model.Line):\n"
+        "    def configure_callbacks(self): return ModelCheckpoint('mine', 'best')"
+    )
+    project.edit("toy_model.Line", "adding.Line")
+    run = Run({"module.lr": 0.1}, 0, Path("results/trial-0").absolute(), "cpu")
+    with open_project(read_task(read_task_file(project.task)))._built(run) as parts:
+        parts.trainer.fit(parts.module, parts.datamodule)
+    assert list(Path().rglob("*.ckpt")) == [Path("results/trial-0/mine/best.ckpt")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "moved"),
+    [
+        ({"dirpath": "a/b", "filename": "{epoch}"}, {"dirpath": "b"}),
+        ({"dirpath": None, "filename": "../best"}, {"filename": "best"}),
+        ({"save_dir": Path("a"), "log_file": "log.txt"}, {"save_dir": "a"}),
+        ({"dir_name": "traces"}, {"dir_name": "traces"}),
+        ({"_out": "scores.csv"}, {"_out": "scores.csv"}),
+        ({"save_path": "plots"}, {"save_path": "plots"}),
+        ({"dirpath": "s3://bucket/run"}, {"dirpath": "run"}),
+        ({"filename": "best-{loss:.2f}"}, {}),
+        ({"data_dir": "data", "class_path": "a.b", "monitor": "val/loss.x"}, {}),
+        ({"model_path": "openai/clip", "direction": "up", "output": "logits"}, {}),
+        ({"teacher_path": "teacher.pt"}, {}),
+    ],
+)
+def test_what_counts_as_a_place_to_write(tmp_path, monkeypatch, arguments, moved):
+    monkeypatch.chdir(tmp_path)
+    with Path("teacher.pt").open("wb") as file:
+        file.truncate(10**8)
+    callback, folder = Callback(), tmp_path / "results" / "trial-0"
+    vars(callback).update(arguments)
+    redirect([callback], folder)
+    expected = {key: type(arguments[key])(folder / name) for key, name in moved.items()}
+    assert vars(callback) == arguments | expected

@@ -1,0 +1,178 @@
+"""What a trial records is what it trains, and a search that can find nothing says so."""
+
+from pathlib import Path
+
+import optuna
+import pytest
+
+from optuna_caboil.tune.config.space import read_space
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.cli_files import followers
+from optuna_caboil.tune.projects.project import Run
+from tests.tune.test_projects import edit, own  # noqa: F401  (A fixture.)
+from tests.tune.test_task_file import RANGE, load
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+@pytest.fixture
+def searching(own):  # noqa: F811
+    def open_with(space):
+        head = own.task.read_text().partition("search_space")[0]
+        own.task.write_text(f"{head}search_space: {{{space}}}")
+        return open_project(load(own.task))
+
+    return open_with
+
+
+@pytest.mark.parametrize(
+    ("own", "key"), [("template", "seed"), ("cli", "seed_everything")], indirect=["own"]
+)
+def test_a_searched_seed_is_the_seed_that_trains(own, searching, key):  # noqa: F811
+    searching(f"{key}: [0, 7]")
+    assert "all 2 of its points" in own.tune("n_trials=5").out
+    trials = own.study().trials
+    assert sorted((t.params[key], t.user_attrs["training_seed"]) for t in trials) == [
+        (0, 0),
+        (7, 7),
+    ]
+    assert trials[0].value != trials[1].value
+    assert "seed: would replace the seed that the search sets" in own.refuse("task.seed=1")
+
+
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_the_model_follows_a_key_through_an_interpolation(searching, tmp_path):
+    edit("main.py", "parser):\n", "parser):\n        parser.add_argument('--size', type=int)\n")
+    edit("fit.yaml", "model:\n", "size: 3\nmodel:\n")
+    edit("fit.yaml", "    token:", "    width: ${size}\n    token:")
+    project = searching("size: [5, 6]")
+    project.check()
+    with project._built(Run({"size": 6}, 0, tmp_path, "cpu")) as parts:
+        assert parts.module.hparams.width == 6
+    export = project.export({"size": 6}, 0, tmp_path, 1)
+    assert "width: 6" in export.files[tmp_path / "best_config.yaml"]
+    assert "--model.init_args.width=6" in export.task["overrides"]
+
+
+def test_followers_in_included_files_unless_something_else_sets_them(tmp_path):
+    fit, later = tmp_path / "fit.yaml", tmp_path / "later.yaml"
+    fit.write_text("fit: {model: net.yaml, n: 1, a: '${fit.n}', b: '${.n}', c: ['${fit.a}']}")
+    later.write_text("b: 9")
+    (tmp_path / "net.yaml").write_text("init_args: {width: 1, heads: '${.width}', d: '${.width}'}")
+    found = followers([fit, later], {"n": 2, "model.width": 4}, ["model.d"])
+    assert found == {"a": 2, "c": [2], "model.init_args.heads": 4}
+
+
+@pytest.mark.parametrize(
+    ("own", "key", "values"),
+    [
+        ("template", "task_name", "[a, b]"),
+        ("template", "+lr", "'interval(0.1, 0.2)'"),
+        ("template", "trainer.accelerator", "[cpu, auto]"),
+        ("cli", "size", "[1, 2]"),
+    ],
+    indirect=["own"],
+)
+def test_a_key_that_changes_nothing_is_refused(searching, key, values):
+    if Path("main.py").exists():
+        edit("main.py", "parser):\n", "parser):\n        parser.add_argument('--size', type=int)\n")
+    with pytest.raises(BadKeyError, match="changes nothing") as refusal:
+        searching(f"{key}: {values}").check()
+    assert refusal.value.key == f"search_space.{key}"
+
+
+@pytest.mark.parametrize("own", ["template"], indirect=True)
+def test_a_key_may_matter_under_one_choice_only(searching):
+    edit("configs/train.yaml", "seed: null", "seed: 5\nrate: 0.1")
+    edit("configs/model/adam.yaml", "lr: 0.01", "lr: ${rate}")
+    assert searching("model: [sgd, adam], rate: [0.1, 0.2]").check().seed == 5
+
+
+@pytest.mark.parametrize("own", ["cli"], indirect=True)
+def test_a_key_may_reach_the_model_by_a_link_or_a_hook(searching):
+    more = (
+        "        parser.add_argument('--size', type=int, default=2)\n"
+        "        parser.link_arguments('size', 'model.init_args.width')\n"
+        "        parser.add_argument('--noise', type=float, default=0)\n"
+        "    def before_fit(self): self.model.noise = self.config.fit.noise\n"
+    )
+    edit("main.py", 'args.features")\n', f'args.features")\n{more}')
+    assert searching("size: [1, 2], noise: [0, 1]").check().max_epochs == 4
+
+
+@pytest.mark.parametrize("name", ["min_epochs", "min_steps"])
+def test_a_minimum_length_is_among_the_overrides(project, name):
+    assert open_project(load(project.task)).check().overrides == ""
+    project.edit("metric:", f"trainer: {{{name}: 2}}\nmetric:")
+    assert f"trainer.{name} (" in open_project(load(project.task)).check().overrides
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high"),
+    [("", 0.0002, 0.05), ("", 0, 0.5), ("", 0.1, 10), ("q_", 32, 256), ("inv_", 1e-5, 0.1)],
+)
+def test_bounds_that_are_no_exponents_are_refused(kind, low, high):
+    entry = {"distribution": f"{kind}log_uniform", "min": low, "max": high}
+    with pytest.raises(BadKeyError, match=f"distribution: {kind}log_uniform_values"):
+        read_space({"lr": entry})
+
+
+@pytest.mark.parametrize(
+    ("linear", "log"),
+    [
+        ("interval(0.0001, 0.1)", "tag(log, interval(0.0001, 0.1))"),
+        ("range(1, 5001)", "tag(log, int(interval(1, 5000)))"),
+        ("{type: float, low: 1e-5, high: 1}", "{type: loguniform, low: 1e-05, high: 1.0}"),
+        ("{min: 0.001, max: 2}", "{distribution: log_uniform_values, min: 0.001, max: 2.0}"),
+    ],
+)
+def test_a_linear_range_over_three_decades_is_told_its_log_form(project, linear, log):
+    project.edit(RANGE, linear)
+    space = load(project.task).space
+    (line,) = space.advice()
+    assert line.endswith(f"write: {log}")
+
+    project.edit(linear, log)
+    mended = load(project.task).space
+    old, new = space.parameters[0].distribution, mended.parameters[0].distribution
+    assert new == type(old)(old.low, old.high, log=True)
+    assert mended.advice() == []
+
+
+@pytest.mark.parametrize("entry", ["interval(0, 1)", "interval(0.01, 0.9)", "range(2, 9000, 2)"])
+def test_other_ranges_get_no_advice(entry):
+    assert read_space({"lr": entry}).advice() == []
+
+
+def test_the_advice_comes_before_the_search(project):
+    project.edit(RANGE, "interval(0.0001, 0.1)")
+    assert "tag(log, interval(0.0001, 0.1))" in project.tune("n_trials=1").out.splitlines()[0]
+
+
+def test_the_points_of_a_space_with_steps_and_conditions():
+    momentum = {"type": "float", "low": 0.1, "high": 0.3, "step": 0.1, "when": {"kind": "sgd"}}
+    space = read_space({"kind": ["sgd", "adam"], "momentum": momentum})
+    with_sgd = [{"kind": "sgd", "momentum": value} for value in (0.1, 0.2, 0.3)]
+    assert space.points(4) == [*with_sgd, {"kind": "adam"}]
+    assert space.points(3) == read_space({"lr": "interval(0, 1)"}).points(100) == []
+
+
+@pytest.mark.parametrize("method", ["caboil_pruned", "random"])
+def test_under_a_fixed_seed_each_point_is_trained_once(project, method):
+    project.edit(RANGE, "[0.1, 0.2]\n  datamodule.batch_size: range(4, 9, 4)")
+    arguments = (f"method={method}", "n_trials=12", "task.seed=1", "task.module.lr=0.1")
+    for _ in range(2):
+        assert "all 4 of its points have been tried" in project.tune(*arguments).out
+        points = [
+            (t.params["module.lr"], t.params["datamodule.batch_size"])
+            for t in project.study().trials
+        ]
+        assert sorted(points) == [(0.1, 4), (0.1, 8), (0.2, 4), (0.2, 8)]
+
+
+def test_without_a_fixed_seed_a_point_is_worth_repeating(project):
+    project.edit(RANGE, "[0.1]")
+    project.tune()
+    first, second = project.study().get_trials(states=[optuna.trial.TrialState.COMPLETE])
+    assert first.value != second.value
