@@ -2,7 +2,6 @@
 
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -45,21 +44,6 @@ def test_a_warning_is_shown_once_over_all_trials_and_workers(project):
         warnings.simplefilter("always")
         result = project.tune("workers=2", "n_trials=4", *arguments)
     assert result.err.count("UserWarning: the data is unsorted") == 1
-
-
-@pytest.mark.parametrize(
-    ("callback", "leaves"),
-    [
-        ("ModelCheckpoint, dirpath: own", "own/*.ckpt"),
-        ("TQDMProgressBar", None),
-        ("LearningRateMonitor", "results/*/lightning_logs"),
-    ],
-)
-def test_a_listed_callback_runs(project, callback, leaves):
-    listed = f"trainer: {{callbacks: [{{_target_: lightning.pytorch.callbacks.{callback}}}]}}"
-    project.edit("metric:", f"{listed}\nmetric:")
-    result = project.tune()
-    assert list(Path().glob(leaves)) if leaves else "Epoch 2" in result.out
 
 
 @pytest.mark.parametrize("method", ["caboil_pruned", "random"])

@@ -49,8 +49,9 @@ def trainer_in(kind):
     return {
         "callbacks": [
             node("callbacks.ModelCheckpoint", **BEST, monitor="epoch"),
-            node("callbacks.OnExceptionCheckpoint", dirpath="mine", filename="best"),
+            node("callbacks.OnExceptionCheckpoint", dirpath="mine", filename="rescue"),
             node("callbacks.LearningRateMonitor"),
+            node("callbacks.TQDMProgressBar"),
             node("writers.Notes", path="mine/notes.txt", labels_file="labels.txt"),
         ],
         "logger": node("loggers.CSVLogger", save_dir="mine"),
@@ -82,7 +83,7 @@ def test_callbacks_loggers_profilers_and_plugins_leave_the_users_files_alone(
     Path("writers.py").write_text(WRITERS)
     Path("labels.txt").write_text("cat dog")
     Path("mine").mkdir()
-    for name in ("best.ckpt", "notes.txt", "mirrored.ckpt"):
+    for name in ("best.ckpt", "rescue.ckpt", "notes.txt", "mirrored.ckpt"):
         Path("mine", name).write_text("a week of work")
     before = files_outside_results()
 
@@ -90,12 +91,12 @@ def test_callbacks_loggers_profilers_and_plugins_leave_the_users_files_alone(
 
     assert project.states() == ["COMPLETE"]
     assert before.items() <= files_outside_results().items()
-    assert len(list(Path("mine").iterdir())) == 3
+    assert len(list(Path("mine").iterdir())) == 4
     (folder,) = Path("results").glob("*/trial-0")
-    assert (folder / "notes.txt").read_text() == "cat dog"
+    assert (folder / "files" / "notes.txt").read_text() == "cat dog"
     assert (folder / "mine" / "fit-profile.txt").exists()
-    for name in ("best.ckpt", "mirrored.ckpt"):
-        assert "state_dict" in torch.load(folder / "mine" / name, weights_only=False)
+    for name in ("mine/best.ckpt", "files/mine/mirrored.ckpt"):
+        assert "state_dict" in torch.load(folder / name, weights_only=False)
 
 
 def test_a_run_does_not_go_on_from_the_exception_checkpoint_of_another(project):
@@ -124,9 +125,9 @@ def test_a_callback_that_the_module_adds_is_kept_apart_too(project):
     ("arguments", "moved"),
     [
         ({"dirpath": "a/b", "filename": "{epoch}"}, {"dirpath": "b"}),
-        ({"dirpath": None, "filename": "../best"}, {"filename": "best"}),
+        ({"dirpath": None, "filename": "../best"}, {"filename": "files/best"}),
         ({"save_dir": Path("a"), "log_file": "log.txt"}, {"save_dir": "a"}),
-        ({"dir_name": "traces"}, {"dir_name": "traces"}),
+        ({"dir_name": "traces"}, {"dir_name": "files/traces"}),
         ({"_out": "scores.csv"}, {"_out": "scores.csv"}),
         ({"save_path": "plots"}, {"save_path": "plots"}),
         ({"dirpath": "s3://bucket/run"}, {"dirpath": "run"}),

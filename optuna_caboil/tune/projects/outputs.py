@@ -90,13 +90,14 @@ def _moved(text: str, folder: Path, *, is_output: bool) -> Path | None:
     source = Path(os.path.abspath(os.path.expanduser(text)))
     if source.resolve().is_relative_to(folder.resolve()) or text == os.devnull:
         return None
-    target = folder / source.name
+    # Copies lie apart, or Lightning might find the user's checkpoint among them and resume from it.
+    target = folder / source.name if is_output else folder / "files" / source.name
     # Nothing is copied from another run, or from a folder that holds the results.
     is_ours = source.is_relative_to(folder.parent) or folder.is_relative_to(source)
     may_be_read = not is_output and not is_ours and source.exists() and not target.exists()
     if (not is_output and "://" in text) or (may_be_read and _is_large(source)):
         return None
-    (target if source.is_dir() else folder).mkdir(parents=True, exist_ok=True)
+    (target if source.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
     if may_be_read and source.is_dir():
         shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)
     elif may_be_read:
