@@ -56,7 +56,7 @@ def _files(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 def _values(files: list[tuple[str, dict[str, Any]]], searched: Mapping[str, Any]) -> dict[str, Any]:
     """Each key's value if the files held the searched ones. Each file is resolved on its own."""
     wanted = {short(key): value for key, value in searched.items()}
-    values = {}
+    values: dict[str, Any] = {}
     for start, content in files:
         root = OmegaConf.create(content)
         for path, node in _nodes(content):

@@ -75,7 +75,7 @@ def make_trainer(
     own = listed(options.get("callbacks"))
     own = [callback for callback in own if not isinstance(callback, ProgressBar | ModelSummary)]
     options = options | {
-        "callbacks": [_RedirectLateCallbacks(run.folder, ours), *own, *ours],
+        "callbacks": [_RedirectLateCallbacks(run.folder), *own, *ours],
         "logger": options.get("logger") is not False and _NoLogs(run.folder),
         "default_root_dir": run.folder,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in own),
@@ -124,9 +124,10 @@ class _NoLogs(DummyLogger):
 class _RedirectLateCallbacks(Callback):
     """Those that the module, the script or a Trainer's subclass adds. It is set up before them."""
 
-    def __init__(self, folder: Path, ours: Sequence[Callback]) -> None:
-        self._folder, self._ours = folder, {id(callback) for callback in (self, *ours)}
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        callbacks = cast(Any, trainer).callbacks
-        redirect([c for c in callbacks if id(c) not in self._ours], self._folder)
+        for callback in cast(Any, trainer).callbacks:
+            if not type(callback).__module__.startswith("optuna_caboil."):
+                redirect(callback, self._folder)
