@@ -7,12 +7,13 @@ That the best runs crowd into a part of its range gives it away, but runs also c
 import inspect
 import math
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import optuna
-from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+from optuna.importance import PedAnovaImportanceEvaluator
 from optuna.trial import FrozenTrial, create_trial
 
 _BEST_SHARE = 0.4
@@ -52,4 +53,10 @@ def _crowding(scored: Sequence[tuple[FrozenTrial, float]]) -> dict[str, float]:
         name = "target_quantile" if "target_quantile" in known else "baseline_quantile"  # Optuna 4.
         options: dict[str, Any] = {name: _BEST_SHARE, "evaluate_on_local": False}
         evaluator = PedAnovaImportanceEvaluator(**options)
-        return get_param_importances(copy, evaluator=evaluator)
+        found = evaluator.evaluate(copy)
+        # Optuna 4 leaves out a parameter that only some trials ask for, unless it is named.
+        asked = Counter(name for trial in copy.trials for name in trial.params)
+        for name in sorted(asked.keys() - found.keys()):
+            found[name] = evaluator.evaluate(copy, [name])[name] * asked[name] / len(copy.trials)
+    total = sum(found.values())
+    return {name: each / total if total else 1 / len(found) for name, each in found.items()}

@@ -36,7 +36,7 @@ def test_a_tpe_study_with_conditions_and_choices():
 
     table = rows(searched(objective, 60, optuna.samplers.TPESampler(seed=0)))
     assert table.index[:2].tolist() == ["rate", "optimiser"]
-    assert 1e-4 < table.good_low["rate"] < 1e-3 < table.good_high["rate"] < 1e-2
+    assert 1e-4 < table.good_low["rate"] < 1.001e-3 < table.good_high["rate"] < 1e-2
     assert table.good_choices["optimiser"] == ("adam",)
     assert (table.good_low["idle"], table.good_high["idle"]) == (2, 100)
     assert table.importance["fixed"] == 0

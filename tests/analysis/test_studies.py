@@ -36,7 +36,7 @@ def test_a_stopped_trial_is_scored_as_the_finished_ones_are(returned, stopped_sc
 
 def test_infinite_and_infeasible_results_are_no_best():
     trials = [trial(math.inf, 1), trial(1, 1), trial(5, 1)]
-    trials[2].set_constraint("memory", 1.0)
+    trials[2].system_attrs[f"{keys.CONSTRAINT}memory"] = 1.0
     table = trial_table(study("s", trials))
     np.testing.assert_array_equal(table.best_so_far, [math.nan, 1, 1])
 

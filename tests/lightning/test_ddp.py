@@ -179,6 +179,23 @@ def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_p
     assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
+def test_a_dataset_of_the_script_reaches_loader_workers_that_are_not_forked():
+    script = """
+import optuna, torch
+
+class Squares(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        return index**2
+
+def objective(trial):
+    options = {"sampler": range(4), "num_workers": 1, "multiprocessing_context": "spawn"}
+    return sum(torch.utils.data.DataLoader(Squares(), **options)).item()
+"""
+    exec(script, names := {"__name__": "__main__"})
+    options = {"devices": 1, "accelerator": "cpu", "n_trials": 1}
+    assert optimize_ddp(optuna.create_study, names["objective"], **options).best_value == 14
+
+
 def test_a_killed_rank_ends_the_search(tmp_path):
     with pytest.raises(RuntimeError, match="Rank 1 was killed by signal 9"):
         failing_search(tmp_path, ddp_searches.kill_self, {1})
