@@ -61,7 +61,8 @@ CALLBACK_NAMES = (
 COMMAND_NAMES = (
     *CALLBACK_NAMES,
     *_RECORDS,
-    *_SETTINGS,
+    *(name for name in _SETTINGS if name != "val_check_batch"),  # In 2.5 only a fit sets it.
+    "reload_dataloaders_every_n_epochs",
     "_checkpoint_connector.dump_checkpoint",
     "fit_loop.done",
     "fit_loop.on_run_start",
@@ -234,7 +235,7 @@ def make_validation_loaders(trainer: Trainer) -> None:
     trainer.training = True
 
 
-def uses_reloaded_loaders(trainer: Trainer, *, within_epoch: bool) -> bool:
+def uses_reloaded_loaders(trainer: Any, *, within_epoch: bool) -> bool:
     """Whether a loader that was made after the first epoch will be drawn from again."""
     fit, validation = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
     keeps_training = within_epoch or not fit._should_reload_train_dl

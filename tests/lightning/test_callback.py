@@ -2,6 +2,7 @@ import math
 import signal
 import time
 
+import lightning
 import optuna
 import pytest
 import torch
@@ -49,7 +50,12 @@ class Unsized(Scripted):
         (Scripted, {"val_check_interval": 3, "max_epochs": 2}, [3, 7]),
         (Scripted, {"val_check_interval": 6, "check_val_every_n_epoch": None}, [6, 12]),
         (Scripted, {"val_check_interval": 1, "accumulate_grad_batches": 2, "max_steps": 1}, [1, 2]),
-        (Scripted, {"val_check_interval": {"seconds": 0}, "max_epochs": 1}, [1, 2, 3, 4]),
+        pytest.param(
+            *(Scripted, {"val_check_interval": {"seconds": 0}, "max_epochs": 1}, [1, 2, 3, 4]),
+            marks=pytest.mark.skipif(
+                lightning.__version__.startswith("2.5."), reason="Validation by the clock is newer."
+            ),
+        ),
         (Scripted, {"max_epochs": -1, "max_steps": 2 * BATCHES}, [1, 2]),
         (Unsized, {"max_epochs": 2}, [1, 2]),
         (Unsized, {"val_check_interval": 2, "max_epochs": 2}, [2, 4, 6, 8]),
@@ -320,7 +326,8 @@ class TestCost:
         dead = study.ask()
         dead.set_user_attr("cost", 500.0)
         study.tell(dead, state=TrialState.FAIL)
-        optuna.storages.RetryHeartbeatStaleTrialCallback()(study, study.trials[0])
+        callback = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
+        (callback or optuna.storages.RetryFailedTrialCallback)()(study, study.trials[0])
         retry = study.ask()
         assert retry.user_attrs["cost"] == 500
         self.fit(CABOILCallback(retry, "score"))

@@ -89,7 +89,7 @@ def _gathered(trainer: Trainer, own: dict[str, Any]) -> list[dict[str, Any]]:
     if not trainer.is_global_zero:
         pairs = zip(marks, tensors, strict=True)
         tensors[:] = [known[mark] if mark in known else t.detach().cpu() for mark, t in pairs]
-    ranks = [own] * trainer.world_size
+    ranks: list[Any] = [None] * trainer.world_size
     dist.all_gather_object(ranks, None if trainer.is_global_zero else own)
     return [own, *ranks[1:]]
 
