@@ -96,6 +96,16 @@ class RankTrial(BaseTrial):
         if self.real is not None:
             self.real.set_constraint(key, value)
 
+    # These two are abstract in Optuna 4.
+    def set_system_attr(self, key: str, value: Any) -> None:
+        set_system_attr(self, key, value)
+
+    @property
+    def system_attrs(self) -> dict[str, Any]:
+        if self.real is None:
+            return {}
+        return storage.stored_trial(self.real.study, cast(FrozenTrial, self.real)).system_attrs
+
     @property
     def params(self) -> dict[str, Any]:
         return dict(self._params)
