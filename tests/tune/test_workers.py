@@ -89,7 +89,8 @@ def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multiru
 
 def test_every_rank_trains_the_baseline_and_a_killed_rank_costs_no_step_twice(project):
     project.shake()
-    project.edit("{type: loguniform, low: 1e-3, high: 0.5}", "[0.1]")
+    # Two points that train alike, as one point under a fixed seed is trained only once.
+    project.edit("{type: loguniform, low: 1e-3, high: 0.5}", "[0.1]\n  module.note: [a, b]")
     result = project.tune(
         *("devices=2", "n_trials=3", "baseline=true", "task.module.lr=0.3", "task.seed=1"),
         *("task.module.accident=SIGKILL", "task.module.at=[1]", "task.module.before=[3]"),
