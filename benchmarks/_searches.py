@@ -24,7 +24,7 @@ class Searches:
         path = self.out / f"{self._tuner}-{name}-{repeat}.pickle"
         if not path.exists():
             task = load_task(suite, name, self.folders)
-            tuner = TUNERS[self._tuner].build(seed_for(suite, name, repeat), task.steps)
+            tuner = TUNERS[self._tuner].build(seed_for(suite, name, repeat), task)
             meter = Meter(task, 2 * SUITES[suite].budget)
             study = tuner.search(meter)
             assert isinstance(study, optuna.Study)

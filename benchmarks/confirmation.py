@@ -17,7 +17,7 @@ from benchmarks._searches import Searches, keep, parse
 from benchmarks.suites import SUITES, Folders, load_task
 from benchmarks.suites.live import LIVE, Live
 from benchmarks.suites.tables import RECORDED, Table
-from optuna_caboil.policy import confirmation
+from optuna_caboil.analysis import confirmation
 from optuna_caboil.study.costs import trial_costs
 
 _TASKS = {"live": tuple(LIVE), "recorded": RECORDED["rl"]}

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import optuna
@@ -58,11 +58,6 @@ class Run:
         return score
 
 
-class Tuner(Protocol):
-    def search(self, meter: Meter) -> object:
-        """Spend the meter's budget on its task, in at most `MAX_TRIALS` trials."""
-
-
 @dataclass(frozen=True)
 class OptunaTuner:
     sampler: BaseSampler
@@ -70,9 +65,12 @@ class OptunaTuner:
     asks_epochs: bool = False
     # Some samplers learn only from complete trials, so for them a stopped trial returns its score.
     returns_when_stopped: bool = False
+    first: dict[str, Any] | None = None  # The parameters that are enqueued.
 
     def search(self, meter: Meter, n_trials: int = MAX_TRIALS) -> optuna.Study:
         study = optuna.create_study(direction="maximize", sampler=self.sampler, pruner=self.pruner)
+        if self.first:
+            study.enqueue_trial(self.first)
         paused: dict[int, Run] = {}
         study.optimize(lambda trial: self._objective(trial, meter, paused), n_trials=n_trials)
         return study

@@ -15,7 +15,7 @@ import torch
 
 from benchmarks import standings
 from benchmarks.protocol import Meter
-from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
+from benchmarks.suites import GENERATED, SUITES, Folders, load_task, require_data, seed_for
 from benchmarks.tuners import ABLATIONS, RACES, TUNERS
 
 Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
@@ -32,7 +32,7 @@ def run_one(job: Job, folders: Folders) -> dict[str, Any]:
     suite, tuner, name, seed = job
     task = load_task(suite, name, folders)
     meter = Meter(task, SUITES[suite].budget)
-    TUNERS[tuner].build(seed_for(suite, name, seed), task.steps).search(meter)
+    TUNERS[tuner].build(seed_for(suite, name, seed), task).search(meter)
     return row_of(job, meter)
 
 
@@ -85,7 +85,7 @@ def main() -> None:
     jobs = [
         (suite, tuner, task, seed)
         for suite in args.suites
-        for tuner in args.tuners or RACES[suite] + args.ablations * ABLATIONS[suite]
+        for tuner in [*(args.tuners or RACES[suite]), *args.ablations * list(ABLATIONS)]
         for seed, task in itertools.product(
             range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
         )
@@ -94,6 +94,8 @@ def main() -> None:
     for suite in args.suites:
         results = standings.collect(suite, rows)
         print(f"\n## {SUITES[suite].title}\n\n{standings.table(suite, results)}")
+        if suite in GENERATED:
+            print(f"\nBy kind, budget 10:\n\n{standings.table_by_kind(suite, results, 10)}")
         standings.draw(suite, results, args.out / f"{suite}.png")
         print(f"\nWrote {args.out / suite}.png")
 

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from optuna_caboil.policy.outlook import foresee
 
 from benchmarks._searches import Searches, parse
 from benchmarks.suites import SUITES, Folders, load_task
 from benchmarks.tuners import TUNERS, Entry
-from optuna_caboil.policy.outlook import foresee
 from optuna_caboil.study.trials import read_trials
 
 _TOLERANCES = (0.02, 0.05, 0.1, 0.2)

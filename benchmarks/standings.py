@@ -9,24 +9,19 @@ from matplotlib.figure import Figure
 
 from benchmarks.protocol import cost_grid
 from benchmarks.suites import SUITES
-from benchmarks.tuners import PEERS, RACES, TUNERS
+from benchmarks.suites.generated import Generated
+from benchmarks.tuners import PEERS, TUNERS
 
-_PEER_COLOURS = {
-    "random": "#999999",
-    "tpe": "#e69f00",
-    "tpe-median": "#8c564b",
-    "tpe-halving": "#cc79a7",
-    "gp": "#d55e00",
-    "gp-halving": "#000000",
-    "asha": "#7f3c8d",
-}
-_OUR_COLOURS = {
-    "resuming": "#00305c",
+_COLOURS = {
     "pruned": "#0072b2",
-    "fidelity": "#009e73",
     "alone": "#56b4e9",
+    "tpe-halving": "#cc79a7",
+    "tpe-median": "#8c564b",
+    "gp-halving": "#000000",
+    "default": "#e69f00",
+    "random": "#999999",
 }
-_EARLY = 2  # Full runs.
+_BUDGETS = (5, 10, 20)  # No tuner is told its budget, so a search also shows every shorter one.
 
 
 class Result(NamedTuple):
@@ -70,38 +65,44 @@ def collect(
 
 
 def table(suite: str, results: dict[str, Result]) -> str:
-    budget = SUITES[suite].budget
-    raced = [name for name in PEERS if name in results]
-    peers = sorted(raced, key=lambda name: results[name].mean_curve.mean())[:1]  # The strongest.
-    heads = ["Tuner", "Seeds", "Area", f"Regret at {_EARLY}", "Final regret", "Trials"]
-    rows = [heads + [f"Speed-up over {TUNERS[peer].label}" for peer in peers]]
-    rows.append(["---"] * len(rows[0]))
-    for name, result in results.items():
-        areas, curve = result.regret.mean(axis=2), result.mean_curve
-        early = result.regret[..., len(cost_grid(_EARLY)) - 1]
-        costs = [cost_to_reach(curve, cost_grid(budget), results[p].mean_curve[-1]) for p in peers]
-        rows.append(
-            [
-                TUNERS[name].label,
-                str(areas.shape[1]),
-                f"{areas.mean():.3f} ± {standard_error(areas):.3f}",
-                f"{early.mean():.3f} ± {standard_error(early):.3f}",
-                f"{curve[-1]:.3f}",
-                f"{result.trials:.0f}",
-                *(f"{budget / cost:.1f}" if cost < np.inf else "below 1" for cost in costs),
-            ]
-        )
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    budgets = [budget for budget in _BUDGETS if budget <= SUITES[suite].budget]
+    rows = [["Tuner", "Seeds", *(f"Area, budget {b}" for b in budgets), "Final regret", "Trials"]]
+    for name, (regret, trials) in results.items():
+        areas = [_area(regret, budget) for budget in budgets]
+        final = f"{regret[..., -1].mean():.3f}"
+        rows.append([TUNERS[name].label, str(regret.shape[1]), *areas, final, f"{trials:.0f}"])
+    return _markdown(rows)
+
+
+def table_by_kind(suite: str, results: dict[str, Result], budget: int) -> str:
+    """Of generated tasks."""
+    kinds = [Generated(int(task)).kinds for task in SUITES[suite].tasks]
+    rows = [["Kind", "Tasks", *(TUNERS[name].label for name in results)]]
+    for kind in sorted({kind for own in kinds for kind in own}):
+        chosen = [kind in own for own in kinds]
+        areas = [_area(result.regret[chosen], budget) for result in results.values()]
+        rows.append([kind, str(sum(chosen)), *areas])
+    return _markdown(rows)
+
+
+def _area(regret: np.ndarray, budget: int) -> str:
+    areas = regret[..., : len(cost_grid(budget))].mean(axis=2)
+    return f"{areas.mean():.3f} ± {standard_error(areas):.3f}"
+
+
+def _markdown(rows: list[list[str]]) -> str:
+    head, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
 
 
 def draw(suite: str, results: dict[str, Result], path: Path) -> None:
     figure = Figure(figsize=(8.5, 4), layout="constrained")
     axes, moments = figure.subplots(), cost_grid(SUITES[suite].budget)
-    for name, colour in (_OUR_COLOURS | _PEER_COLOURS).items():
-        if name not in results or name not in RACES[suite]:
+    for name, colour in _COLOURS.items():
+        if name not in results:
             continue
         mean, band = results[name].mean_curve, 1.96 * standard_error(results[name].regret)
-        style = {"lw": 2.2} if name in _OUR_COLOURS else {"lw": 1.2, "ls": "--"}
+        style = {"lw": 1.2, "ls": "--"} if name in PEERS else {"lw": 2.2}
         axes.plot(moments, mean, color=colour, label=TUNERS[name].label, **style)
         axes.fill_between(moments, mean - band, mean + band, color=colour, alpha=0.1, lw=0)
     axes.set(title=SUITES[suite].title, xlabel="Cost (mean full runs)", xlim=(0, moments[-1]))

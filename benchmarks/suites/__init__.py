@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.suites.live import LIVE
+from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
 from benchmarks.suites.surrogates import LCBENCH, XGBOOST, LCBench, XGBoost
 from benchmarks.suites.tables import RECORDED, our_table, recorded_table
 from benchmarks.suites.task import Task
@@ -29,8 +29,13 @@ class Suite:
     needs: tuple[str, str] | None = None  # One of `Folders`, and a file in it.
 
 
+GENERATED = ("generated", "nameless", "tuning")
 SUITES = {
-    "live": Suite("Live training", tuple(LIVE), 20, 10),
+    "generated": Suite("Generated tasks", tuple(map(str, PUBLISHED_SEEDS)), 20, 6),
+    "nameless": Suite(
+        "Generated tasks, meaningless names", tuple(map(str, PUBLISHED_SEEDS)), 20, 3
+    ),
+    "tuning": Suite("Generated tasks to tune on", tuple(map(str, TUNING_SEEDS)), 20, 3),
     "recorded": Suite(
         "Recorded runs", tuple(chain(*RECORDED.values())), 20, 5, ("curves", "tasks.json")
     ),
@@ -43,8 +48,8 @@ SUITES = {
 
 @cache
 def load_task(suite: str, name: str, folders: Folders) -> Task:
-    if suite == "live":
-        return LIVE[name]
+    if suite in GENERATED:
+        return Generated(int(name), nameless=suite == "nameless").with_references()
     if (needs := SUITES[suite].needs) is None:
         return our_table(name)
     folder = getattr(folders, needs[0])

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import optuna
 from optuna.trial import BaseTrial
+
+from optuna_caboil import CABOILSampler
 
 
 class Step(NamedTuple):
@@ -31,6 +34,16 @@ class Task(ABC):
     @abstractmethod
     def train(self, trial: BaseTrial) -> Training:
         """Ask for a configuration at once, and train it as its steps are taken."""
+
+    def centre(self) -> dict[str, Any]:
+        """The middle of each range, which is our sampler's first trial."""
+        trial = optuna.create_study(sampler=CABOILSampler()).ask()
+        self.train(trial)
+        return trial.params
+
+    def usual_params(self) -> dict[str, Any]:
+        """What its user's own config would hold, if the task knows."""
+        return self.centre()
 
 
 def replay(scores: np.ndarray, costs: np.ndarray) -> Training:
