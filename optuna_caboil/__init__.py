@@ -4,10 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optuna_caboil._budget import CostBudget
-    from optuna_caboil._pruner import CABOILPruner
-    from optuna_caboil._samplers import BOILSampler, CABOILSampler
-    from optuna_caboil._settled import StopWhenSettled
+    from optuna_caboil.adapters.budgets import CostBudget, StopWhenSettled
+    from optuna_caboil.adapters.pruner import CABOILPruner
+    from optuna_caboil.adapters.samplers import BOILSampler, CABOILSampler
     from optuna_caboil.study.spans import resumed_from
 
 __all__ = [
@@ -20,11 +19,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BOILSampler": "_samplers",
-    "CABOILPruner": "_pruner",
-    "CABOILSampler": "_samplers",
-    "CostBudget": "_budget",
-    "StopWhenSettled": "_settled",
+    "BOILSampler": "adapters.samplers",
+    "CABOILPruner": "adapters.pruner",
+    "CABOILSampler": "adapters.samplers",
+    "CostBudget": "adapters.budgets",
+    "StopWhenSettled": "adapters.budgets",
     "resumed_from": "study.spans",
 }
 

@@ -7,14 +7,15 @@ from typing import Any, cast
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.study import Study
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._limits import Bound, broken_by, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis._text import listed, rounded
+from optuna_caboil.models.run import Outcome
 from optuna_caboil.study import storage
-from optuna_caboil.study.spans import Span
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import numbered, parameter_order, params_of, sign_of
 
 _FEWEST_TRIALS = 10
@@ -83,15 +84,13 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
         reason = f"that takes {needed} trials with a score, and it has {count}"
         return Effects(blank, f"The study is too small to say which parameters matter: {reason}.")
 
-    by_number = numbered(trials)
-    unfailed = (trial for trial in trials if trial.state != TrialState.FAIL)
-    if (count := len({Span.of(t, by_number).trials[0].number for t in unfailed})) < needed:
+    by_number, runs = numbered(trials), read_table(study, trials).runs()
+    if (count := sum(run.outcome is not Outcome.FAILED for run in runs.all)) < needed:
         return too_small(count)
     # Torch takes seconds to import, which a report with no claim to make need not pay.
     from optuna_caboil.analysis import _surface
 
-    history = _surface.read_history(study, trials)
-    scores = _surface.scores_at_full_length(history)
+    scores = _surface.scores_at_full_length(runs)
     if len(scores) < needed:
         return too_small(len(scores))
     if not (varied := _varied(run.config for run in scores)):
@@ -102,7 +101,7 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
     if all(map(broken_by, ranked)):
         return Effects(blank, "No trial has kept the limits, so no value can be called good.")
     bounds = find_bounds(sorted(ranked, key=lambda trial: bool(broken_by(trial))), winner)
-    surface = _surface.Surface(history, scores)
+    surface = _surface.Surface(runs, scores)
     variances = {name: surface.variance(name) for name in asked if name in varied}
     shares = importances(variances, [(by_number[run.number], s) for run, s in scores.items()])
     is_clear = surface.beats_chance()

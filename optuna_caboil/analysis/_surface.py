@@ -1,31 +1,32 @@
 """A model of the score at full length over a study's whole space. Importing it loads torch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
-from optuna.study import Study
-from optuna.trial import FrozenTrial
 from scipy.special import ndtr
 from scipy.stats import kruskal, qmc, spearmanr
 
 from optuna_caboil.analysis._line import Line
+from optuna_caboil.models.conditions import Conditions
+from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.gp import Fitter, negative_log_likelihood
 from optuna_caboil.models.host import isolated
 from optuna_caboil.models.kernel import LogNormal, Points
+from optuna_caboil.models.run import Run
+from optuna_caboil.models.runs import Runs
+from optuna_caboil.models.scores import final_scores, normal_ranks, standardised
 from optuna_caboil.models.space import Axis
-from optuna_caboil.models.utility import SCORE_PRIORS, fit_scores, normal_ranks
-from optuna_caboil.policy.forecast import final_scores
-from optuna_caboil.policy.history import MAX_MODELLED, History, representative
-from optuna_caboil.policy.runs import Outcome, Run
-from optuna_caboil.study.reader import Reader
-from optuna_caboil.study.trials import sign_of
+from optuna_caboil.models.utility import PRIORS
 
 # A search does well to assume that every parameter matters and that scores are exact. To tell
 # parameters apart, their lengthscales must be free to differ, and forecasts count as noisy.
-_PRIORS = replace(SCORE_PRIORS, lengthscale=LogNormal(0.4, 1.3), noise=LogNormal(0.15, 0.7))
+_PRIORS = replace(
+    PRIORS, lengthscale=LogNormal(0.4, 1.3), linear=LogNormal(0.02, 0.8), noise=LogNormal(0.15, 0.7)
+)
+_MODELLED = 110  # Runs.
 _BY_CHANCE = 100  # A ratio of likelihoods. It is high, as the fit can bend to noise too.
 _FALSE_ALARMS = 0.05  # Of the rank tests of all parameters together.
 _FEWEST_TESTED = 8  # Of fewer runs, the tests' p-values are too rough.
@@ -34,23 +35,16 @@ _LINE_LEVELS = 41
 _BEST_RUNS = 5  # A line through the best run alone would follow its luck.
 
 
-def read_history(study: Study, trials: Sequence[FrozenTrial]) -> History:
-    return Reader(sign_of(study), None, None, None).read(trials, None)
-
-
-def scores_at_full_length(history: History) -> dict[Run, float]:
-    """As the sampler forecasts them. A run that diverged counts as the worst of the others."""
-    if not history.informative:
-        return {}
+def scores_at_full_length(runs: Runs) -> dict[Run, float]:
+    """As the sampler forecasts them."""
     # The sampler also counts a stopped run that has no score as poor, which is only a guess.
-    informative = set(history.informative)
-    scores = {run: score for run, score in final_scores(history) if run in informative}
-    diverged = [run for run in history.failed if run.outcome is Outcome.DIVERGED]
-    return scores | dict.fromkeys(representative(diverged, MAX_MODELLED // 4), min(scores.values()))
+    guessed = set(runs.stopped_without_score(runs.curves_rank_runs))
+    scores = final_scores(Endings(runs), _MODELLED)
+    return {run: score for run, score in scores.items() if run not in guessed}
 
 
 class Surface:
-    """The sampler's kind of GP, fitted to the runs' ranks: near 0 for the worst, 1 for the best.
+    """A GP fitted to the runs' ranks: near 0 for the worst, 1 for the best.
 
     On the scores themselves, a few terrible runs would decide what matters.
 
@@ -58,16 +52,17 @@ class Surface:
         scores: Higher is better, and they are not all the same.
     """
 
-    def __init__(self, history: History, scores: dict[Run, float]) -> None:
-        self._space, self._conditions = history.space, history.conditions
+    def __init__(self, runs: Runs, scores: dict[Run, float]) -> None:
+        self._space, self._conditions = runs.space, Conditions(runs)
         self._runs = list(scores)
-        self._units = history.units(self._runs)
+        self._units = runs.units(self._runs)
         self._scores = np.array(list(scores.values()))
         self._ranks = ndtr(normal_ranks(self._scores))
         with isolated():
             # After a failed fit, the priors' own parameters serve.
             fitter = Fitter(self._space, _PRIORS, on_failure=lambda error: None)
-            self._gp = fit_scores(self._points(self._units), self._ranks, fitter, [len(scores)])
+            points, targets = self._points(self._units), torch.from_numpy(standardised(self._ranks))
+            self._gp = fitter.fit(points, lambda params: targets, [len(scores)], timed=False)
 
     def beats_chance(self) -> bool:
         """Whether the model, or one parameter alone, explains more than it would of noise.

@@ -17,7 +17,8 @@ from optuna_caboil.analysis._text import listed, printable, rounded, show
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
-from optuna_caboil.study.trials import baseline_of, best_trial, confirmed_trial, params_of
+from optuna_caboil.study.table import best_trial
+from optuna_caboil.study.trials import baseline_of, confirmed_trial, params_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,11 +16,12 @@ import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.agreement import Likeness, best_of
+from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
-from optuna_caboil.study.trials import Reading, confirmed_trial, params_of, read_trials, sign_of
+from optuna_caboil.study.table import Row, read_table
+from optuna_caboil.study.trials import confirmed_trial, params_of
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 STATES = {
@@ -250,9 +251,9 @@ def record_study(study: Study) -> StudyRecord:
     storage.check_format(study)
     if len(study.directions) != 1:
         raise ValueError(f"Study {study.study_name!r} has several objectives; reports need one.")
-    reading = read_trials(storage.all_trials(study), sign_of(study))
-    stored = [read.trial for read in reading.trials]
-    trials = [_record_trial(read) for read in reading.trials]
+    table = read_table(study)
+    stored = [row.trial for row in table.rows]
+    trials = [_record_trial(row) for row in table.rows]
 
     attrs = study.user_attrs
     supplied = any(map(supplies_cost, stored))
@@ -273,7 +274,7 @@ def record_study(study: Study) -> StudyRecord:
         cost_unit=unit,
         targets=tuple(target for target in targets if not math.isnan(target)),
         trials=trials,
-        curve_is_score=reading.agreement.likeness is Likeness.SAME,
+        curve_is_score=table.agreement.likeness is Likeness.SAME,
         costs_are_durations=not supplied and unit != "trials",
         confirmed=attrs[keys.CONFIRMED] if confirmed_trial(study, stored) else None,
         activity=activity_of(study),
@@ -292,21 +293,21 @@ def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
     return f"search over {', '.join(always)}" if always else "search"
 
 
-def _record_trial(read: Reading) -> TrialRecord:
-    trial = read.trial
+def _record_trial(row: Row) -> TrialRecord:
+    trial = row.trial
     attrs = trial.user_attrs
     think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
     elapsed = trial.duration.total_seconds() if trial.duration else math.nan
-    span = read.span
+    span = row.span
     confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(span.trials))
     return TrialRecord(
         number=trial.number,
-        state=STATES[trial.state] if read.continued_by is None else RESUMED,
-        score=read.score,
-        cost=as_number(read.cost),
+        state=STATES[trial.state] if row.continued_by is None else RESUMED,
+        score=row.score,
+        cost=as_number(row.cost),
         params=params_of(trial),
         # An estimate comes from the prediction, so it cannot bear that out.
-        predicted_cost=as_number(None if read.cost_is_estimate else attrs.get(keys.PREDICTED_COST)),
+        predicted_cost=as_number(None if row.cost_is_estimate else attrs.get(keys.PREDICTED_COST)),
         predicted_cost_std=as_number(attrs.get(keys.PREDICTED_COST_STD)),
         acquisition_value=as_number(attrs.get(keys.ACQUISITION_VALUE)),
         think_seconds=think_seconds,

@@ -1,15 +1,8 @@
-"""The mathematics of the search, free of Optuna and Lightning.
+"""The mathematics of the search, free of Optuna and Lightning. `forecast` joins its parts.
 
-Scores are oriented so that higher is better. A *position* is the share of a full run that has
-been trained, in (0, 1]. The models are in float64 torch.
+Scores are oriented so that higher is better. *Progress* is the share of a run that has been
+trained, in (0, 1]. The GPs are in float64 torch, which only their own modules import.
 
 Shapes: ``n`` observations, ``m`` candidates, ``p`` parameters, ``d`` features (a categorical
 parameter has one for each choice).
 """
-
-import warnings
-
-# GPyTorch changes the warning filters when imported, and warns of its own use of TorchScript.
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", message=".*torch.jit.script")
-    import botorch  # noqa: F401

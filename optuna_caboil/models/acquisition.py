@@ -4,11 +4,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from botorch.acquisition import LogExpectedImprovement
-from botorch.models.model import Model
 from torch import Tensor
 
 from optuna_caboil.models.gp import Normal
+from optuna_caboil.models.libraries import LogExpectedImprovement, Model
 
 _LEAST_STD = 0.02
 _SURPRISE_WIDTH = 6.0

@@ -24,7 +24,7 @@ class Trace(NamedTuple):
 class Observed(NamedTuple):
     """Runs to be modelled: their ``(r, d)`` features, ``(r,)`` numbers and warped traces."""
 
-    x: Tensor
+    x: np.ndarray
     numbers: np.ndarray
     traces: Sequence[Trace]
 
@@ -34,9 +34,7 @@ class Observed(NamedTuple):
         positions = [
             t.positions[i] for t, pick in zip(self.traces, picks, strict=True) for i in pick
         ]
-        return Points.at(
-            self.x[torch.from_numpy(owners)], np.array(positions), self.numbers[owners]
-        )
+        return Points.at(self.x[owners], np.array(positions), self.numbers[owners])
 
 
 def sigmoid_shape(params: Tensor) -> tuple[Tensor, Tensor]:

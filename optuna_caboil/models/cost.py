@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optuna_caboil.models.gp import Fitter, Normal, quantise
+from optuna_caboil.models.gp import Fitter, Normal
 from optuna_caboil.models.kernel import LogNormal, Points, Priors
+from optuna_caboil.models.warp import quantise
 
 PRIORS = Priors(
     lengthscale=LogNormal(0.5, 0.7),
@@ -26,7 +27,7 @@ PRIORS = Priors(
 class Paid(NamedTuple):
     """Costs that were really paid: ``(n, d)`` features, ``(n,)`` positions and amounts."""
 
-    x: Tensor
+    x: np.ndarray
     positions: np.ndarray
     amounts: np.ndarray
     total_count: int  # Those left out of the model too.
@@ -39,7 +40,7 @@ class CostForecast(NamedTuple):
     log_divisor: Tensor
 
 
-CostPredictor = Callable[[Tensor, np.ndarray], CostForecast]
+CostPredictor = Callable[[np.ndarray, np.ndarray], CostForecast]
 
 
 class CostModel(Protocol):
@@ -47,7 +48,7 @@ class CostModel(Protocol):
         """Learn from at least one positive cost."""
 
 
-def by_length_alone(x: Tensor, positions: np.ndarray) -> CostForecast:
+def by_length_alone(x: np.ndarray, positions: np.ndarray) -> CostForecast:
     """The forecast while no cost is known."""
     log_length = torch.from_numpy(np.log(positions))
     return CostForecast(Normal(log_length, torch.zeros_like(log_length)), log_length)
@@ -71,7 +72,7 @@ class LinearCost:
         slopes = torch.linalg.pinv(inputs - centre, atol=1e-8) @ (scaled - scaled.mean())
         residual = (scaled - scaled.mean() - (inputs - centre) @ slopes).square().mean().sqrt()
 
-        def predict(x: Tensor, positions: np.ndarray) -> CostForecast:
+        def predict(x: np.ndarray, positions: np.ndarray) -> CostForecast:
             floored = (scaled.mean() + (_with_length(x, positions) - centre) @ slopes).clamp_min(0)
             cost = cheapest + spread * floored
             return CostForecast(Normal(cost.log(), spread * residual / cost), (floored + 0.1).log())
@@ -79,8 +80,8 @@ class LinearCost:
         return predict
 
 
-def _with_length(x: Tensor, positions: np.ndarray) -> Tensor:
-    return torch.column_stack([x, torch.from_numpy(positions)])
+def _with_length(x: np.ndarray, positions: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.column_stack([x, positions]))
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class RiskAdjustedCost:
         timed = bool((paid.positions < 1).any())
         gp = fitter.fit(points, lambda params: targets, (paid.total_count,), timed)
 
-        def predict(x: Tensor, positions: np.ndarray) -> CostForecast:
+        def predict(x: np.ndarray, positions: np.ndarray) -> CostForecast:
             mean, std = gp.predict(Points.at(x, positions))
             mean = mean + torch.from_numpy(np.log(positions)) + level
             std = (std.square() + gp.kernel.noise).sqrt()

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gpytorch.priors import NormalPrior
-from linear_operator.utils.cholesky import psd_safe_cholesky
 from scipy.optimize import minimize
 from torch import Tensor
 
 from optuna_caboil.models.kernel import Kernel, Points, Priors
+from optuna_caboil.models.libraries import NormalPrior, psd_safe_cholesky
 from optuna_caboil.models.space import Space
 
 _FIRST_FIT_ITERATIONS = 25
@@ -22,11 +21,6 @@ _TARGET_PRIOR_SIGMA = 1.5
 class Normal(NamedTuple):
     mean: Tensor
     std: Tensor
-
-
-def quantise(values: np.ndarray) -> np.ndarray:
-    """Round off what a change of unit leaves behind, as a fit would amplify it."""
-    return np.round(values * 2**20) / 2**20
 
 
 class GaussianProcess:
@@ -84,7 +78,7 @@ class Fitter:
         n_target_params: int = 0,
         refit_growth: float = 1.0,
     ) -> None:
-        self._groups = space.feature_groups
+        self._groups = torch.from_numpy(space.feature_groups)
         self._on_failure, self._refit_growth = on_failure, refit_growth
         kernel_moments = priors.moments(len(space.config_columns))
         self._n_kernel_params = kernel_moments.shape[1]

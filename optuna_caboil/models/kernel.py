@@ -7,8 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from gpytorch.kernels import MaternKernel
 from torch import Tensor
+
+from optuna_caboil.models.libraries import MaternKernel
+from optuna_caboil.models.space import Space
 
 # Positions are modelled on a log scale, on which this one is a unit away from the full length.
 _EARLY_POSITION = 1 / 50
@@ -24,11 +26,16 @@ class Points(NamedTuple):
     run: Tensor
 
     @classmethod
-    def at(cls, x: Tensor, positions: np.ndarray, runs: np.ndarray | None = None) -> Self:
+    def at(cls, x: np.ndarray, positions: np.ndarray, runs: np.ndarray | None = None) -> Self:
         """Points at the given positions; the time of a full run is 0 and earlier ones are below."""
         time = np.log(positions) / -math.log(_EARLY_POSITION)
         runs = np.full(len(x), NEW_RUN) if runs is None else runs
-        return cls(x, torch.from_numpy(time), torch.from_numpy(runs))
+        return cls(torch.from_numpy(x), torch.from_numpy(time), torch.from_numpy(runs))
+
+    @classmethod
+    def of(cls, space: Space, units: np.ndarray, runs: np.ndarray | None = None) -> Self:
+        """``(n, p)`` points of a space, each at the length that its fidelity gives."""
+        return cls.at(space.features(units), space.planned_positions(units), runs)
 
     def take(self, rows: np.ndarray) -> "Points":
         index = torch.from_numpy(rows)
@@ -65,7 +72,7 @@ class Priors:
 
 
 @cache
-def _unit_matern() -> MaternKernel:
+def unit_matern() -> MaternKernel:
     kernel = MaternKernel(nu=2.5).double()
     kernel.lengthscale = torch.ones(1, 1, dtype=torch.float64)
     return kernel.requires_grad_(False)
@@ -103,7 +110,7 @@ class Kernel:
     def __call__(self, a: Points, b: Points) -> Tensor:
         xa = a.x / self._lengthscales
         xb = xa if b is a else b.x / self._lengthscales
-        shared = self._smooth * _unit_matern().forward(xa, xb) + (self._linear * xa) @ xb.T + 1
+        shared = self._smooth * unit_matern().forward(xa, xb) + (self._linear * xa) @ xb.T + 1
         if not self._timed:
             return shared
         gap = (a.time[:, None] - b.time).abs()

@@ -8,8 +8,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 # Old trials may lie far outside a range that has since been narrowed.
 _UNIT_LIMITS = (-2.0, 3.0)
@@ -88,7 +86,7 @@ class Space:
         configured = [axis for name, axis in axes.items() if name != self.fidelity]
         widths = [int(axis.size) if axis.categorical else 1 for axis in configured]
         # Which parameter each feature belongs to: a parameter has one lengthscale.
-        self.feature_groups = torch.from_numpy(np.repeat(np.arange(len(widths)), widths))
+        self.feature_groups = np.repeat(np.arange(len(widths)), widths)
 
     def config_of(self, params: Mapping[str, Any]) -> dict[str, float]:
         """The values of those parameters that the space has, moved into their ranges."""
@@ -110,7 +108,7 @@ class Space:
             units[:, column] = axis.to_unit(values)
         return units
 
-    def features(self, units: np.ndarray) -> Tensor:
+    def features(self, units: np.ndarray) -> np.ndarray:
         """``(n, d)`` model inputs, centred, so that a parameter not asked for is zero."""
         blocks = [np.empty((len(units), 0))]
         for column in self.config_columns:
@@ -121,7 +119,7 @@ class Space:
                 blocks.append(chosen / math.sqrt(2))
             else:
                 blocks.append(np.where(np.isnan(unit), 0.0, unit - 0.5))
-        return torch.from_numpy(np.concatenate(blocks, axis=1))
+        return np.concatenate(blocks, axis=1)
 
     def planned_positions(self, units: np.ndarray) -> np.ndarray:
         """``(n,)`` share of a full run that each point's fidelity stands for."""

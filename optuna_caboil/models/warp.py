@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from optuna_caboil.models.gp import quantise
-
 _ANCHOR_QUANTILE = 0.3
 _FLOOR = -3.0
 _CEILING = 1e3
+
+
+def quantise(values: np.ndarray) -> np.ndarray:
+    """Round off what a change of unit leaves behind, as a fit would amplify it."""
+    return np.round(values * 2**20) / 2**20
 
 
 class Warp:

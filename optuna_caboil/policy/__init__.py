@@ -1,5 +1,5 @@
-"""What to run next and when to stop it, free of Optuna and Lightning.
+"""The decisions, free of Optuna and Lightning. Each reads the forecast in `models`.
 
-Scores are oriented so that higher is better. `stopping` and `choice` hold the whole policy, and
-`settings` its numbers. `published` is BOIL's own way of choosing a run's length.
+`stop` says when a run ends, `next` what runs next, and `settings` holds their numbers. `settled`
+says when a search ends, and `published` is BOIL's own way of choosing a run's length.
 """

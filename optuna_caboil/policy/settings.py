@@ -1,57 +1,45 @@
 """The numbers of the search policy. ``benchmarks.race --ablations`` changes each in turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from optuna_caboil.models.ensemble import Prior
 
 
 @dataclass(frozen=True)
 class Settings:
-    # The first rung, as a share of a full run. Earlier scores mostly tell who starts fastest.
-    first_rung: float = 1 / 16
+    # No run is judged before this progress. Earlier scores mostly tell who starts fastest.
+    first_check: float = 1 / 16
 
-    # The share of the runs at a rung that may go on. Over half, as early ranks are rough.
-    kept_share: float = 0.62
+    # A run may be behind the lead by this share of what the lead still gained from there.
+    catch_up: float = 0.35
 
-    # Among this many long runs, the best one's early rank shows how far ranks can be trusted.
-    proven_among: float = 4
+    # Early ranks are rough, so until that progress a run in this best share goes on anyway.
+    spared_share: float = 0.4
+    spared_until: float = 0.5
 
-    # A run may gain this many times its latest gain with each doubling of its steps. Above 1 it
-    # allows for schedules that pay late.
-    optimism: float = 2.5
+    # Noise alone spreads scores by fewer wobbles than this. Below it, no run is stopped.
+    clear_signal: float = 4.0
 
-    # A gain this many times the one before it has no end in sight, so the run's pace is not judged.
-    taking_off: float = 1.5
+    # While runs may last longer than any seen, this share of the training goes to finding out.
+    hedge_share: float = 0.2
 
-    # A best run that had come less than this share of its way at a rung is a late learner, and
-    # nothing is stopped there.
-    head_start: float = 0.08
+    # Before the model come the centre and two opposite points, which show every slope.
+    start_runs: int = 3
 
-    # The share of the compute that goes to hedges while no run has learnt anything.
-    hedge_share: float = 0.9
+    # They lie at least this share of each range from the centre. A nearer run differs too little
+    # to be stopped early, or to teach much.
+    start_reach: float = 0.18
 
-    # An explorer is the best of this many random points. So few cannot reach into the corners.
-    explorer_candidates: int = 96
+    # A new run is the best of this many random points. So few cannot reach into the corners,
+    # where a poor model's maximum lies and real training fails.
+    candidates: int = 96
 
-    # The share of new runs that are challengers. With no pruner it is higher, as every explorer
-    # is then paid in full.
-    challengers: float = 0.33
-    challengers_unpruned: float = 0.8
+    # Once the model explains this share of the variance of runs that it was not shown, the
+    # acquisition function is maximised instead.
+    trusted_skill: float = 0.15
 
-    # By how many standard deviations an explorer should beat the best, if runs can be stopped. A
-    # bold try that fails is stopped early, while one that leads by a hair is paid in full.
+    # Improvement counts from this many standard deviations above the best, or half as many under a
+    # trusted model. A bold try that fails is stopped early; a narrow win is paid in full.
     margin: float = 1.0
 
-    # The rest count only where runs can be resumed.
-
-    # In the opening round, the leader is paused at this share of a full run to let others try.
-    opening_rung: float = 1 / 8
-
-    # The opening round's points fill this middle share of each numeric range. There are too few
-    # to fill all of it, and the edges are where real training fails.
-    opening_spread: float = 0.5
-
-    # In place of `kept_share`, if a pause costs nothing: a wrong stop can then be undone.
-    paused_share: float = 0.45
-
-    # The dearer a pause, the more runs are kept and the fewer resumed. At this share of a full run,
-    # the policy is that for runs that cannot be resumed.
-    dearest_pause: float = 0.3
+    prior: Prior = field(default_factory=Prior)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.table import read_table
 
 
 def declare(study: Study, total: float | None) -> None:
@@ -17,7 +18,7 @@ def declare(study: Study, total: float | None) -> None:
 
 def is_spent(study: Study, trials: Sequence[FrozenTrial], total: float, *, more: int = 0) -> bool:
     """Whether the trials have reached the total, or would with ``more`` like their costliest."""
-    tally = costs.tally_trials(trials)
+    tally = read_table(study, trials).tally
     if tally.has_estimates:
         Notices(study).costs_are_estimated()
     return tally.total + more * max(filter(None, tally.costs), default=0.0) >= total

@@ -60,14 +60,6 @@ def _steps_trained(trial: FrozenTrial) -> float:
     return (max(steps) - min(steps)) * len(steps) / (len(steps) - 1) if len(steps) > 1 else 1
 
 
-def overhead_steps(trial: FrozenTrial) -> float | None:
-    """How many steps' worth a paused trial paid beyond its steps, to start and to save."""
-    pace, charge = trial.system_attrs.get(keys.PAUSED), Charge.of(trial)
-    if not (pace and pace["price"]) or charge.amount is None or charge.supplied != pace["supplied"]:
-        return None
-    return max(charge.amount / pace["price"] - charge.steps, 0.0)
-
-
 def summed(amounts: Sequence[float | None]) -> float | None:
     """What a run's trials cost together. A trial that lost its worker may have left no cost."""
     known = [amount for amount in amounts if amount is not None]

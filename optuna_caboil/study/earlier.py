@@ -7,16 +7,15 @@ import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.forecast import final_scores
-from optuna_caboil.policy.sources import EarlierStudy
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.models.scores import final_scores, normal_ranks
+from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
-from optuna_caboil.study.reader import Reader
 from optuna_caboil.study.spans import Span
-from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, sign_of, to_run
+from optuna_caboil.study.table import Reader
+from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, sign_of
 
-# To bound think time, the first studies are modelled closely and the others roughly.
-_FITTED_STUDIES = 3
-_TRIALS_IF_FITTED, _TRIALS_OTHERWISE = 60, 20
+_TRIALS_READ = 60  # Of each study, to bound think time.
 
 
 def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
@@ -25,7 +24,7 @@ def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
         storage.check_format(study)
         if len(study.directions) > 1:
             skip(study.study_name, "has several objectives")
-        elif (read := _read(study, is_fitted=len(found) < _FITTED_STUDIES)) is None:
+        elif (read := _read(study)) is None:
             skip(study.study_name, "has no trial with parameters and a score")
         else:
             found.append(read)
@@ -40,24 +39,21 @@ def skipped(name: str, cause: str) -> str:
     return f"warm_start skips the study {name!r}, which {cause}."
 
 
-def _read(study: Study, is_fitted: bool) -> EarlierStudy | None:
-    sign = sign_of(study)
-    count = _TRIALS_IF_FITTED if is_fitted else _TRIALS_OTHERWISE
-    stored = storage.all_trials(study)
+def _read(study: Study) -> EarlierStudy | None:
+    sign, stored = sign_of(study), storage.all_trials(study)
     by_number = numbered(stored)
-    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, sign, count))
-    trials = list(numbered(trial for span in spans for trial in span.trials).values())
-    history = Reader(sign, fidelity=None, max_steps=None, notices=None).read(trials, budget=None)
-    if not history.informative:
+    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, sign, _TRIALS_READ))
+    runs = Reader(sign).read([trial for span in spans for trial in span.trials]).runs()
+    with np.errstate(all="ignore"):
+        scores = final_scores(Endings(runs))
+    if not scores:
         return None
-    scores = final_scores(history)
-    worst = min(score for _, score in scores)
     # A value that was returned counts before one that is only forecast.
-    leader, _ = max(scores, key=lambda p: (not p[0].violates, p[0].value is not None, p[1]))
-    best = confirmed_trial(study, stored) or next(t for t in trials if t.number == leader.number)
-    scores += [(run, worst) for run in history.failed]
-    curve = to_run(Span.of(best, by_number), sign).curve
-    return EarlierStudy(study.study_name, history, scores, params_of(best), curve, is_fitted)
+    leader = max(scores, key=lambda run: (not run.violates, run.value is not None, scores[run]))
+    best = confirmed_trial(study, stored) or by_number[leader.number]
+    scores |= dict.fromkeys(runs.failed, min(scores.values()))
+    ranks = normal_ranks(np.array(list(scores.values())))
+    return EarlierStudy(study.study_name, params_of(best), runs.space, runs.units([*scores]), ranks)
 
 
 def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:

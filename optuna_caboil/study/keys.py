@@ -47,9 +47,8 @@ OPENING = "caboil:opening"
 # if there was such a trial, but this one had to start afresh.
 CONTINUES = "caboil:continues"
 
-# Trial system attribute of a trial that was paused, and so has left a checkpoint:
-# {"price": what a step cost, or None, "supplied": whether that is in the objective's own unit and
-# not in seconds}. The rest of its cost is start-up and saving.
+# Trial system attribute of a trial that was paused, and so has left a checkpoint. Format 2 makes
+# it a mapping with a "price", which may be None and which this release does not read.
 PAUSED = "caboil:paused"
 
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.

@@ -1,13 +1,15 @@
-"""Writes a trial's cost, and the predictions for it, into its user attributes."""
+"""Writes a trial's plan, its cost and the predictions for it into its attributes."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
 
 import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.policy.belief import Belief
+from optuna_caboil.models.forecast import Forecast
+from optuna_caboil.models.run import Role
 from optuna_caboil.study import costs, keys, storage
 
 _LARGEST_LOG = 700.0
@@ -18,11 +20,16 @@ def seconds_running(trial: FrozenTrial) -> float:
     return 0.0 if start is None else (datetime.now(start.tzinfo) - start).total_seconds()
 
 
-def spent_so_far(trial: FrozenTrial, think_seconds: float) -> tuple[float, bool]:
-    """What a running trial has cost, and whether that is the objective's own figure."""
-    if (cost := costs.supplied_cost(trial)) is not None:
-        return cost, True
-    return seconds_running(trial) - think_seconds, False
+def announce(
+    study: Study,
+    trial: FrozenTrial,
+    role: Role,
+    config: Mapping[str, float] | None = None,
+    repeats: int | None = None,
+) -> None:
+    """Store what the trial is meant to be, for the pruner and other workers."""
+    plan = {"role": role.value, "config": config or {}, "repeats": repeats}
+    storage.set_system_attr(study, trial, keys.PLAN, plan)
 
 
 def reset_inherited(study: Study, trial: FrozenTrial) -> None:
@@ -35,10 +42,10 @@ def reset_inherited(study: Study, trial: FrozenTrial) -> None:
         storage.set_user_attr(study, trial, keys.COST_SOURCE, keys.UNKNOWN)
 
 
-def predictions(belief: Belief, units: np.ndarray) -> dict[str, float]:
-    assessment = belief.assess(units)
+def predictions(forecast: Forecast, units: np.ndarray) -> dict[str, float]:
+    assessment = forecast.assess(units)
     numbers = {keys.ACQUISITION_VALUE: assessment.acquisition.item()}
-    if belief.knows_cost:
+    if forecast.knows_cost:
         mean, std = (value.item() for value in assessment.log_cost)
         median = math.exp(min(mean, _LARGEST_LOG))
         numbers[keys.PREDICTED_COST] = median

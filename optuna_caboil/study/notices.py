@@ -4,8 +4,9 @@ import warnings
 from weakref import WeakKeyDictionary
 
 from optuna.study import Study
+from optuna.trial import FrozenTrial
 
-from optuna_caboil.study import storage
+from optuna_caboil.study import keys, storage
 
 _given: WeakKeyDictionary[object, set[tuple[object, str]]] = WeakKeyDictionary()
 
@@ -19,6 +20,13 @@ class Notices:
         if (self._study, topic) not in self._given:
             self._given.add((self._study, topic))
             warnings.warn(f"optuna-caboil: {message}", UserWarning, stacklevel=2)
+
+    def cost_is_bad(self, trial: FrozenTrial) -> None:
+        self.warn_once(
+            f"cost {trial.number}",
+            f"Trial {trial.number} has cost={trial.user_attrs[keys.COST]!r}, so its cost is left "
+            "out of the model. Set the user attribute 'cost' to a finite number of at least 0.",
+        )
 
     def costs_are_estimated(self) -> None:
         self.warn_once(

@@ -1,19 +1,13 @@
 """Whether a search is worth going on with: the one rule for callback, application and report."""
 
-from weakref import WeakKeyDictionary
-
+import numpy as np
 from optuna.study import Study
 
-from optuna_caboil.policy.outlook import Outlook, foresee
-from optuna_caboil.policy.runs import Run
-from optuna_caboil.study import storage
-from optuna_caboil.study.spans import Span, continued
-from optuna_caboil.study.trials import numbered, sign_of, to_run
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.policy.settled import Outlook, foresee
+from optuna_caboil.study.table import read_table
 
 __all__ = ["Outlook", "is_settled", "outlook"]
-
-# By trial number. An ended trial never changes, and reading thousands after each one is slow.
-_READ: WeakKeyDictionary[Study, dict[int, Run]] = WeakKeyDictionary()
 
 
 def outlook(study: Study) -> Outlook | None:
@@ -21,13 +15,8 @@ def outlook(study: Study) -> Outlook | None:
 
     None if the study is too small to tell, has no best trial, or nothing in it has learnt yet.
     """
-    ended = [trial for trial in storage.all_trials(study) if trial.state.is_finished()]
-    sign, read = sign_of(study), _READ.setdefault(study, {})
-    by_number, gone_on = numbered(ended), set(map(continued, ended))
-    for trial in ended:
-        if trial.number not in read:
-            read[trial.number] = to_run(Span.of(trial, by_number), sign)
-    return foresee([read[number] for number in by_number if number not in gone_on])
+    with np.errstate(all="ignore"):
+        return foresee(Endings(read_table(study).runs()))
 
 
 def is_settled(study: Study, tolerance: float) -> bool:

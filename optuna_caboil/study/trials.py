@@ -1,46 +1,21 @@
-"""The one reading of a stored trial: its run, cost and score, and which trial is the best.
-
-The samplers, the pruner, the application and the report all go by it. It loads no torch.
-"""
+"""What one stored trial says: its parameters, its role and its run."""
 
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from optuna.distributions import BaseDistribution
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.agreement import Agreement, agreement, best_of
-from optuna_caboil.policy.runs import SCORE_LIMIT, Curve, Outcome, Role, Run
-from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.models.run import SCORE_LIMIT, Curve, Outcome, Role, Run
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.spans import Span, continued
 
-_BEGUN = frozenset(TrialState) - {TrialState.WAITING}
 
-
-class Reading(NamedTuple):
-    """A trial, and its run up to that trial's end."""
-
-    trial: FrozenTrial
-    run: Run
-    cost: float | None  # What this trial paid.
-    cost_is_estimate: bool
-    score: float  # In the objective's own unit and direction. NaN if it does not count.
-    span: Span
-    run_cost: float | None  # What the span's trials paid.
-    continued_by: int | None
-
-
-class StudyReading(NamedTuple):
-    trials: list[Reading]  # In the order in which they ended.
-    agreement: Agreement
-
-
-def sign_of(study: Study) -> float:
+def sign_of(study: Study, objective: int = 0) -> float:
     """A score times this is better when it is higher."""
-    return 1.0 if study.direction == StudyDirection.MAXIMIZE else -1.0
+    return 1.0 if study.directions[objective] == StudyDirection.MAXIMIZE else -1.0
 
 
 def numbered(trials: Iterable[FrozenTrial]) -> dict[int, FrozenTrial]:
@@ -50,50 +25,6 @@ def numbered(trials: Iterable[FrozenTrial]) -> dict[int, FrozenTrial]:
 def span_in(study: Study, trial: FrozenTrial) -> Span:
     is_resumed = continued(trial) is not None
     return Span.of(trial, numbered(storage.all_trials(study) if is_resumed else ()))
-
-
-def read_trials(
-    trials: Sequence[FrozenTrial], sign: float, states: Container[TrialState] = _BEGUN
-) -> StudyReading:
-    """Read those of a study's trials that have begun, or that are in one of these states."""
-    begun = [trial for trial in trials if trial.state in _BEGUN]
-    begun.sort(key=lambda trial: (trial.datetime_complete or datetime.max, trial.number))
-    by_number, tally = numbered(begun), costs.tally_trials(begun)
-    paid = dict(zip(by_number, tally.costs, strict=True))
-    estimates = dict(zip(by_number, tally.estimated, strict=True))
-    spans = {number: Span.of(trial, by_number) for number, trial in by_number.items()}
-    successors = {span.trials[-2].number: n for n, span in spans.items() if len(span.trials) > 1}
-    runs = {n: to_run(spans[n], sign) for n, trial in by_number.items() if trial.state in states}
-    found = agreement(list(runs.values()))
-    readings = [
-        Reading(
-            by_number[number],
-            run,
-            paid[number],
-            estimates[number] is not None,
-            sign * found.score(run),
-            spans[number],
-            costs.summed([paid[trial.number] for trial in spans[number].trials]),
-            successors.get(number),
-        )
-        for number, run in runs.items()
-    ]
-    return StudyReading(readings, found)
-
-
-def best_trial(
-    study: Study,
-    trials: Sequence[FrozenTrial] | None = None,
-    state: TrialState = TrialState.COMPLETE,
-) -> FrozenTrial | None:
-    """The best of the study's finished trials, or of the runs that stand in another state."""
-    trials = storage.all_trials(study) if trials is None else trials
-    gone_on = {continued(trial) for trial in trials if trial.state != TrialState.FAIL}
-    # The finished trials tell how any other is scored.
-    readings = read_trials(trials, sign_of(study), (state, TrialState.COMPLETE)).trials
-    standing = (r for r in readings if r.trial.state == state and r.trial.number not in gone_on)
-    best = best_of(standing, sign_of(study))
-    return None if best is None else best.trial
 
 
 def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
@@ -162,7 +93,7 @@ def to_config(
     return config
 
 
-def to_run(span: Span, sign: float) -> Run:
+def to_run(span: Span, sign: float, objective: int = 0) -> Run:
     trial = span.trials[-1]
     config = to_config(trial.params, trial.distributions)
     plan = trial.system_attrs.get(keys.PLAN, {})
@@ -172,8 +103,7 @@ def to_run(span: Span, sign: float) -> Run:
     outcome = _outcome(trial)
     value = None
     if outcome is Outcome.FINISHED:
-        assert trial.value is not None
-        value = max(-SCORE_LIMIT, min(sign * trial.value, SCORE_LIMIT))
+        value = max(-SCORE_LIMIT, min(sign * trial.values[objective], SCORE_LIMIT))
     curve = Curve.of(span.reports, sign)
     role = role_of(trial) or Role.SEARCH
     replaced = {
@@ -190,10 +120,13 @@ def to_run(span: Span, sign: float) -> Run:
         curve,
         storage.constraints_of(trial),
         plan.get("repeats"),
-        is_challenger=plan.get("challenger", False),
         is_paused=outcome is Outcome.STOPPED and keys.PAUSED in trial.system_attrs,
         planned=config | replaced if replaced else None,
-        forced=frozenset(name for name in replaced if trial.distributions[name].single()),
+        ranges={
+            name: (asked.low, asked.high)
+            for name, asked in trial.distributions.copy().items()
+            if isinstance(asked, FloatDistribution | IntDistribution)
+        },
     )
 
 
@@ -201,7 +134,7 @@ def _outcome(trial: FrozenTrial) -> Outcome:
     if trial.state == TrialState.RUNNING:
         return Outcome.RUNNING
     if trial.state == TrialState.COMPLETE:
-        sound = trial.value is not None and math.isfinite(trial.value)
+        sound = all(map(math.isfinite, trial.values))
         return Outcome.FINISHED if sound else Outcome.FAILED
     if trial.state == TrialState.PRUNED:
         last = trial.last_step

@@ -3,11 +3,11 @@ import json
 import numpy as np
 import optuna
 import pytest
+from benchmarks.asha import ResumingHalving
+from benchmarks.suites.live import LIVE
 from optuna.trial import FixedTrial
 
-from benchmarks.asha import ResumingHalving
 from benchmarks.protocol import Meter
-from benchmarks.suites.live import LIVE
 from benchmarks.suites.tables import recorded_table
 from benchmarks.tuners import TUNERS
 

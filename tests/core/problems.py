@@ -65,6 +65,20 @@ def follow(study, scores, x=None, label=lambda step: step):
     return study.trials[-1]
 
 
+def add_stopped(study, curves, system_attrs=None):
+    """A stopped run for each value of x, with these reports."""
+    for x, reports in curves.items():
+        trial = optuna.create_trial(
+            state=TrialState.PRUNED,
+            params={"x": x},
+            distributions={"x": optuna.distributions.FloatDistribution(0, 1)},
+            intermediate_values=reports,
+            user_attrs={"cost": len(reports)},
+            system_attrs=system_attrs,
+        )
+        study.add_trial(trial)
+
+
 def params(study, name):
     return [trial.params[name] for trial in study.trials if name in trial.params]
 

@@ -64,3 +64,13 @@ def test_a_range_that_another_value_sets_brings_no_repeats(optimum):
     study = run(objective, 30, CABOILSampler(seed=1))
     assert len({tuple(trial.params.values()) for trial in study.trials}) == 30
     assert study.best_value > -0.06
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_numbers_whose_range_another_sets_are_each_tried_once(seed):
+    def objective(trial):
+        layers = trial.suggest_int("layers", 1, 5)
+        return trial.suggest_int("frozen", 0, layers) - 0.5 * layers
+
+    study = run(objective, 20, CABOILSampler(seed=seed))
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 20

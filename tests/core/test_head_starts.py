@@ -161,32 +161,11 @@ def test_a_misleading_study_is_given_up():
     assert trusted(study) == []
 
 
-@pytest.mark.parametrize(
-    ("direction", "scale", "lengths"),
-    [("maximize", 1, [20]), ("maximize", 100, [20]), ("minimize", 1, [3, 20])],
-    ids=["the same task", "another scale", "misleading"],
-)
-def test_an_earlier_best_runs_in_full_if_it_learns_as_it_did_then(direction, scale, lengths):
-    def scaled(trial):
-        curve = saturating(trial)
-        return train(trial, lambda step: scale * curve(step), 20)
-
-    old = earlier(scaled, 15, direction)
-    sampler = CABOILSampler(seed=0, warm_start=old)
-    study = run(learning, len(lengths), sampler, CABOILPruner(max_steps=20))
-    assert [len(trial.intermediate_values) for trial in study.trials] == lengths
-    assert (study.best_params == old.best_params) == (direction == "maximize")
-
-
-def test_an_earlier_best_that_had_to_wait_is_run_again_once_it_beats_the_centre():
-    def flat(trial):
-        level = saturating(trial)(20)
-        return train(trial, lambda step: 100 * level, 20)
-
-    old = earlier(flat, 15)
-    study = run(learning, 3, CABOILSampler(seed=0, warm_start=old), CABOILPruner(max_steps=20))
-    assert [len(trial.intermediate_values) for trial in study.trials] == [3, 2, 20]
-    assert study.best_params == old.best_params
+def test_the_first_earlier_best_runs_in_full_and_a_poor_second_one_is_stopped():
+    old = [earlier(learning, 15, direction) for direction in ("maximize", "minimize")]
+    study = run(learning, 2, CABOILSampler(seed=0, warm_start=old), CABOILPruner(max_steps=20))
+    assert [trial.params for trial in study.trials] == [each.best_params for each in old]
+    assert [trial.last_step for trial in study.trials] == [20, 2]
 
 
 def test_of_several_studies_the_one_that_predicts_is_trusted():
@@ -200,10 +179,9 @@ def test_of_several_studies_the_one_that_predicts_is_trusted():
 
 
 def trusted(study):
-    engine = study.sampler._engine(study)
     study.ask()
-    prior = engine.belief(engine.history(study, study.trials[-1])).prior
-    return [source.name for source, _ in prior._trusted]
+    forecast = study.sampler._search(study).forecast(study, study.trials[-1])
+    return [source.name for source in forecast.scores.trust.weights]
 
 
 def test_a_warm_study_goes_on_after_a_restart_or_a_pickle_as_if_unbroken(sqlite):

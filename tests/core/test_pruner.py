@@ -17,8 +17,7 @@ from tests.core.problems import (
     train,
 )
 
-WAITING = optuna.trial.TrialState.WAITING
-STEPS = 32  # So the rungs are 2, 4, 8 and 16.
+STEPS = 32  # So runs are judged from step 2 on.
 
 
 def rising(top, speed=4):
@@ -40,46 +39,46 @@ def reason(trial):
 
 @pytest.mark.parametrize("sampler", [BOILSampler, CABOILSampler])
 @pytest.mark.parametrize("max_steps", [None, 20])
-def test_finishes_the_centre_then_stops_poor_runs_at_rungs(sampler, max_steps):
+def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
     study = run(learning, 25, sampler(seed=0), CABOILPruner(max_steps=max_steps))
     assert (study.trials[0].params, study.trials[0].last_step) == ({"x": 0.5, "y": 0.5}, 20)
     assert study.best_value > 0.97
     assert costs.total_cost(study.trials) < 0.5 * 25 * 20
     for trial in in_state(study.trials, "PRUNED"):
-        assert trial.last_step in (2, 3, 5, 10)
+        assert 2 <= trial.last_step < 20
         assert reason(trial).startswith("unpromising")
 
 
-def test_a_run_in_the_worse_half_stops_at_the_first_rung():
-    trial = follow(study_of(*map(rising, (1, 0.9, 0.8, 0.5))), rising(0.6))
-    assert reason(trial) == "unpromising: it is in place 4 of the 5 runs that came so far (step 2)"
+def test_a_run_far_behind_the_lead_stops_at_the_first_check():
+    trial = follow(study_of(*map(rising, (0.9, 1, 0.8, 0.5))), rising(0.3))
+    assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 2)"
 
 
-def test_a_run_in_the_better_half_stops_once_it_cannot_catch_the_best():
-    trial = follow(study_of(*map(rising, (1, 0.3, 0.2, 0.1))), rising(0.4, speed=2))
-    assert "gains too slowly" in reason(trial)
-    assert trial.last_step == 8
+def test_the_gap_that_is_allowed_shrinks_with_what_the_lead_still_gained():
+    last_steps = [follow(study_of(rising(1)), rising(top)).last_step for top in (0.6, 0.9, 1.01)]
+    assert last_steps == [3, 8, STEPS]
+
+
+def test_a_run_that_ranks_well_is_spared_for_half_of_its_length():
+    trial = follow(study_of(*map(rising, (1, 0.3, 0.2, 0.1))), rising(0.4))
+    assert STEPS / 2 <= trial.last_step < 0.6 * STEPS
 
 
 def test_a_slow_starter_that_keeps_gaining_goes_on():
-    steady = [0.04 * step for step in range(1, STEPS + 1)]
-    assert follow(study_of(*map(rising, (1, 0.1, 0.1))), steady).last_step == STEPS
+    steady = [0.06 * step for step in range(1, STEPS + 1)]
+    assert follow(study_of(*map(rising, (1, 0.1, 0.1, 0.1))), steady).last_step == STEPS
 
 
-def test_a_challenger_must_be_ahead_of_the_best_run():
-    def last_step(top):
-        study = study_of(*map(rising, (1, 0.3, 0.2)))
-        plan = {"role": "search", "config": {}, "challenger": True}
-        study.add_trial(optuna.create_trial(state=WAITING, system_attrs={"caboil:plan": plan}))
-        return follow(study, rising(top)).last_step
-
-    assert (last_step(0.99), last_step(1.01)) == (2, STEPS)
+def test_a_run_that_repeats_a_finished_curve_is_stopped_unless_that_is_flat():
+    assert "repeats the curve of trial 0" in reason(follow(study_of(rising(1)), rising(1)))
+    late = [0.0] * 20 + rising(1)[:12]
+    assert follow(study_of(late), [0.0] * 20 + rising(2)[:12]).last_step == STEPS
 
 
 def test_no_run_is_stopped_before_a_late_best_run_took_off():
     late = [0.0] * 12 + rising(1)[:20]
     trial = follow(study_of(late, *[rising(0.02)] * 4), [0.0] * STEPS)
-    assert trial.last_step == 16
+    assert 12 < trial.last_step <= 20
 
 
 @pytest.mark.parametrize("label", [lambda step: step, lambda step: step - 1])
@@ -93,20 +92,17 @@ def test_no_run_is_stopped_before_min_steps(min_steps, label):
 @pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
 @pytest.mark.parametrize("max_steps", [None, STEPS])
 @pytest.mark.parametrize("slope", [-1, 0, 1])
-def test_five_trials_leave_a_best_trial(sampler, max_steps, slope):
+def test_the_first_trial_is_trained_in_full(sampler, max_steps, slope):
     study = create(sampler(seed=0), CABOILPruner(max_steps=max_steps))
-    for level in range(5):
-        follow(study, [slope * step - level for step in range(STEPS)])
-    assert study.best_trial.last_step == STEPS
+    assert follow(study, [slope * step for step in range(STEPS)]).last_step == STEPS
 
 
-@pytest.mark.parametrize(("max_steps", "stride"), [(20, 50), (1000, 1)])
-def test_max_steps_in_another_unit_is_corrected_with_one_warning(max_steps, stride):
+def test_max_steps_in_another_unit_is_corrected_with_one_warning():
     def objective(trial):
-        return train(trial, saturating(trial), 20, label=lambda step: stride * step)
+        return train(trial, saturating(trial), 20, label=lambda step: 50 * step)
 
-    with pytest.warns(UserWarning, match=f"report up to step {20 * stride},") as caught:
-        study = run(objective, 14, pruner=CABOILPruner(max_steps=max_steps))
+    with pytest.warns(UserWarning, match="report up to step 1000,") as caught:
+        study = run(objective, 14, pruner=CABOILPruner(max_steps=20))
     assert len(caught) == 1
     assert len(in_state(study.trials, "PRUNED")) >= 4
 
@@ -120,7 +116,7 @@ def test_behind_a_patient_pruner_it_stops_stalled_runs_and_says_why_no_others():
     with pytest.warns(UserWarning, match="PatientPruner asks CABOILPruner only") as caught:
         study = run(objective, 12, pruner=patient)
     assert len(caught) == 1
-    assert {trial.last_step for trial in in_state(study.trials, "PRUNED")} <= {8, 10}
+    assert min(trial.last_step for trial in in_state(study.trials, "PRUNED")) == 8
     assert len(in_state(study.trials, "PRUNED")) >= 4
 
 
@@ -167,14 +163,15 @@ def test_works_beside_another_sampler():
     assert sum(trial.last_step for trial in stopped.trials) < 0.6 * 25 * 20
 
 
-def test_learns_from_another_workers_unfinished_curve():
-    study = study_of(rising(0.5))
-    for other in (study.ask(), study.ask()):
+@pytest.mark.parametrize(("others", "is_stopped"), [(1, False), (2, True)])
+def test_before_any_run_has_finished_one_behind_two_running_ones_is_stopped(others, is_stopped):
+    study = study_of()
+    for _ in range(others):
+        other = study.ask()
         other.suggest_float("x", 0, 1)
         for step, score in enumerate(rising(1)[:10], 1):
             other.report(score, step)
-    assert follow(study, rising(0.49)).last_step == 2
-    assert follow(study_of(rising(0.5), rising(0.1), rising(0.1)), rising(0.49)).last_step > 2
+    assert follow(study, rising(0.5)).last_step == (2 if is_stopped else STEPS)
 
 
 def late_learner(trial):

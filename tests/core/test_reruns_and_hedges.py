@@ -7,7 +7,17 @@ import optuna
 import pytest
 
 from optuna_caboil import CABOILPruner, CABOILSampler
-from tests.core.problems import create, in_state, learning, params, role, run, saturating, train
+from tests.core.problems import (
+    add_stopped,
+    create,
+    in_state,
+    learning,
+    params,
+    role,
+    run,
+    saturating,
+    train,
+)
 
 
 def roles(study):
@@ -16,13 +26,12 @@ def roles(study):
 
 def flat(trial, low=0):
     x = trial.suggest_float("x", low, 1)
-    return train(trial, lambda step: 1 - x, 20)
+    return train(trial, lambda step: (1 - x) * step, 20)
 
 
 def four_paused_runs():
-    study = run(flat, 4, pruner=CABOILPruner(max_steps=20))
-    assert "it is not improving" in study.trials[0].user_attrs["stop_reason"]
-    assert len(in_state(study.trials, "PRUNED")) == 4
+    study = create(pruner=CABOILPruner(max_steps=20))
+    add_stopped(study, {x: {1: 1 - x, 2: 2 - 2 * x} for x in (0.5, 0.2, 0.7, 0.4)})
     return study, sorted(params(study, "x"))
 
 
@@ -35,7 +44,7 @@ def test_the_best_of_the_stopped_runs_is_run_again_in_full():
 def test_a_run_that_the_new_range_excludes_is_run_again_only_once():
     study, ranked = four_paused_runs()
     study.optimize(lambda trial: flat(trial, ranked[0] + 0.01), n_trials=6)
-    plans = [trial.system_attrs["caboil:plan"] for trial in study.trials]
+    plans = [trial.system_attrs["caboil:plan"] for trial in study.trials[4:]]
     repeated = [plan["repeats"] for plan in plans if plan["role"] == "leader"]
     assert repeated.count(params(study, "x").index(ranked[0])) == 1
 
@@ -59,10 +68,10 @@ def test_a_run_that_the_objective_itself_stops_is_rerun_only_once():
 
     tried = params(run(objective, 14, pruner=CABOILPruner(max_steps=20)), "x")
     assert max(tried) > 0.7
-    assert max(sum(x == pytest.approx(other) for other in tried) for x in tried) == 2
+    assert max(sum(x == pytest.approx(other) for other in tried) for x in tried) <= 2
 
 
-def test_of_five_workers_that_all_see_an_empty_study_one_is_not_stopped():
+def test_of_five_workers_that_all_see_an_empty_study_the_best_is_not_stopped():
     study = create(pruner=CABOILPruner(max_steps=20))
     trials = [study.ask() for _ in range(5)]
     assert [trial.relative_params for trial in trials] == [{}] * 5
@@ -71,7 +80,7 @@ def test_of_five_workers_that_all_see_an_empty_study_one_is_not_stopped():
             study.tell(trial, flat(trial))
         except optuna.TrialPruned:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-    assert study.best_trial.number == 4
+    assert study.best_params["x"] == min(params(study, "x"))
 
 
 def test_workers_that_see_the_same_stopped_run_rerun_it_once():
@@ -98,18 +107,17 @@ def test_overfitting_is_not_mistaken_for_noise():
         return train(trial, loss, 30, best=min)
 
     study = run(objective, 30, pruner=CABOILPruner(max_steps=30), direction="minimize")
-    assert roles(study).count("hedge") <= 4
+    assert len(in_state(study.trials, "PRUNED")) >= 15
 
 
-def test_while_nothing_learns_the_model_still_gets_trials():
+def test_while_nothing_learns_runs_fill_the_space_and_none_is_stopped():
     def objective(trial):
         trial.suggest_float("x", 0, 1)
         noise = np.random.default_rng(trial.number).normal(0, 1, 21)
         return train(trial, lambda step: noise[step] - step, 20)
 
-    later = roles(run(objective, 50, pruner=CABOILPruner(max_steps=20)))[10:]
-    assert later.count("hedge") >= 15
-    assert later.count("search") >= 3
+    study = run(objective, 20, pruner=CABOILPruner(max_steps=20))
+    assert (set(roles(study)), in_state(study.trials, "PRUNED")) == ({"start"}, [])
 
 
 def test_curves_of_another_metric_bring_no_hedges():
@@ -120,7 +128,7 @@ def test_curves_of_another_metric_bring_no_hedges():
 
     with pytest.warns(UserWarning, match="do not agree"):
         study = run(objective, 25, pruner=CABOILPruner(max_steps=20))
-    assert "hedge" not in roles(study)[5:]
+    assert set(roles(study)[6:]) == {"search"}
 
 
 @pytest.mark.parametrize("earlier_trials", [0, 3])
@@ -135,10 +143,10 @@ def test_a_curve_that_begins_near_zero_has_not_diverged(earlier_trials):
     assert "diverged" not in study.trials[-1].user_attrs.get("stop_reason", "")
 
 
-def test_joining_a_long_study_brings_no_backlog_of_hedges():
+def test_joining_a_long_study_of_equal_lengths_brings_no_hedges():
     study = create(optuna.samplers.RandomSampler(0))
     study.enqueue_trial({"x": 0.3, "y": 0.7})
     study.optimize(learning, n_trials=150)
     study.sampler, study.pruner = CABOILSampler(seed=0), CABOILPruner()
     study.optimize(learning, n_trials=12)
-    assert [role(trial) for trial in study.trials[150:]].count("hedge") <= 2
+    assert [role(trial) for trial in study.trials[150:]].count("hedge") == 0

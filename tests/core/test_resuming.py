@@ -1,6 +1,5 @@
 """Runs that are paused, and go on in a later trial."""
 
-import math
 import pickle
 import threading
 
@@ -8,11 +7,20 @@ import optuna
 import pytest
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, resumed_from
-from optuna_caboil.policy.pausing import Pause, resume_cost_in_steps
-from optuna_caboil.study import costs, keys, paused, storage
-from optuna_caboil.study.trials import read_trials
-from tests.core.problems import create, in_state, role, run
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study.table import read_table
+from tests.core.problems import add_stopped, create, in_state, role, run
 from tests.core.resumable import STEPS, Resumable, centre_is_best, links, pausing
+
+
+def four_paused(objective, **options):
+    """As when the run that they lost to has failed. The first is the best."""
+    study = create(pruner=pausing(), **options)
+    curves = {x: {1: 0.01 - abs(x - 0.5), 2: 0.02 - abs(x - 0.5)} for x in (0.5, 0.3, 0.8, 0.1)}
+    add_stopped(study, curves, {keys.PAUSED: {"price": None}})
+    objective.checkpoints |= {number: (2, c[2]) for number, c in enumerate(curves.values())}
+    return study
 
 
 @pytest.mark.parametrize("first_step", [0, 1])
@@ -24,7 +32,7 @@ def test_a_search_trains_no_step_twice_and_reads_each_run_as_one(asks_first, fir
     assert costs.total_cost(study.trials) == objective.trained.total()
     assert study.best_value > 0.95
     assert links(study)
-    readings = {read.trial.number: read for read in read_trials(study.trials, 1).trials}
+    readings = {read.trial.number: read for read in read_table(study).rows}
     for later, earlier in links(study).items():
         read = readings[later]
         assert read.trial.params == study.trials[earlier].params
@@ -33,31 +41,12 @@ def test_a_search_trains_no_step_twice_and_reads_each_run_as_one(asks_first, fir
         assert readings[earlier].continued_by == later
 
 
-def test_the_leader_of_four_short_runs_is_the_first_to_finish():
-    study = run(Resumable(centre_is_best), 5, pruner=pausing())
-    assert [trial.last_step for trial in study.trials] == [4, 2, 2, 2, STEPS]
-    assert study.trials[0].user_attrs["stop_reason"].startswith("waiting")
+def test_the_best_paused_run_goes_on_when_none_has_finished():
+    objective = Resumable(centre_is_best)
+    study = four_paused(objective)
+    study.optimize(objective, n_trials=1)
     assert (links(study), study.best_params) == ({4: 0}, {"x": 0.5})
-    assert resumed_from(study.best_trial) == 0
-
-
-def test_a_small_budget_is_not_spent_on_short_runs():
-    study = create(pruner=pausing())
-    study.optimize(Resumable(centre_is_best), callbacks=[CostBudget(7)])
-    assert [trial.last_step for trial in study.trials] == [4, STEPS]
-
-
-def test_a_slow_start_up_means_fewer_pauses():
-    def resumptions(start_up):
-        searches = (
-            run(Resumable(start_up=start_up), 30, CABOILSampler(seed=seed), pausing())
-            for seed in range(3)
-        )
-        return [study.trials[number] for study in searches for number in links(study)]
-
-    quick, slow = resumptions(0), resumptions(STEPS)
-    assert len(slow) < len(quick)
-    assert {role(trial) for trial in slow} == {"leader"}
+    assert (resumed_from(study.best_trial), min(study.best_trial.intermediate_values)) == (0, 3)
 
 
 def test_a_paused_run_goes_on_once_it_ranks_well():
@@ -66,11 +55,11 @@ def test_a_paused_run_goes_on_once_it_ranks_well():
         return lambda step: x * step / STEPS
 
     study, objective = create(pruner=pausing()), Resumable(rising)
-    for x in [0.2, 0.1, 0.15, 0.9, 0.89, 0.88]:
+    for x in [0.9, 0.2]:
         study.enqueue_trial({"x": x})
-    study.optimize(objective, n_trials=6)
+    study.optimize(objective, n_trials=2)
     runner_up = max(in_state(study.trials, "PRUNED"), key=lambda trial: trial.params["x"])
-    for x in range(1, 15):
+    for x in range(1, 5):
         poor = {step: x / 100 * step / STEPS for step in range(1, STEPS + 1)}
         study.add_trial(
             optuna.create_trial(
@@ -81,13 +70,13 @@ def test_a_paused_run_goes_on_once_it_ranks_well():
             )
         )
     study.optimize(objective, n_trials=1)
-    assert (links(study), role(study.trials[-1])) == ({20: runner_up.number}, "search")
+    assert (links(study), role(study.trials[-1])) == ({6: runner_up.number}, "search")
     assert set(objective.trained.values()) == {1}
 
 
 def test_no_two_workers_resume_the_same_run(sqlite):
     objective = Resumable(centre_is_best)
-    name = run(objective, 4, pruner=pausing(), storage=sqlite).study_name
+    name = four_paused(objective, storage=sqlite).study_name
     barrier, answers = threading.Barrier(4), []
 
     def work(seed):
@@ -121,11 +110,12 @@ def test_an_objective_that_starts_afresh_gets_right_results_and_one_warning():
         return curve(STEPS)
 
     with pytest.warns(UserWarning, match="started from the first step") as caught:
-        study = run(objective, 25, pruner=pausing())
+        study = four_paused(Resumable())
+        study.optimize(objective, n_trials=12)
     assert len(caught) == 1
-    assert (study.best_trial.number, study.best_trial.last_step) == (4, STEPS)
-    for read in read_trials(study.trials, 1).trials:
-        assert read.run_cost == read.cost == read.run.curve.length
+    assert (study.best_trial.number, len(study.best_trial.intermediate_values)) == (4, STEPS)
+    for read in read_table(study).rows:
+        assert read.run_cost == read.cost == read.run.curve.steps[-1]
 
 
 def test_a_run_that_the_pruner_did_not_pause_is_never_resumed():
@@ -134,9 +124,9 @@ def test_a_run_that_the_pruner_did_not_pause_is_never_resumed():
         trial.set_user_attr("cost", 1)
         raise optuna.TrialPruned
 
-    study = run(gives_up, 4, pruner=pausing())
+    study = run(gives_up, 1, pruner=pausing())
     study.optimize(Resumable(centre_is_best), n_trials=1)
-    assert (role(study.trials[4]), links(study)) == ("leader", {})
+    assert (role(study.trials[1]), links(study)) == ("leader", {})
 
 
 @pytest.mark.parametrize("asks_first", [False, True])
@@ -146,7 +136,7 @@ def test_a_run_keeps_its_values_or_is_not_resumed(asks_first):
         return lambda step: x * step / STEPS
 
     objective = Resumable(centre_is_best, asks_first=asks_first)
-    study = run(objective, 4, pruner=pausing())
+    study = four_paused(objective)
     objective.curve = narrower
     study.optimize(objective, n_trials=1)
     assert links(study) == ({4: 0} if asks_first else {})
@@ -160,7 +150,7 @@ def test_a_range_that_another_value_sets_does_not_change_a_resumed_run(seed):
         inner = trial.suggest_int("inner", 4, width)
         return lambda step: inner * step / STEPS
 
-    study = run(Resumable(nested, asks_first=True), 5, CABOILSampler(seed=seed), pausing())
+    study = run(Resumable(nested, asks_first=True), 25, CABOILSampler(seed=seed), pausing())
     assert study.best_trial.last_step == STEPS
     for later, earlier in links(study).items():
         assert study.trials[later].params == study.trials[earlier].params
@@ -174,7 +164,7 @@ def test_a_run_is_offered_once_more_after_its_resumption_fails(failures, resumed
         raise InterruptedError
 
     objective = Resumable(centre_is_best)
-    study = run(objective, 4, pruner=pausing())
+    study = four_paused(objective)
     study.optimize(interrupted, n_trials=failures, catch=InterruptedError)
     study.optimize(objective, n_trials=1)
     assert (study.best_params == {"x": 0.5}) == resumed
@@ -183,33 +173,28 @@ def test_a_run_is_offered_once_more_after_its_resumption_fails(failures, resumed
 def test_a_resumed_trial_that_was_killed_is_taken_up_again():
     def ever_worse(trial):
         trial.suggest_float("x", 0, 1)
-        return lambda step: step / STEPS / (1 + trial.number)
+        return lambda step: -1 + step / STEPS / (1 + trial.number)
 
     objective = Resumable(ever_worse)
-    study = run(objective, 4, pruner=pausing())
+    study = four_paused(objective)
     assert resumed_from(study.ask()) == 0
     study.optimize(objective, callbacks=[CostBudget(4 * STEPS)])
     assert study.best_params == {"x": 0.5}
 
 
-def test_only_a_second_fresh_start_turns_pausing_off():
-    afresh, went_on = Pause(1.0, went_on=False), Pause(1.0, went_on=True)
-    assert resume_cost_in_steps([afresh]) == resume_cost_in_steps([afresh, afresh, went_on]) == 1
-    assert resume_cost_in_steps([went_on, afresh, afresh]) == math.inf
-
-
 def test_an_enqueued_trial_starts_a_new_run():
     objective = Resumable(centre_is_best)
-    study = run(objective, 4, pruner=pausing())
+    study = four_paused(objective)
     study.enqueue_trial({"x": 0.5})
     study.optimize(objective, n_trials=1)
     assert min(study.trials[4].intermediate_values) == 1
 
 
 def test_paused_runs_are_listed_by_promise():
-    study = run(Resumable(centre_is_best), 4, pruner=pausing())
+    study = four_paused(Resumable(centre_is_best))
+    by_promise = Endings(read_table(study).runs()).stopped_by_promise()
     by_distance = sorted(study.trials, key=lambda trial: abs(trial.params["x"] - 0.5))
-    assert paused.by_promise(study) == [trial.number for trial in by_distance]
+    assert [run.number for run in by_promise] == [trial.number for trial in by_distance]
 
 
 def test_without_resumable_nothing_is_resumed_and_the_format_stays():
@@ -234,6 +219,6 @@ def test_bad_arguments_are_refused():
 
 def test_a_pickled_study_goes_on_with_its_paused_runs():
     objective = Resumable(centre_is_best)
-    study = pickle.loads(pickle.dumps(run(objective, 4, pruner=pausing())))
+    study = pickle.loads(pickle.dumps(four_paused(objective)))
     study.optimize(objective, n_trials=1)
     assert links(study) == {4: 0}

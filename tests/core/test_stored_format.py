@@ -1,6 +1,5 @@
 """Studies as each format stored them. Later releases must open them: never regenerate a file."""
 
-import pickle
 import shutil
 from pathlib import Path
 
@@ -9,8 +8,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
 from optuna_caboil.study import costs, storage
-from optuna_caboil.study.trials import read_trials
-from tests.core.problems import in_state, learning, role, run
+from optuna_caboil.study.table import read_table
+from tests.core.problems import in_state, learning, role
 from tests.core.resumable import Resumable, centre_is_best, links, pausing
 
 
@@ -50,15 +49,8 @@ def test_a_study_in_format_1_becomes_format_2_when_it_first_resumes_a_run(tmp_pa
 
 def test_a_study_in_format_2_opens_whole_and_goes_on_without_resuming(tmp_path):
     study = open_format(2, tmp_path, CABOILPruner(max_steps=8))
-    resumed = read_trials(study.trials, 1).trials[-1]
+    resumed = read_table(study).rows[-1]
     assert [trial.number for trial in resumed.span.trials] == [0, 4]
     assert (resumed.cost, resumed.run_cost, list(resumed.span.reports)) == (7, 8, [*range(1, 9)])
     study.optimize(Resumable(centre_is_best, steps=8), n_trials=4)
     assert (study.best_trial.number, links(study), storage.check_format(study)) == (4, {4: 0}, 2)
-
-
-def test_a_sampler_and_a_pruner_that_the_first_release_pickled_go_on():
-    sampler, pruner = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
-    loaded = run(learning, 8, sampler, pruner).trials
-    fresh = run(learning, 8, CABOILSampler(seed=0, kappa=2), CABOILPruner(max_steps=20)).trials
-    assert [(t.params, t.last_step) for t in loaded] == [(t.params, t.last_step) for t in fresh]

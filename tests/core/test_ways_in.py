@@ -16,8 +16,9 @@ from optuna.distributions import FloatDistribution
 from optuna.trial import TrialState
 
 from optuna_caboil import CABOILPruner, CABOILSampler
-from optuna_caboil._proposer import Proposer
 from optuna_caboil.models import host
+from optuna_caboil.study import ledger
+from optuna_caboil.study.table import read_table
 from tests.core.problems import create, hill, in_state, learning, params, run
 
 
@@ -113,14 +114,14 @@ def test_workers_with_one_seed_take_different_points(sqlite):
 def test_workers_that_think_at_once_do_not_take_the_same_point(sqlite, monkeypatch):
     first, second = workers(sqlite, 2)
     first.optimize(hill, n_trials=5)
-    announce, points = Proposer._announce, []
+    announce, points = ledger.announce, []
 
     def let_the_other_go_first(*args):
-        monkeypatch.setattr(Proposer, "_announce", announce)
+        monkeypatch.setattr(ledger, "announce", announce)
         points.append(point(second.ask()))
         announce(*args)
 
-    monkeypatch.setattr(Proposer, "_announce", let_the_other_go_first)
+    monkeypatch.setattr(ledger, "announce", let_the_other_go_first)
     points.append(point(first.ask()))
     assert math.dist(*points) > 0.05
 
@@ -208,4 +209,4 @@ def test_an_interrupted_trial_that_is_run_again_is_no_failure():
     attrs = {"fixed_params": interrupted.params, "retry_history": [interrupted.number]}
     study.add_trial(optuna.create_trial(state=TrialState.WAITING, system_attrs=attrs))
     study.optimize(hill, n_trials=2)
-    assert not study.sampler._engine(study).history(study, study.trials[-1]).failed
+    assert not read_table(study).runs().failed

@@ -27,7 +27,7 @@ def tensor(values):
 def kernel(timed, noise=0.01, private=0.1):
     # Two lengthscales, then the rest in the order of `Priors`.
     params = tensor([0.3, 0.8, 1.7, 0.4, noise, 1.5, private, 0.7, 1.0])
-    return Kernel(params.log(), PLANE.feature_groups, timed)
+    return Kernel(params.log(), torch.from_numpy(PLANE.feature_groups), timed)
 
 
 def fitter(space, priors, n_target_params=0):
@@ -37,14 +37,14 @@ def fitter(space, priors, n_target_params=0):
 def test_the_posterior_and_the_likelihood_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     seen, asked, targets = rng.random((25, 2)), rng.random((9, 2)), rng.normal(size=25)
-    ours = GaussianProcess(kernel(False), Points.at(tensor(seen), np.ones(25)), tensor(targets))
+    ours = GaussianProcess(kernel(False), Points.at(seen, np.ones(25)), tensor(targets))
     covariance = 1.7 * Matern(1, nu=2.5) + 0.4 * DotProduct(0) + ConstantKernel(1)
     theirs = GaussianProcessRegressor(covariance, alpha=0.010001, optimizer=None)
     with np.errstate(divide="ignore"):
         theirs.fit(seen / [0.3, 0.8], targets)
     mean, std = theirs.predict(asked / [0.3, 0.8], return_std=True)
 
-    points = Points.at(tensor(asked), np.ones(9))
+    points = Points.at(asked, np.ones(9))
     np.testing.assert_allclose(torch.stack(ours.predict(points)), [mean, std], atol=1e-6)
     _, joint = theirs.predict(asked / [0.3, 0.8], return_cov=True)
     np.testing.assert_allclose(ours.joint(points)[1], joint, atol=1e-6)
@@ -54,7 +54,7 @@ def test_the_posterior_and_the_likelihood_agree_with_scikit_learn():
 
 def test_between_runs_the_kernel_is_a_product_over_configuration_and_length():
     rng = np.random.default_rng(0)
-    points = Points.at(tensor(rng.random((6, 2))), rng.uniform(0.02, 1, 6), np.arange(6))
+    points = Points.at(rng.random((6, 2)), rng.uniform(0.02, 1, 6), np.arange(6))
     in_time = RBF(1.5 / math.sqrt(2))(points.time[:, None].numpy())
     expected = kernel(False)(points, points).numpy() * in_time + 0.1 * np.eye(6) + 1
     np.testing.assert_allclose(kernel(True)(points, points), expected)

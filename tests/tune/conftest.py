@@ -12,7 +12,8 @@ import optuna
 import pytest
 import wandb
 
-from optuna_caboil.study.trials import best_trial, span_in
+from optuna_caboil.study.table import best_trial
+from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
 from optuna_caboil.tune.execution.reporter import Reporter
@@ -24,7 +25,7 @@ forked.CONTEXT.set_forkserver_preload(
     [
         *forked.PRELOADED,
         "optuna_caboil.tune.search",
-        "optuna_caboil._samplers",
+        "optuna_caboil.adapters.samplers",
         "psycopg",
         "lightning.pytorch.cli",
     ]

@@ -15,7 +15,7 @@ import torch
 from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
-from optuna_caboil.policy.confirmation import standings
+from optuna_caboil.analysis.confirmation import standings
 from optuna_caboil.study import costs, keys
 from optuna_caboil.tune.execution import reporter
 from optuna_caboil.tune.execution.limits import Limits

@@ -6,9 +6,10 @@ from collections.abc import Collection
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.confirmation import CONTENDERS
-from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import params_of, read_trials, sign_of
+from optuna_caboil.analysis.confirmation import CONTENDERS
+from optuna_caboil.study import keys
+from optuna_caboil.study.table import read_table
+from optuna_caboil.study.trials import params_of, sign_of
 
 
 def contenders_of(
@@ -19,9 +20,9 @@ def contenders_of(
     The baseline is among them, and so is a past winner, which luckier trials must not crowd out.
     """
     sign = sign_of(search)
-    finished = read_trials(storage.all_trials(search), sign, [TrialState.COMPLETE]).trials
-    scored = [read for read in finished if not math.isnan(read.score)]
-    ranked = [read.trial for read in sorted(scored, key=lambda read: -sign * read.score)]
+    finished = [row for row in read_table(search).rows if row.trial.state == TrialState.COMPLETE]
+    scored = [row for row in finished if not math.isnan(row.score)]
+    ranked = [row.trial for row in sorted(scored, key=lambda row: -sign * row.score)]
     chosen = [trial for trial in ranked if keys.BASELINE in trial.system_attrs]
     places = most + len(chosen)
     for trial in ranked:

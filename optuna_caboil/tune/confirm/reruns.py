@@ -11,7 +11,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy import confirmation
+from optuna_caboil.analysis import confirmation
 from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of

@@ -8,10 +8,11 @@ import optuna
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.runs import Role
+from optuna_caboil.models.agreement import best_of
+from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.spans import Span, continued
-from optuna_caboil.study.trials import baseline_of, best_trial, numbered, role_of, to_config
+from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.trials import baseline_of, role_of, sign_of, to_config
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
@@ -121,18 +122,16 @@ class Admission:
         if not self._needs_finishing_run(trials):
             return has_room
         # The user must leave with a finished run, however short the search.
-        gone_on, by_number = set(map(continued, trials)), numbered(trials)
-        stopped = [t for t in trials if t.state == TrialState.PRUNED and t.number not in gone_on]
-        too_long = [t for t in stopped if not limits.have_time([t], _LEAST_TIME_FOR_LAST_RUN)]
+        rows = read_table(self._study, trials).standing(TrialState.PRUNED)
+        fitting = [row for row in rows if limits.have_time([row.trial], _LEAST_TIME_FOR_LAST_RUN)]
         if not limits.have_time([]):
             return False
-        if stopped and len(too_long) == len(stopped):
-            return len(stopped) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
+        if rows and not fitting:
+            return len(rows) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
         if any(t.state == TrialState.WAITING and FINISHING_RUN in t.system_attrs for t in trials):
             return True
-        ruled_out = {piece.number for t in too_long for piece in Span.of(t, by_number).trials}
-        fitting = [trial for trial in trials if trial.number not in ruled_out]
-        leader = best_trial(self._study, fitting, TrialState.PRUNED)
+        best = best_of(fitting, sign_of(self._study))
+        leader = best.trial if best else None
         if leader is None and any(trial.state == TrialState.COMPLETE for trial in trials):
             return has_room
         is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)

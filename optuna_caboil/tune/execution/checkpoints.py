@@ -11,8 +11,10 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import baseline_of, best_trial, sign_of, span_in
+from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.trials import baseline_of, sign_of, span_in
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners
 
@@ -91,10 +93,8 @@ def _paused_within(
     }
     if sum(sizes.values()) <= space:
         return list(sizes)  # Ranking them reads the whole study.
-    from optuna_caboil.study.paused import by_promise  # It loads the models, which takes a second.
-
-    kept = []
-    for number in [*stuck, *by_promise(study)]:
+    kept, paused = [], Endings(read_table(study, trials).runs()).stopped_by_promise()
+    for number in [*stuck, *(run.number for run in paused)]:
         if sizes.get(number, math.inf) <= space:
             kept.append(number)
             space -= sizes[number]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.confirmation import CONTENDERS
-from optuna_caboil.study import budget, costs, outlook, storage
-from optuna_caboil.study.spans import Span, continued
-from optuna_caboil.study.trials import numbered
+from optuna_caboil.analysis.confirmation import CONTENDERS
+from optuna_caboil.models.lengths import Lengths
+from optuna_caboil.study import budget, outlook
+from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.execution.grid import Grid
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
@@ -60,18 +60,13 @@ class Limits:
 
     def seconds_of_a_full_run(self, trials: Sequence[FrozenTrial]) -> float:
         """The median of the finished runs, or else of what stopped ones would have taken, or 0."""
-        steps = full_steps(self._study)
-        any_resumed = any(continued(trial) is not None for trial in trials)
-        by_number = numbered(storage.all_trials(self._study) if any_resumed else ())
-
-        def run_cost(trial: FrozenTrial) -> float | None:
-            return costs.summed(list(map(costs.supplied_cost, Span.of(trial, by_number).trials)))
-
-        paid = [(t, cost) for t in trials if (cost := run_cost(t)) and t.last_step]
-        seconds = [cost for trial, cost in paid if trial.state == TrialState.COMPLETE] or [
-            cost * max((steps or 0) / (trial.last_step or 1), 1)
-            for trial, cost in paid
-            if trial.state == TrialState.PRUNED
+        table, numbers = read_table(self._study), {trial.number for trial in trials}
+        lengths = Lengths(table.runs(max_steps=full_steps(self._study)))
+        paid = [(r, r.run_cost) for r in table.rows if r.trial.number in numbers and r.run_cost]
+        seconds = [cost for row, cost in paid if row.trial.state == TrialState.COMPLETE] or [
+            cost / lengths.reached(row.run)
+            for row, cost in paid
+            if row.trial.state == TrialState.PRUNED and row.run.curve
         ]
         return statistics.median(seconds or [0]) / self._settings.devices
 

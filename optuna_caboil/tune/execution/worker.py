@@ -18,7 +18,7 @@ from optuna_caboil.lightning.devices import breaks_device, free_memory
 from optuna_caboil.lightning.distributed.ddp import run_on_ranks
 from optuna_caboil.lightning.distributed.search import Search
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.trials import best_trial
+from optuna_caboil.study.table import best_trial
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Mapping
 
-from optuna_caboil.policy.confirmation import Standings
+from optuna_caboil.analysis.confirmation import Standings
 
 
 def their_means(values: Mapping[int, Mapping[int, float]], standings: Standings) -> str:

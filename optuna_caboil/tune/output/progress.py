@@ -6,7 +6,7 @@ import optuna
 from tqdm import tqdm
 
 from optuna_caboil.study import costs, storage
-from optuna_caboil.study.trials import best_trial
+from optuna_caboil.study.table import best_trial
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 

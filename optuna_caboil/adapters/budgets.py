@@ -1,11 +1,13 @@
-"""A limit on what a study may cost."""
+"""Callbacks that end a search: by what it has cost, or by what it has left to gain."""
 
 import warnings
 
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import budget, costs, storage
+from optuna_caboil.study import budget, costs, outlook, storage
+
+_CHECKS = 100  # A long search is judged this often while it doubles, so the cost stays flat.
 
 
 class CostBudget:
@@ -44,3 +46,27 @@ class CostBudget:
         storage.claim_format(study)
         budget.declare(study, self._total)
         return budget.is_spent(study, storage.all_trials(study), self._total)
+
+
+class StopWhenSettled:
+    """A callback for ``study.optimize`` that ends the search once going on is not worth it.
+
+    That is when spending as much again is unlikely to improve the best score by more than
+    ``tolerance``. It works with any sampler and pruner, and judges the trials of all workers. It
+    never ends a search that is too small to judge, has no best trial, or in which nothing has
+    learnt yet, so give the search a limit too: ``n_trials``, ``timeout`` or a ``CostBudget``.
+
+    Args:
+        tolerance: The gain that is not worth doubling the cost for, in the objective's own unit.
+    """
+
+    def __init__(self, tolerance: float) -> None:
+        amount = costs.as_cost(tolerance)
+        if amount is None:
+            raise ValueError(f"tolerance must be a finite number, 0 or more, but is {tolerance!r}.")
+        self._tolerance = amount
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        is_due = trial.number % (1 + trial.number // _CHECKS) == 0
+        if is_due and outlook.is_settled(study, self._tolerance):
+            study.stop()

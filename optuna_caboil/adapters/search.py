@@ -12,19 +12,20 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.models import host
+from optuna_caboil.models.agreement import Likeness
 from optuna_caboil.models.cost import CostModel
-from optuna_caboil.policy.belief import Belief, Learner
-from optuna_caboil.policy.choice import Policy
-from optuna_caboil.policy.history import History
-from optuna_caboil.policy.plans import Strategy
-from optuna_caboil.policy.prior import Shortlist
-from optuna_caboil.policy.published import ChosenLengths
+from optuna_caboil.models.fits import Fits
+from optuna_caboil.models.forecast import Forecast, Models
+from optuna_caboil.models.transfer import Source
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.policy.sources import Source
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.reader import Reader
+from optuna_caboil.study.table import Reader, Table
 from optuna_caboil.study.trials import sign_of
+
+# By what factor the data must grow before a model is fitted again. Fits are most of think time.
+_REFIT_GROWTH, _PUBLISHED_REFIT_GROWTH = 1.4, 1.12
+_LENGTH_TOLERANCE = 1.1
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Setup:
     settings: Settings = field(default_factory=Settings)
     sources: tuple[Source, ...] = ()
 
-    def strategy(self) -> Strategy:
-        if self.fidelity and not self.stops_runs:
-            return ChosenLengths(self.n_startup_trials)
-        return Policy(self.settings, self.n_startup_trials, self.stops_runs)
+    @property
+    def chooses_lengths(self) -> bool:
+        """Whether it is the published method."""
+        return bool(self.fidelity) and not self.stops_runs
 
 
 def require_single_objective(study: Study) -> None:
@@ -55,26 +56,21 @@ def require_single_objective(study: Study) -> None:
         )
 
 
-class Engine:
+class Search:
     def __init__(self, study: Study, setup: Setup) -> None:
-        self.key = (storage.study_key(study), setup)
-        self.settings, self.strategy = setup.settings, setup.strategy()
-        self.shortlist = Shortlist(setup.sources)
-        self.notices = Notices(study)
-        self._lock = threading.RLock()
+        self.key, self.setup = (storage.study_key(study), setup), setup
+        self.notices, self.reader = Notices(study), Reader(sign_of(study))
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
-        self.resumable = setup.resumable
-        self.reader = Reader(
-            sign_of(study), setup.fidelity, setup.max_steps, self.notices, setup.resumable
-        )
+        self._lock = threading.RLock()
         self._stored_fits: dict[str, Any] = {}
         for trial in storage.all_trials(study):
             self._stored_fits |= trial.system_attrs.get(keys.FITS, {})
-        self._learner = Learner(
-            setup.cost_model, self._fit_failed, dict(self._stored_fits), self.strategy.refit_growth
+        growth = _PUBLISHED_REFIT_GROWTH if setup.chooses_lengths else _REFIT_GROWTH
+        self._fits = Fits(self._fit_failed, dict(self._stored_fits), growth)
+        self._models = Models(
+            setup.cost_model, setup.settings.prior, setup.sources, setup.chooses_lengths
         )
-        self._history: tuple[object, History] | None = None
-        self._belief: Belief | None = None
+        self._latest: tuple[object, Forecast] | None = None
         self._settled = 0  # This many of the first trials have ended, and cannot change.
 
     @contextmanager
@@ -87,31 +83,23 @@ class Engine:
             finally:
                 self.think_seconds[trial.number] += time.perf_counter() - began
 
-    def history(self, study: Study, trial: FrozenTrial) -> History:
-        """Every trial but the given one. It is the same object for as long as nothing changes."""
+    def forecast(self, study: Study, trial: FrozenTrial) -> Forecast:
+        """From every trial but this one. It is the same object for as long as nothing changes."""
         trials = storage.all_trials(study)
         while self._settled < len(trials) and trials[self._settled].state.is_finished():
             self._settled += 1
         state = (trial.number, len(trials), _progress(trials[self._settled :], trial.number))
-        if self._history is None or self._history[0] != state:
-            others = [other for other in trials if other.number != trial.number]
+        if self._latest is None or self._latest[0] != state:
+            table = self.reader.read([other for other in trials if other.number != trial.number])
             budget = storage.study_attrs(study).get(keys.STUDY_BUDGET)
-            self._history = state, self.reader.read(others, budget)
-        return self._history[1]
-
-    def belief(self, history: History) -> Belief:
-        if self._belief is None or self._belief.history is not history:
-            try:
-                self._belief = Belief(history, self._learner, self.strategy, self.shortlist)
-            except (RuntimeError, ValueError, ArithmeticError) as error:
-                if self._belief is None or self._belief.history.space.axes != history.space.axes:
-                    raise
-                self._fit_failed(error)
-        return self._belief
+            runs = table.runs(self.setup.fidelity, self.setup.max_steps, budget)
+            self._latest = state, Forecast(runs, self._models, self._fits)
+            self._warn_of_misuse(table, self._latest[1])
+        return self._latest[1]
 
     def store_fits(self, study: Study, trial: FrozenTrial) -> None:
         """Leave with the trial what the models have learnt that cannot be read from the runs."""
-        state = self._learner.state
+        state = self._fits.state
         if new := {key: fit for key, fit in state.items() if self._stored_fits.get(key) != fit}:
             self._stored_fits |= new
             storage.set_system_attr(
@@ -124,6 +112,36 @@ class Engine:
             f"A model could not be fitted ({error!r}). The search goes on with the last good one, "
             "and fits again as trials come in.",
         )
+
+    def _warn_of_misuse(self, table: Table, forecast: Forecast) -> None:
+        runs, fidelity, max_steps = forecast.runs, self.setup.fidelity, self.setup.max_steps
+        for trial in table.with_bad_costs:
+            self.notices.cost_is_bad(trial)
+        if table.tally.has_estimates:
+            self.notices.costs_are_estimated()
+        if fidelity is not None and runs.finished and runs.space.fidelity is None:
+            self.notices.warn_once(
+                "fidelity",
+                f"fidelity={fidelity!r}, but the objective asks for no such numeric "
+                f"parameter (it asks for {runs.space.names}), so the sampler cannot choose run "
+                f"lengths. Call trial.suggest_int({fidelity!r}, low, high) or suggest_float, "
+                "or leave fidelity out.",
+            )
+        steps = forecast.lengths.most_steps
+        if max_steps and steps and steps > _LENGTH_TOLERANCE * max_steps + 1:
+            self.notices.warn_once(
+                "max_steps",
+                f"CABOILPruner has max_steps={max_steps}, but runs report up to step {steps:g}, "
+                "so it goes by that. Give max_steps in the steps of trial.report(), or leave it "
+                "out.",
+            )
+        if runs.agreement.likeness is Likeness.OTHER_METRIC:
+            self.notices.warn_once(
+                "curves",
+                "The values given to trial.report() do not agree with those that the objective "
+                "returns, so the curves are ignored and CABOILPruner stops only diverged runs. "
+                "Report the metric that you return.",
+            )
 
 
 def _progress(trials: list[FrozenTrial], own_number: int) -> list[tuple[Any, ...]]:
@@ -139,20 +157,20 @@ def _notes(trial: FrozenTrial) -> tuple[Any, ...]:
     return len(attrs), attrs.get(keys.PLAN), attrs.get(keys.CONTINUES)
 
 
-class EngineSlot:
-    """Holds the engine of the study in use. It pickles as empty, since the engine is a cache."""
+class SearchCache:
+    """Holds the search of the study in use. It pickles as empty."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._engine: Engine | None = None
+        self._search: Search | None = None
 
-    def __reduce__(self) -> tuple[type["EngineSlot"], tuple[()]]:
-        return EngineSlot, ()
+    def __reduce__(self) -> tuple[type["SearchCache"], tuple[()]]:
+        return SearchCache, ()
 
-    def get(self, study: Study, setup: Setup) -> Engine:
+    def get(self, study: Study, setup: Setup) -> Search:
         with self._lock:
-            if self._engine is None or self._engine.key != (storage.study_key(study), setup):
+            if self._search is None or self._search.key != (storage.study_key(study), setup):
                 require_single_objective(study)
                 storage.claim_format(study)
-                self._engine = Engine(study, setup)
-            return self._engine
+                self._search = Search(study, setup)
+            return self._search

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from optuna_caboil.policy.confirmation import Estimate, estimate, standings, verdict, wanted_runs
+from optuna_caboil.analysis.confirmation import Estimate, estimate, standings, verdict, wanted_runs
 
 
 def table(*rows):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from optuna_caboil.policy.runs import Curve, Outcome, Run
+from optuna_caboil.models.run import Curve, Outcome, Run
 
 _RECENT = 50
 _ORDERED = 0.5  # The correlation from which curves rank runs.

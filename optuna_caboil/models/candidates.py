@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optuna_caboil.models.conditions import Conditions
+from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.space import Axis, all_points, point_keys
-from optuna_caboil.policy.history import History
 
 Score = Callable[[np.ndarray], np.ndarray]
 Configs = Sequence[Mapping[str, float]]
@@ -42,19 +43,18 @@ class Candidates:
     """
 
     def __init__(
-        self, history: History, limits: Mapping[str, Axis], rng: np.random.Generator
+        self,
+        runs: Runs,
+        conditions: Conditions,
+        limits: Mapping[str, Axis],
+        rng: np.random.Generator,
     ) -> None:
-        self._history, self._space, self._rng = history, history.space, rng
+        self._runs, self._conditions, self._space, self._rng = runs, conditions, runs.space, rng
         self._ranges = [limits.get(name, axis) for name, axis in self._space.axes.items()]
         self._categorical = np.array([axis.categorical for axis in self._ranges])
 
-    def at(self, draw: np.ndarray, spread: float = 1.0) -> Candidate:
-        """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be.
-
-        Args:
-            spread: The middle share of each numeric range that the coordinates span.
-        """
-        draw = np.where(self._categorical, draw, spread * draw + (1 - spread) / 2)
+    def at(self, draw: np.ndarray) -> Candidate:
+        """The point at ``(p,)`` coordinates of the allowed ranges, or an untried one if need be."""
         draws = np.vstack([draw, self._everything_or_random(_RANDOM)])
         return self._best_of(draws, lambda units: -np.arange(len(units), dtype=float))
 
@@ -70,32 +70,38 @@ class Candidates:
         return nearest._replace(config=nearest.config | same)
 
     def best_of_few(self, score: Score, count: int) -> Candidate:
-        """The best of a few random points, which lean to the middle of each numeric range."""
-        first, second = self._rng.random((2, count, len(self._ranges)))
-        draws = np.where(self._categorical, first, (first + second) / 2)
-        best = self._best_of(draws, score)
+        """The best of a few random points."""
+        best = self._best_of(self._rng.random((count, len(self._ranges))), score)
         return self.maximise(score) if best.is_repeat else best
 
-    def maximise(self, score: Score, favourites: Configs = ()) -> Candidate:
+    def maximise(
+        self, score: Score, favourites: Configs = (), *, quickly: bool = False
+    ) -> Candidate:
         """The untried point with the highest score; a tried one only if no other is left."""
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
         if everything is not None:
             return self._best_of(self._rng.permutation(everything), score)
-        best = [*(run.config for run in self._history.best_runs(_PARENTS)), *favourites]
-        draws = self._everything_or_random(_RANDOM)
+        best = [*(run.config for run in self._runs.best(_PARENTS)), *favourites]
+        share = 2 if quickly else 1
+        draws = self._everything_or_random(_RANDOM // share)
         stretched = (0.5 + _STRETCH * (draws - 0.5)).clip(0, 1)
         draws = np.where(self._categorical, draws, stretched)
         if best:
             parents = self._draws_of(best)
-            draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL)])
+            draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL // share)])
         self._spread_lengths(draws)
         scores = self._scores(draws, score)
         for step, count in _REFINEMENTS:
             parents = draws[np.argsort(-scores, kind="stable")[:_PARENTS]]
-            children = self._mutate(parents, step, count)
+            children = self._mutate(parents, step, count // share)
             draws = np.vstack([draws, children])
             scores = np.append(scores, self._scores(children, score))
         return self._candidate(draws[scores.argmax()], scores.max())
+
+    def are_used_up(self) -> bool:
+        """Whether the space is finite, and every point of it has been tried."""
+        everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
+        return everything is not None and self.at(everything[0]).is_repeat
 
     def _everything_or_random(self, count: int) -> np.ndarray:
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
@@ -133,20 +139,18 @@ class Candidates:
             allowed = self._ranges[column]
             if allowed.size < np.inf or allowed is not axis:
                 units[:, column] = axis.to_unit(allowed.from_unit(draws[:, column]))
-        return self._history.conditions.blank_inactive(units)
+        return self._conditions.blank_inactive(units)
 
     def _scores(self, draws: np.ndarray, score: Score) -> np.ndarray:
         units = self._units(draws)
-        # No learnt condition may explain a branch, yet the same answers lead down it again.
-        likely_repeats = np.zeros(len(units), dtype=bool)
-        for unchosen in self._history.branches:
-            likely_repeats |= self._were_tried(np.where(unchosen, np.nan, units))
-        repeats = np.where(self._were_tried(units), 2, likely_repeats)
+        # A likely repeat comes after any new point, and before a sure one.
+        asked = self._conditions.as_asked(units)
+        repeats = np.where(self._were_tried(units), 2, self._were_tried(asked))
         scores = np.nan_to_num(score(units), nan=-_SCORE_LIMIT).clip(-_SCORE_LIMIT, _SCORE_LIMIT)
         return scores - 4 * _SCORE_LIMIT * repeats
 
     def _were_tried(self, units: np.ndarray) -> np.ndarray:
-        return np.array([key in self._history.tried for key in point_keys(units)])
+        return np.array([key in self._runs.tried for key in point_keys(units)])
 
     def _best_of(self, draws: np.ndarray, score: Score) -> Candidate:
         scores = self._scores(draws, score)

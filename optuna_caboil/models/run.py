@@ -1,4 +1,4 @@
-"""What the search knows of each trial."""
+"""What the search knows of one run."""
 
 import enum
 import math
@@ -27,38 +27,32 @@ class Role(enum.StrEnum):
     """Why a trial was started. The values are stored with the study."""
 
     START = "start"  # Fills the space before there is a model.
-    SCREEN = "screen"  # The same, in studies that an earlier release began.
     SEARCH = "search"  # Chosen by the acquisition function.
-    LEADER = "leader"  # A rerun of the best so far, or the predicted best, at full length.
-    HEDGE = "hedge"  # Fills the space and is never stopped, in case it learns late.
-    PROBE = "probe"  # An earlier study's best, which may or may not suit this task.
+    LEADER = "leader"  # Never stopped: the user's own values, or the best so far.
+    HEDGE = "hedge"  # Never stopped: it looks for runs that last longer than those seen.
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Role":
+        return cls.START  # Formats 1 and 2 have "screen" and "probe" too.
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The finite reports of a run: steps done, scores, and the best score up to each."""
+    """The finite reports of a run: the steps and reports done, and the score and best at each."""
 
     steps: np.ndarray
+    counts: np.ndarray
     scores: np.ndarray
     best: np.ndarray
-    _best_by_step: dict[float, float] = field(default_factory=dict, init=False, repr=False)
+    broke_off: bool  # Its last report was not finite.
 
     @cached_property
     def first(self) -> float:
         return float(self.scores[0])
 
     @cached_property
-    def length(self) -> float:
-        return float(self.steps[-1])
-
-    @cached_property
     def peak(self) -> float:
         return float(self.best[-1])
-
-    def best_at(self, step: float) -> float:
-        if step not in self._best_by_step:
-            self._best_by_step[step] = float(np.interp(step, self.steps, self.best))
-        return self._best_by_step[step]
 
     @cached_property
     def rises(self) -> bool:
@@ -74,21 +68,20 @@ class Curve:
 
     @classmethod
     def of(cls, reports: Mapping[int, float], sign: float) -> Self | None:
-        steps = np.fromiter(reports.keys(), float, len(reports))
-        scores = sign * np.fromiter(reports.values(), float, len(reports))
-        if 0 in reports:
-            steps += 1
+        steps = np.fromiter(reports.keys(), float, len(reports)) + (0 in reports)
         order = np.argsort(steps)
-        order = order[np.isfinite(scores[order])]
-        if not len(order):
+        scores = sign * np.fromiter(reports.values(), float, len(reports))[order]
+        finite = np.flatnonzero(np.isfinite(scores))
+        if not len(finite):
             return None
-        steps, scores = steps[order], scores[order].clip(-SCORE_LIMIT, SCORE_LIMIT)
-        best = np.maximum.accumulate(scores)
-        if len(steps) <= _MAX_CURVE_POINTS:
-            return cls(steps, scores, best)
-        counts = np.linspace(1, len(steps), _MAX_CURVE_POINTS)
-        kept = np.round(counts).astype(int) - 1
-        return cls(steps[kept], scores[kept], best[kept])
+        broke_off = finite[-1] < len(scores) - 1
+        scores = scores[finite].clip(-SCORE_LIMIT, SCORE_LIMIT)
+        columns = [steps[order][finite], finite + 1.0, scores, np.maximum.accumulate(scores)]
+        if len(scores) > _MAX_CURVE_POINTS:
+            kept = np.round(np.linspace(1, len(scores), _MAX_CURVE_POINTS)).astype(int) - 1
+            columns = [column[kept] for column in columns]
+        steps, counts, scores, best = columns
+        return cls(steps, counts, scores, best, bool(broke_off))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +94,9 @@ class Run:
     curve: Curve | None = None
     constraints: Mapping[str, float] = field(default_factory=dict)
     repeats: int | None = None  # The stopped run that this one takes further.
-    is_challenger: bool = False
     is_paused: bool = False  # Stopped in such a way that it can be resumed.
     planned: Mapping[str, float] | None = None  # What the sampler meant, if the run differs.
-    forced: frozenset[str] = frozenset()  # Parameters that differ since their range was one value.
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # The numeric ones.
 
     @cached_property
     def peak(self) -> float:

@@ -1,14 +1,18 @@
-"""Learns, from the trials so far, when a conditional parameter is asked for."""
+"""Learns, from the trials so far, when a parameter is asked for and in what range."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.models.space import Space
+from optuna_caboil.models.runs import Runs, representative
+from optuna_caboil.models.space import Space, point_keys
 
 # A parameter that nothing explains is taken as removed once this many trials went without it.
 _RETIRED_AFTER = 3
+_MAX_RUNS = 150
+_MAX_PATHS = 1024
 
 
 class _Rule(NamedTuple):
@@ -18,13 +22,12 @@ class _Rule(NamedTuple):
 
 
 class Conditions:
-    """For each conditional parameter, the simplest test on one other that explains every trial.
+    """For each conditional parameter, the simplest test on one other that explains every run."""
 
-    Args:
-        units: ``(n, p)`` coordinates, oldest first, of trials that asked for all that they needed.
-    """
-
-    def __init__(self, space: Space, units: np.ndarray) -> None:
+    def __init__(self, runs: Runs) -> None:
+        # One that failed may not have asked for all that it needed.
+        self._runs, self._complete = runs, [run for run in runs.ended if not run.has_failed]
+        space, units = runs.space, runs.units(representative(self._complete, _MAX_RUNS))
         asked = ~np.isnan(units)
         self._rules: dict[int, _Rule] = {}
         self._retired: list[int] = []
@@ -47,6 +50,29 @@ class Conditions:
             if np.isnan(blanked).sum() == before:
                 break
         return blanked
+
+    def as_asked(self, units: np.ndarray) -> np.ndarray:
+        """Where ``(m, p)`` candidates would end up, going by the runs that began like them.
+
+        The same answers lead an objective to the same next question, whatever its rule is.
+        """
+        units = units.copy()
+        for column, ranges in self._ranges_after.items():
+            found = [ranges.get(key, (-np.inf, np.inf)) for key in point_keys(units[:, :column])]
+            units[:, column] = units[:, column].clip(*np.transpose(found))
+        return units
+
+    @cached_property
+    def _ranges_after(self) -> dict[int, dict[bytes, np.ndarray]]:
+        """For each column that varies, its range after given earlier values. NaN if not asked."""
+        runs, found = self._complete[-_MAX_PATHS:], {}
+        for column, (name, axis) in enumerate(self._runs.space.axes.items()):
+            whole = (axis.low, axis.high)
+            asked = [r.ranges.get(name, whole) if name in r.config else (np.nan,) * 2 for r in runs]
+            if any(bounds != whole for bounds in asked):
+                keys = point_keys(self._runs.units(runs)[:, :column])
+                found[column] = dict(zip(keys, axis.to_unit(np.array(asked)), strict=True))
+        return found
 
 
 def _explanations(space: Space, units: np.ndarray, column: int) -> Iterator[_Rule]:

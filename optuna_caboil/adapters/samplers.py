@@ -11,26 +11,23 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil._arguments import optional_count, optional_params, optional_studies
-from optuna_caboil._engine import Engine, EngineSlot, Setup
-from optuna_caboil._openings import Openings
-from optuna_caboil._proposer import Proposer
-from optuna_caboil._pruner import SharesEngine, pruner_of
+from optuna_caboil.adapters.arguments import optional_count, optional_params, optional_studies
+from optuna_caboil.adapters.first_trials import FirstTrials
+from optuna_caboil.adapters.proposer import Proposer
+from optuna_caboil.adapters.pruner import SharesSearch, pruner_of
+from optuna_caboil.adapters.search import Search, SearchCache, Setup
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
+from optuna_caboil.models.transfer import Guess, Source
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.policy.sources import Guess, Source
-from optuna_caboil.study import clock, keys, ledger, spans, storage
+from optuna_caboil.study import clock, costs, keys, ledger, spans, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 from optuna_caboil.study.earlier import read_earlier
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import span_in
 
 
-class _CostAwareSampler(BaseSampler, SharesEngine):
+class _CostAwareSampler(BaseSampler, SharesSearch):
     _settings = Settings()  # Not public: the ablations give a sampler others.
-    # Also what a sampler has that an earlier release pickled.
-    _sources: tuple[Source, ...] = ()
-    _openings: Openings | None = None
 
     def __init__(
         self,
@@ -50,12 +47,14 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         self._seed = secrets.randbits(64) if seed is None else seed
         self._n_startup_trials = optional_count("n_startup_trials", n_startup_trials, minimum=0)
         self._cost_model, self._fidelity = cost_model, fidelity
-        self._slot = EngineSlot()
+        self._cache = SearchCache()
         default = optional_params("default_params", default_params)
         studies = read_earlier(optional_studies("warm_start", warm_start))
-        if default or studies:
-            self._sources = (*([Guess(default)] if default else []), *studies)
-            self._openings = Openings(default, studies, fidelity, centred=n_startup_trials is None)
+        self._sources: tuple[Source, ...] = (*([Guess(default)] if default else []), *studies)
+        centred = n_startup_trials is None
+        self._first_trials = (
+            FirstTrials(default, studies, fidelity, centred) if self._sources else None
+        )
 
     def reseed_rng(self) -> None:
         """Do nothing: each trial draws from a stream of its own, keyed by its number."""
@@ -71,29 +70,31 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             # It may never reach the sampler, and this marks it as begun by us.
             storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
             clock.note_suggestion(trial)
-        elif self._openings:
-            self._openings.claim(study, trial)
+        elif self._first_trials:
+            self._first_trials.claim(study, trial)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        engine = self._engine(study)
-        with engine.thinking(trial):
-            engine.history(study, trial)
-            return engine.reader.distributions()
+        search = self._search(study)
+        with search.thinking(trial):
+            search.forecast(study, trial)
+            return search.reader.distributions()
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        engine = self._engine(study)
-        with engine.thinking(trial):
+        search = self._search(study)
+        with search.thinking(trial):
             # The trial that Optuna passes here was copied before it claimed an opening.
-            opens = self._openings and self._openings.holds(storage.stored_trial(study, trial))
-            config = {} if opens else self._proposer(engine, study, trial).whole_config()
+            opens = self._first_trials and self._first_trials.holds(
+                storage.stored_trial(study, trial)
+            )
+            config = {} if opens else Proposer(search, study, trial, self._seed).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
-        storage.set_user_attr(study, trial, keys.THINK_SECONDS, engine.think_seconds[trial.number])
+        storage.set_user_attr(study, trial, keys.THINK_SECONDS, search.think_seconds[trial.number])
         clock.note_suggestion(trial)
-        if engine.resumable:
+        if search.setup.resumable:
             # Not clipped to the latest ranges, which may have depended on another trial's values.
             number = spans.continued(storage.stored_trial(study, trial))
             if number is not None:
@@ -111,14 +112,14 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        engine = self._engine(study)
-        with engine.thinking(trial):
-            proposer = self._proposer(engine, study, trial)
+        search = self._search(study)
+        with search.thinking(trial):
+            proposer = Proposer(search, study, trial, self._seed)
             if param_name in (kept := _values_to_keep(study, trial)):
                 param = kept[param_name]
-            elif self._openings and self._openings.holds(trial):
+            elif self._first_trials and self._first_trials.holds(trial):
                 proposer.note_order(param_name)
-                param = self._openings.value(trial, param_name, param_distribution)
+                param = self._first_trials.value(trial, param_name, param_distribution)
             else:
                 value = proposer.single_value(param_name, to_axis(param_distribution))
                 param = to_param(value, param_distribution)
@@ -130,15 +131,16 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
     ) -> None:
         if len(study.directions) > 1:
             return
-        engine = self._engine(study)
+        search = self._search(study)
         stored = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
-        ledger.settle_cost(study, trial, max(stored, engine.think_seconds.pop(trial.number, 0.0)))
-        engine.reader.check_cost(trial)
-        _check_resumed(study, trial, engine.notices)
-        if self._openings:
-            self._openings.check(study, trial, state)
+        ledger.settle_cost(study, trial, max(stored, search.think_seconds.pop(trial.number, 0.0)))
+        if costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
+            search.notices.cost_is_bad(trial)
+        _check_resumed(study, trial, search.notices)
+        if self._first_trials:
+            self._first_trials.check(study, trial, state)
 
-    def _engine(self, study: Study) -> Engine:
+    def _search(self, study: Study) -> Search:
         pruner = pruner_of(study)
         setup = Setup(
             self._cost_model,
@@ -150,11 +152,7 @@ class _CostAwareSampler(BaseSampler, SharesEngine):
             settings=self._settings,
             sources=self._sources,
         )
-        return self._slot.get(study, setup)
-
-    def _proposer(self, engine: Engine, study: Study, trial: FrozenTrial) -> Proposer:
-        centred = self._n_startup_trials is None
-        return Proposer(engine, study, trial, self._seed, self._fidelity, centred)
+        return self._cache.get(study, setup)
 
 
 def _values_to_keep(study: Study, trial: FrozenTrial) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 import numpy as np
 
+from optuna_caboil.models.conditions import Conditions
+from optuna_caboil.models.run import Outcome, Run
+from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.space import Axis, Space
-from optuna_caboil.policy.conditions import Conditions
 
 SPACE = Space(
     {
@@ -26,5 +28,6 @@ def test_nested_choices_thresholds_and_removed_parameters_are_learnt():
         {"kind": kind, "layers": layers, "width_3": 0.5, "old": 0.5}
         for kind, layers in [(0, 3), (1, 1), (2, 3)]
     ]
-    blanked = Conditions(SPACE, SPACE.to_units(trials)).blank_inactive(SPACE.to_units(candidates))
+    runs = [Run(n, config, Outcome.FINISHED, value=0.0) for n, config in enumerate(trials)]
+    blanked = Conditions(Runs(SPACE, runs, {})).blank_inactive(SPACE.to_units(candidates))
     assert (~np.isnan(blanked)).astype(int).tolist() == [[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 0]]

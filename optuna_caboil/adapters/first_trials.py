@@ -13,9 +13,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.policy.runs import Role
-from optuna_caboil.policy.sources import EarlierStudy
-from optuna_caboil.study import earlier, keys, storage
+from optuna_caboil.models.run import Role
+from optuna_caboil.models.transfer import EarlierStudy
+from optuna_caboil.study import earlier, keys, ledger, storage
 from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import retried
@@ -34,7 +34,7 @@ class _Opening(NamedTuple):
         return zlib.crc32(ascii((sorted(self.params.items()), self.is_default)).encode())
 
 
-class Openings:
+class FirstTrials:
     def __init__(
         self,
         default: Mapping[str, Any],
@@ -45,7 +45,7 @@ class Openings:
         self._default = _Opening(default, Role.LEADER, is_default=True)
         self._studies, self._fidelity = studies, fidelity
         self._bests = [
-            _Opening({name: v for name, v in study.best.items() if name != fidelity}, Role.PROBE)
+            _Opening({name: v for name, v in study.params.items() if name != fidelity}, Role.SEARCH)
             for study in studies
         ]
         self._centre = [_Opening({}, Role.START)] * centred
@@ -56,8 +56,7 @@ class Openings:
             storage.set_system_attr(study, trial, keys.OPENING, opening.key)
             # Each worker announces first, so of two that took the same, at least one yields.
             if opening.key not in _taken(_others(study, trial)):
-                plan: dict[str, Any] = {"role": opening.role.value, "config": {}}
-                storage.set_system_attr(study, trial, keys.PLAN, plan)
+                ledger.announce(study, trial, opening.role)
                 if opening.is_default:
                     storage.set_system_attr(study, trial, keys.BASELINE, {})
                 return
@@ -107,8 +106,7 @@ class Openings:
         others = _others(study, trial)
         asked, taken = _asked(others), _taken(others)
         bests = [
-            # With no curve to tell whether the task is the same, it must be run in full.
-            best if old.best_curve else best._replace(role=Role.LEADER)
+            best
             for best, old in zip(self._bests, self._studies, strict=True)
             if not asked or old.shares_parameters(asked)
         ][:_STUDIES_OPENED]

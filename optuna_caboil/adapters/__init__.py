@@ -1,0 +1,1 @@
+"""Optuna's hooks: the samplers, the pruner and the callbacks that end a search."""

@@ -1,0 +1,89 @@
+"""How long each run is, and so how far it has come. Runs are compared at equal progress."""
+
+import math
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+
+from optuna_caboil.models.ensemble import FLAT, Ensemble
+from optuna_caboil.models.run import Curve, Outcome, Run
+from optuna_caboil.models.runs import RECENT, Runs
+
+_SAME_LENGTH = 0.1  # In log: steps from 0, or a last report out of turn, add a little.
+
+
+class Lengths:
+    """Learnt from the runs that finished. Until one has, the user's ``max_steps`` serves.
+
+    A searched batch size changes a run's steps but not the number of its reports, and reports by
+    the clock do the opposite. So length is counted in whichever finished runs agree on more.
+    """
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        whole = [(r, r.curve) for r in runs.finished[-RECENT:] if r.curve and not r.curve.broke_off]
+        self._finished = [run for run, _ in whole]
+        steps = np.array([curve.steps[-1] / runs.planned(run) for run, curve in whole])
+        counts = np.array([curve.counts[-1] for _, curve in whole])
+        self.most_steps: float | None = steps.max() if whole else runs.max_steps
+        as_stated = runs.max_steps and _spread(np.append(steps, runs.max_steps)) <= _SAME_LENGTH
+        is_open = bool(whole) and not runs.space.fidelity and not as_stated
+        by_counts = is_open and _spread(counts) <= _spread(steps)
+        self._clock = attrgetter("counts" if by_counts else "steps")
+        self._seen = counts if by_counts else steps
+        self.vary = is_open and _spread(self._seen) > _SAME_LENGTH
+        # All runs so far may be short ones, as by the user's own early stopping.
+        longest = math.exp(_SAME_LENGTH) * steps.max(initial=0)
+        self.may_be_longer = is_open and longest < (runs.max_steps or math.inf)
+        self._predicted: dict[Run, float] = {}
+
+    @property
+    def have_steps(self) -> bool:
+        """Whether runs report before their end, so that they can be stopped."""
+        return any(run.curve and run.curve.counts[-1] > 1 for run in self._runs.all)
+
+    def progress(self, run: Run) -> np.ndarray:
+        """At each point of its curve. Above 1 if it has outlived its forecast."""
+        assert run.curve is not None
+        return self._clock(run.curve) / self._length(run, run.curve)
+
+    def reached(self, run: Run) -> float:
+        """The progress at which the run ended, or is now."""
+        if run.outcome is Outcome.FINISHED or run.curve is None:
+            return self._runs.planned(run)
+        return min(float(self.progress(run)[-1]), self._runs.planned(run))
+
+    def _length(self, run: Run, curve: Curve) -> float:
+        if not self.vary:
+            return self._usual
+        if run.outcome is Outcome.FINISHED and not curve.broke_off:
+            return self._clock(curve)[-1]
+        if run not in self._predicted:
+            self._predict([run, *(r for r in self._runs.all[-4 * RECENT :] if not self._predicted)])
+        return self._predicted[run]
+
+    @cached_property
+    def _usual(self) -> float:
+        if self._finished:
+            return float(np.median(self._seen) if self._runs.space.fidelity else self._seen.max())
+        # With nothing to go by, the full length lies beyond all that have been seen.
+        longest = max((run.curve.steps[-1] for run in self._runs.all if run.curve), default=1)
+        return self._runs.max_steps or 2 * float(longest)
+
+    def _predict(self, runs: list[Run]) -> None:
+        """On the long side, as a run that is taken for further than it is gets stopped wrongly."""
+        logs = np.log(self._seen)
+        mean, std = self._model.predict(self._runs.units(runs))
+        lengths = np.exp(logs.mean() + logs.std() * (mean + std))
+        lengths = lengths.clip(self._seen.min(), None if self.may_be_longer else self._seen.max())
+        self._predicted |= zip(runs, lengths.tolist(), strict=True)
+
+    @cached_property
+    def _model(self) -> Ensemble:
+        logs, units = np.log(self._seen), self._runs.units(self._finished)
+        return Ensemble(self._runs.space, units, (logs - logs.mean()) / logs.std(), prior=FLAT)
+
+
+def _spread(lengths: np.ndarray) -> float:
+    return math.log(lengths.max() / lengths.min())

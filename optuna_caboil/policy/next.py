@@ -1,0 +1,110 @@
+"""What to run next, unless the sampler chooses run lengths."""
+
+import numpy as np
+
+from optuna_caboil.models.candidates import Candidate
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.models.run import Outcome, Role, Run
+from optuna_caboil.policy.plans import Plan, Request
+from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.start import opposite_point
+from optuna_caboil.policy.stop import can_judge, may_learn_late, reason_to_stop
+
+_RECONSIDERED = 5  # Of the paused runs, the most promising.
+_RUNS_TO_SHOW_SKILL = 6  # Fewer are often predicted by chance.
+_PROOF_OF_LENGTH = 12  # Finished runs. They are taken to show how long runs can be.
+
+
+def next_run(
+    request: Request, settings: Settings, n_startup_trials: int | None, stops_runs: bool
+) -> Plan:
+    """The first of these that applies.
+
+    Args:
+        stops_runs: Whether our pruner is there to end the runs that fall short.
+    """
+    request = request.at_full_length()
+    endings, runs, candidates = (
+        request.forecast.endings,
+        request.forecast.runs,
+        request.candidates(),
+    )
+
+    if stops_runs and (best := _best_if_stopped(endings)):
+        return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
+
+    paused = _no_longer_behind(endings, settings) if request.may_resume else None
+    # With other values, as in a narrower range, it would have to be trained again.
+    if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
+        return Plan(Role.SEARCH, same, repeats=paused.number)
+
+    if n_startup_trials is None and request.number < settings.start_runs:
+        point = opposite_point(request.seed, request.number, runs.space, settings.start_reach)
+        return Plan(Role.START, candidates.at(point))
+
+    is_starting = len(runs.informative) < 2 or request.number < (n_startup_trials or 0)
+    if is_starting or (stops_runs and may_learn_late(endings, settings)):
+        return Plan(Role.START, candidates.at(request.sobol_point()))
+
+    can_stop = stops_runs and can_judge(endings, settings) and endings.lengths.have_steps
+    if can_stop and _hedge_is_due(endings, settings):
+        return Plan(Role.HEDGE, _far_from_the_finished(request, settings))
+    return Plan(Role.SEARCH, _most_promising(request, settings, can_stop))
+
+
+def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Candidate:
+    """By expected improvement for its cost. The model is trusted as far as it has predicted."""
+    forecast, candidates = request.forecast, request.candidates()
+    has_skill = forecast.scores.skill > settings.trusted_skill
+    is_trusted = has_skill and len(forecast.runs.informative) >= _RUNS_TO_SHOW_SKILL
+    margin = can_stop * settings.margin / (2 if is_trusted else 1)
+
+    def acquisition(units: np.ndarray) -> np.ndarray:
+        return forecast.assess(units, margin).acquisition
+
+    if is_trusted or forecast.scores.trust.weights:
+        return candidates.maximise(acquisition, forecast.scores.trust.favourites(), quickly=True)
+    return candidates.best_of_few(acquisition, settings.candidates)
+
+
+def _no_longer_behind(endings: Endings, settings: Settings) -> Run | None:
+    """A paused run that would not be stopped now, as the lead or its rivals have changed."""
+    paused = [run for run in endings.stopped_by_promise() if run.is_paused and not run.violates]
+    likeliest = paused[:_RECONSIDERED]
+    return next((run for run in likeliest if not reason_to_stop(endings, run, settings)), None)
+
+
+def _best_if_stopped(endings: Endings) -> Run | None:
+    """The run with the best report, if it was stopped, as when the run that it lost to failed."""
+    runs = endings.runs
+    if any(run.repeats is not None and run.is_exempt for run in runs.pending):
+        return None
+    best_report, best = -np.inf, None
+    for run in runs.informative:
+        is_stopped = run.outcome is Outcome.STOPPED
+        is_dead = run.outcome is Outcome.RUNNING and run not in runs.pending
+        # A run that could not be stopped and still ended early would do so again.
+        gave_up = is_stopped and run.is_exempt and not run.is_paused
+        if run.curve and runs.is_feasible(run) and not (is_dead or gave_up):
+            if run.curve.peak > best_report or (run.curve.peak == best_report and not is_stopped):
+                best_report, best = run.curve.peak, run if is_stopped else None
+    return best
+
+
+def _hedge_is_due(endings: Endings, settings: Settings) -> bool:
+    """Slow runs are stopped before they can show that they last longer, so some are let finish."""
+    runs, lengths = endings.runs, endings.lengths
+    if not lengths.may_be_longer or len(runs.finished) >= _PROOF_OF_LENGTH:
+        return False
+    hedges = sum(run.role is Role.HEDGE for run in runs.all)
+    return hedges + 1 <= settings.hedge_share * sum(map(lengths.reached, runs.ended))
+
+
+def _far_from_the_finished(request: Request, settings: Settings) -> Candidate:
+    runs = request.forecast.runs
+    seen = runs.space.features(runs.units([*runs.finished, *runs.pending]))
+
+    def distance(units: np.ndarray) -> np.ndarray:
+        return np.square(runs.space.features(units)[:, None] - seen).sum(2).min(1)
+
+    return request.candidates().best_of_few(distance, settings.candidates)
