@@ -7,12 +7,20 @@ import optuna
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
-from optuna_caboil import CABOILPruner, CABOILSampler
+from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
 
-STEPS = 32
+STEPS, BUDGET = 32, CostBudget(600)  # Seconds.
 lines = torch.tensor(list(inspect.getsource(argparse).encode())).unfold(0, 16, 16)
 samples = [{"input_ids": line, "labels": line} for line in lines]
 config = GPT2Config(vocab_size=256, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+
+
+def hp_space(trial: optuna.Trial) -> dict[str, float]:
+    if BUDGET.is_spent(trial.study):  # hyperparameter_search takes no callbacks.
+        trial.study.stop()
+        raise optuna.TrialPruned  # Or this trial would still be trained.
+    return {"learning_rate": trial.suggest_float("learning_rate", 1e-4, 1, log=True)}
+
 
 options = {"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "no", "report_to": "none"}
 trainer = Trainer(
@@ -22,8 +30,8 @@ trainer = Trainer(
     eval_dataset=samples[-32:],
 )
 best = trainer.hyperparameter_search(
-    lambda trial: {"learning_rate": trial.suggest_float("learning_rate", 1e-4, 1, log=True)},
-    n_trials=10,  # Five or more, so that one is sure to finish.
+    hp_space,
+    n_trials=10,  # The search ends here or at the budget, whichever comes first.
     backend="optuna",
     sampler=CABOILSampler(seed=0),
     pruner=CABOILPruner(max_steps=STEPS),

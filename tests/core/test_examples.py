@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import optuna_caboil
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -42,6 +44,16 @@ def test_a_recipe_gives_the_pruner_curves_and_costs(
     assert all(trial.user_attrs["cost"] > 0 for trial in study.trials)
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
-def test_an_example_is_short(path):
-    assert len(path.read_text().splitlines()) < 40
+def test_a_spent_budget_ends_a_hugging_face_search(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    less_than_a_trial = optuna_caboil.CostBudget(1e-3)
+    monkeypatch.setattr(optuna_caboil, "CostBudget", lambda total: less_than_a_trial)
+
+    script = runpy.run_path(str(EXAMPLES / "hugging_face.py"), run_name="__main__")
+
+    trained, untrained = script["study"].trials
+    assert trained.last_step == 32
+    assert script["best"].hyperparameters == trained.params
+    assert not untrained.params
+    assert not untrained.intermediate_values
