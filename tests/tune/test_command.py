@@ -129,7 +129,7 @@ def test_help_is_about_tuning_names_every_key_and_loads_no_torch():
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "caboil-tune task=modular" in out
     assert out.endswith("False\n")
-    manual = (ROOT / "docs" / "application.md").read_text()
+    manual = (ROOT / "docs" / "reference.md").read_text()
     for key in conf_files.KEYS:
         assert key in out
         assert f"`{key}" in manual
