@@ -6,7 +6,7 @@ FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule 
 .PHONY: demo data test test-oldest lint
 
 demo: data
-	.venv/bin/python examples/fmnist.py method=caboil_pruned task.max_epochs=4 n_trials=14 results_dir=results/demo
+	.venv/bin/caboil-tune task=examples/demo.yaml budget=90s results_dir=results/demo
 	@.venv/bin/caboil-report results/demo >/dev/null
 	@echo "The same answer, with figures: results/demo/report/report.html"
 

@@ -15,13 +15,13 @@ from optuna.trial import TrialState
 
 from benchmarks._searches import Searches, keep, parse
 from benchmarks.suites import SUITES, Folders, load_task
-from benchmarks.suites.live import LIVE, Live
+from benchmarks.suites.generated import Generated
 from benchmarks.suites.tables import RECORDED, Table
 from optuna_caboil.analysis import confirmation
 from optuna_caboil.study.costs import trial_costs
 
-_TASKS = {"live": tuple(LIVE), "recorded": RECORDED["rl"]}
-_LIVE_SEEDS = 25
+_TASKS = {"generated": SUITES["generated"].tasks, "recorded": RECORDED["rl"]}
+_TRAINING_SEEDS = 25
 _KEPT = 6  # Contenders that are scored, for the ablations.
 _DRAWS = 40  # Confirmations of each search.
 _VARIANTS: dict[str, dict[str, Any]] = {
@@ -51,9 +51,9 @@ def rescored(searches: Searches, suite: str, name: str, repeat: int) -> np.ndarr
     in_budget = itertools.compress(trials, spent <= SUITES[suite].budget)
     finished = [trial for trial in in_budget if trial.state == TrialState.COMPLETE]
     ranked = sorted(finished, key=lambda trial: trial.values, reverse=True)
-    if isinstance(task, Live):
+    if isinstance(task, Generated):
         configs = [*{repr(trial.params): trial.params for trial in ranked}.values()][:_KEPT]
-        scores = np.array([[task.score_of(c, s) for s in range(_LIVE_SEEDS)] for c in configs])
+        scores = np.array([[task.score_of(c, s) for s in range(_TRAINING_SEEDS)] for c in configs])
     else:
         assert isinstance(task, Table)
         assert searches.folders.curves is not None

@@ -19,7 +19,7 @@ from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
 from optuna_caboil import CABOILPruner, CABOILSampler
 
 COLD = "pruned"  # As in the race, whose searches are reused.
-_SUITES = ("live", "recorded", "lcbench")
+_SUITES = ("generated", "recorded", "lcbench")
 _EARLIER_RUNS = 30
 _RANDOM_RUNS = 200
 _EARLIER_SEEDS = 1_000_003  # Apart from those of the searches.

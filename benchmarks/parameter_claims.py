@@ -32,7 +32,7 @@ from optuna_caboil.models.space import Axis
 
 # A column of the table: its title, its suite and its tasks.
 GROUPS = {
-    "live": ("Live training", "live", SUITES["live"].tasks),
+    "generated": ("Generated tasks", "generated", SUITES["generated"].tasks),
     "seeds": ("Recorded, several seeds", "recorded", RECORDED["rl"]),
     "single": (
         "Recorded, one seed",
@@ -40,7 +40,7 @@ GROUPS = {
         tuple(name for name in SUITES["recorded"].tasks if name not in RECORDED["rl"]),
     ),
 }
-_SAMPLE = {"live": 512, "recorded": 2048}
+_SAMPLE = {"generated": 512, "recorded": 2048}
 _MOST_PARAMETERS = 12
 _BINS = 8
 _ELITE = 0.04  # The share of a sample whose median is the optimum.
@@ -168,7 +168,7 @@ class CutTask(Task):
 
 
 def search(task: Task, tuner: str, seed: int, budget: float) -> list[FrozenTrial]:
-    study = TUNERS[tuner].build(seed, task.steps).search(Meter(task, budget))
+    study = TUNERS[tuner].build(seed, task).search(Meter(task, budget))
     return cast(optuna.Study, study).trials
 
 
@@ -210,7 +210,7 @@ def cases(args: argparse.Namespace) -> Iterator[Case]:
 
 
 def _truth(suite: str, name: str, args: argparse.Namespace) -> tuple[Any, ...]:
-    if suite == "live":
+    if suite == "generated":
         return tuple(find_truth(load_task(suite, name, Folders()), _SAMPLE[suite], _REFINEMENTS))
     table = recorded_table(args.curves, name)
     if name in RECORDED["rl"]:

@@ -27,11 +27,11 @@ def quieten() -> None:
     torch.set_num_threads(1)
 
 
-def run_one(job: Job, folders: Folders) -> dict[str, Any]:
+def run_one(job: Job, folders: Folders, budget: int | None = None) -> dict[str, Any]:
     quieten()
     suite, tuner, name, seed = job
     task = load_task(suite, name, folders)
-    meter = Meter(task, SUITES[suite].budget)
+    meter = Meter(task, budget or SUITES[suite].budget)
     TUNERS[tuner].build(seed_for(suite, name, seed), task).search(meter)
     return row_of(job, meter)
 
@@ -71,9 +71,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, metavar="NAME", help="%(choices)s")
     parser.add_argument("--ablations", action="store_true", help="race the ablations too")
     parser.add_argument("--seeds", type=int, help="for each task (default: the suite's own)")
+    parser.add_argument("--budget", type=int, choices=(5, 10), help="instead of the suite's own")
     parser.add_argument("--jobs", type=int, default=1, help="searches to run at once")
     parser.add_argument("--out", type=Path, default=Path("results/races"))
     args = parser.parse_args()
+    args.out /= f"budget-{args.budget}" if args.budget else ""
     args.folders = Folders(args.curves, args.yahpo)
     for suite in args.suites:
         require_data(parser, args.folders, suite)
@@ -90,10 +92,11 @@ def main() -> None:
             range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
         )
     ]
-    rows = run_missing(jobs, partial(run_one, folders=args.folders), args.out, args.jobs)
+    run = partial(run_one, folders=args.folders, budget=args.budget)
+    rows = run_missing(jobs, run, args.out, args.jobs)
     for suite in args.suites:
         results = standings.collect(suite, rows)
-        print(f"\n## {SUITES[suite].title}\n\n{standings.table(suite, results)}")
+        print(f"\n## {SUITES[suite].title}\n\n{standings.table(results)}")
         if suite in GENERATED:
             print(f"\nBy kind, budget 10:\n\n{standings.table_by_kind(suite, results, 10)}")
         standings.draw(suite, results, args.out / f"{suite}.png")

@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from optuna_caboil.policy.outlook import foresee
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.policy.settled import foresee
 
 from benchmarks._searches import Searches, parse
 from benchmarks.suites import SUITES, Folders, load_task
-from benchmarks.tuners import TUNERS, Entry
-from optuna_caboil.study.trials import read_trials
+from benchmarks.tuners import TUNERS
+from optuna_caboil.study.table import Reader
 
 _TOLERANCES = (0.02, 0.05, 0.1, 0.2)
 _LEARNT = (0.05, 0.5)  # For late learners: clear of chance, and half of the way.
@@ -37,13 +38,14 @@ Search = Sequence[Moment]
 
 def moments(searches: Searches, suite: str, name: str, repeat: int) -> Iterator[Moment]:
     task = load_task(suite, name, searches.folders)
-    readings = read_trials(searches.trials(suite, name, repeat), 1).trials
-    runs, costs, scores = zip(*((r.run, r.cost, r.score) for r in readings), strict=True)
+    trials, reader = searches.trials(suite, name, repeat), Reader(1)
+    costs, scores = zip(*((r.cost, r.score) for r in reader.read(trials).rows), strict=True)
     span, spent = task.best - task.median, np.cumsum(costs) / task.unit
     best = (np.fmax.accumulate(scores) - task.median) / span
     for last in np.flatnonzero(2 * spent <= spent[-1]):
         later = best[np.searchsorted(spent, 2 * spent[last], "right") - 1]
-        expected, most = foresee(runs[: last + 1]) or (math.nan, math.nan)
+        ahead = foresee(Endings(reader.read(trials[: last + 1]).runs()))
+        expected, most = ahead or (math.nan, math.nan)
         yield Moment(spent[last], best[last], later - best[last], expected / span, most / span)
 
 
@@ -97,12 +99,10 @@ def _print_table(heading: str, rows: Sequence[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    in_optuna = [name for name, tuner in TUNERS.items() if isinstance(tuner, Entry)]
-    parser.add_argument("--tuner", choices=in_optuna, default="pruned", metavar="NAME")
-    parser.add_argument("--first-seed", type=int, default=10, help="the rule was fitted on 0 to 9")
-    args = parse(parser, ["live", "recorded", "late"])
+    parser.add_argument("--tuner", choices=TUNERS, default="pruned", metavar="NAME")
+    args = parse(parser, ["generated", "recorded", "late"])
     searches = Searches(args.out, Folders(args.curves), args.tuner)
-    repeats = range(args.first_seed, args.first_seed + args.seeds)
+    repeats = range(args.seeds)
     found = {
         suite: [
             list(moments(searches, suite, name, repeat))

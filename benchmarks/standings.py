@@ -64,8 +64,8 @@ def collect(
     return results
 
 
-def table(suite: str, results: dict[str, Result]) -> str:
-    budgets = [budget for budget in _BUDGETS if budget <= SUITES[suite].budget]
+def table(results: dict[str, Result]) -> str:
+    budgets = [budget for budget in _BUDGETS if budget <= _moments(results)[-1]]
     rows = [["Tuner", "Seeds", *(f"Area, budget {b}" for b in budgets), "Final regret", "Trials"]]
     for name, (regret, trials) in results.items():
         areas = [_area(regret, budget) for budget in budgets]
@@ -85,6 +85,10 @@ def table_by_kind(suite: str, results: dict[str, Result], budget: int) -> str:
     return _markdown(rows)
 
 
+def _moments(results: dict[str, Result]) -> np.ndarray:
+    return cost_grid(max(_BUDGETS))[: min(len(result.mean_curve) for result in results.values())]
+
+
 def _area(regret: np.ndarray, budget: int) -> str:
     areas = regret[..., : len(cost_grid(budget))].mean(axis=2)
     return f"{areas.mean():.3f} ± {standard_error(areas):.3f}"
@@ -97,7 +101,7 @@ def _markdown(rows: list[list[str]]) -> str:
 
 def draw(suite: str, results: dict[str, Result], path: Path) -> None:
     figure = Figure(figsize=(8.5, 4), layout="constrained")
-    axes, moments = figure.subplots(), cost_grid(SUITES[suite].budget)
+    axes, moments = figure.subplots(), _moments(results)
     for name, colour in _COLOURS.items():
         if name not in results:
             continue

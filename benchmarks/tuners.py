@@ -68,7 +68,19 @@ def _ablation(name: str, value: float) -> dict[str, Entry]:
 
 
 ABLATIONS = {
-    **_ablation("first_check", 1 / 4),
+    **_ablation("first_check", 1 / 2),
+    **_ablation("catch_up", 0),
+    **_ablation("spared_share", 0),
+    **_ablation("spared_until", 1),
+    **_ablation("clear_signal", 0),
+    **_ablation("start_runs", 0),
+    **_ablation("start_reach", 0.05),
+    **_ablation("candidates", 1),
+    **_ablation("trusted_skill", 1),
+    **_ablation("margin", 0),
+    **_ablation("rate_importance", 0),
+    **_ablation("bowl", 0),
+    **_ablation("shortness", 0),
 }
 PEERS = {
     "tpe-halving": Entry("Careful TPE, halving", samplers.TPESampler, _halving, _CAREFUL),

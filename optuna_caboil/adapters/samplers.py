@@ -193,7 +193,7 @@ class BOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space, then Sobol points until two runs have a result.
+            the centre of the space, then two points on opposite sides of it.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         default_params: Your guess for some or all parameters. It is tried first and in full, and
@@ -223,7 +223,7 @@ class CABOILSampler(_CostAwareSampler):
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
         n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space, then Sobol points until two runs have a result.
+            the centre of the space, then two points on opposite sides of it.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         kappa: How many standard deviations are added to the predicted log cost. Higher values

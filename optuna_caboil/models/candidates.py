@@ -77,7 +77,11 @@ class Candidates:
     def maximise(
         self, score: Score, favourites: Configs = (), *, quickly: bool = False
     ) -> Candidate:
-        """The untried point with the highest score; a tried one only if no other is left."""
+        """The untried point with the highest score; a tried one only if no other is left.
+
+        Args:
+            quickly: With half of the candidates. The finest step would only find narrow wins.
+        """
         everything = all_points(self._ranges, _EXHAUSTIVE_UP_TO)
         if everything is not None:
             return self._best_of(self._rng.permutation(everything), score)
@@ -91,9 +95,9 @@ class Candidates:
             draws = np.vstack([draws, parents, self._mutate(parents, 0.25, _LOCAL // share)])
         self._spread_lengths(draws)
         scores = self._scores(draws, score)
-        for step, count in _REFINEMENTS:
+        for step, count in _REFINEMENTS[: 1 if quickly else None]:
             parents = draws[np.argsort(-scores, kind="stable")[:_PARENTS]]
-            children = self._mutate(parents, step, count // share)
+            children = self._mutate(parents, step, count)
             draws = np.vstack([draws, children])
             scores = np.append(scores, self._scores(children, score))
         return self._candidate(draws[scores.argmax()], scores.max())

@@ -43,19 +43,13 @@ class Endings:
 
     def rivals_ahead(self, run: Run) -> tuple[int, int]:
         """How many of the latest runs that have come as far were as good there, and of how many."""
-        progress = self.lengths.reached(run)
-        rivals = [r for r, end in self._rivals if end >= progress and r.number != run.number]
-        return sum(self._best_at(rival, progress) >= run.peak for rival in rivals), len(rivals)
-
-    def twin_of(self, run: Run) -> Run | None:
-        """A finished run whose reports it has repeated to the digit, although they vary."""
-        if (own := run.curve) is None or np.ptp(own.scores) == 0:
-            return None
-        for other in self.runs.finished[-RECENT:]:
-            is_alike = other.curve and other.curve.first == own.first and not other.violates
-            if is_alike and np.array_equal(other.curve.scores[: len(own.scores)], own.scores):
-                return other
-        return None
+        here = self.lengths.reached(run)
+        bests = [
+            np.interp(here, progress, best)
+            for number, progress, best, end in self._rivals
+            if end >= here and number != run.number
+        ]
+        return int((np.array(bests) >= run.peak).sum()), len(bests)
 
     @cached_property
     def signal(self) -> float:
@@ -74,6 +68,9 @@ class Endings:
         return float(np.interp(progress, self.lengths.progress(run), run.curve.best))
 
     @cached_property
-    def _rivals(self) -> list[tuple[Run, float]]:
-        latest = (r for r in self.runs.informative[-2 * RECENT :] if r.curve and not r.violates)
-        return [(run, self.lengths.reached(run)) for run in latest]
+    def _rivals(self) -> list[tuple[int, np.ndarray, np.ndarray, float]]:
+        return [
+            (run.number, self.lengths.progress(run), run.curve.best, self.lengths.reached(run))
+            for run in self.runs.informative[-2 * RECENT :]
+            if run.curve and not run.violates
+        ]

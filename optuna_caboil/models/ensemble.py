@@ -15,8 +15,9 @@ import numpy as np
 
 from optuna_caboil.models.space import Space
 
+# Such as optimizer.lr, max_lr or learning_rate_init, but not min_lr or lr_decay.
 _LEARNING_RATE = re.compile(
-    r"(^|[^a-z])(lr|eta|learn(ing)?.?rate|step.?size)(?![a-z]|.(decay|drop|gamma|min|sched|warm))"
+    r"(^|[./])(?!min|end|final|warm)([\w-]+[_-])?(lr|eta|learn(ing)?[_ -]?rate)(0|_init|_max)?$"
 )
 _MEMBERS = 24  # Drawn from the prior, and as many again near the likeliest few of those.
 _PARENTS, _NEARNESS = 3, 0.85
@@ -152,10 +153,12 @@ class Ensemble:
 
     def _covariance(self, members: _Members, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """``(k, n, m)``: Matern 5/2 of the weighted distance, plus a trend and a level."""
-        gaps = np.square(a[:, None] - b).reshape(len(a) * len(b), -1)
-        r = np.sqrt((5 * members.importance / members.lengthscale**2)[:, 0] @ gaps.T)
+        # This is most of the think time, and single precision is finer than any run's noise.
+        gaps = np.square(a[:, None] - b, dtype=np.float32).reshape(len(a) * len(b), -1)
+        scales = (5 * members.importance / members.lengthscale**2).astype(np.float32)
+        r = np.sqrt(scales[:, 0] @ gaps.T)
         matern = (np.exp(-r) * (1 + r * (1 + r / 3))).reshape(-1, len(a), len(b))
-        return matern + self._trend(members, a) @ self._trend(members, b).swapaxes(1, 2) + 1
+        return self._trend(members, a) @ self._trend(members, b).swapaxes(1, 2) + (matern + 1)
 
     def _trend(self, members: _Members, x: np.ndarray) -> np.ndarray:
         linear = np.sqrt(members.slope * members.importance) * x

@@ -20,7 +20,7 @@ from optuna_caboil.models.gp import Normal
 from optuna_caboil.models.run import Outcome
 from optuna_caboil.models.runs import Runs, representative
 from optuna_caboil.models.scores import RankedScores
-from optuna_caboil.models.transfer import Source
+from optuna_caboil.models.transfer import EarlierStudy, Source
 from optuna_caboil.models.utility import Utility
 
 _MAX_COSTS = 60
@@ -68,6 +68,10 @@ class Forecast:
         if models.compresses_curves:
             return Utility(self.runs, self.lengths, models.sources, self._fits)
         return RankedScores(self.endings, models.sources, models.prior)
+
+    @property
+    def has_earlier_studies(self) -> bool:
+        return any(isinstance(source, EarlierStudy) for source in self._models.sources)
 
     @property
     def knows_cost(self) -> bool:

@@ -60,7 +60,8 @@ class Lengths:
         if run.outcome is Outcome.FINISHED and not curve.broke_off:
             return self._clock(curve)[-1]
         if run not in self._predicted:
-            self._predict([run, *(r for r in self._runs.all[-4 * RECENT :] if not self._predicted)])
+            # The first call asks about the latest runs too, which is faster than one by one.
+            self._predict([run] if self._predicted else [run, *self._runs.all[-4 * RECENT :]])
         return self._predicted[run]
 
     @cached_property

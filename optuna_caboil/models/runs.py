@@ -61,6 +61,9 @@ class Runs:
         limit = (len(running) + 1) * longest
         return [run for run in running if costs[numbers > run.number].sum() <= limit]
 
+    def is_dead(self, run: Run) -> bool:
+        return run.outcome is Outcome.RUNNING and run not in self.pending
+
     @cached_property
     def informative(self) -> list[Run]:
         """The runs that have a value, or a curve that ranks them. A rerun replaces its original."""

@@ -7,7 +7,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.run import Outcome, Role, Run
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.policy.start import opposite_point
+from optuna_caboil.policy.start import first_point
 from optuna_caboil.policy.stop import can_judge, may_learn_late, reason_to_stop
 
 _RECONSIDERED = 5  # Of the paused runs, the most promising.
@@ -38,8 +38,10 @@ def next_run(
     if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
         return Plan(Role.SEARCH, same, repeats=paused.number)
 
-    if n_startup_trials is None and request.number < settings.start_runs:
-        point = opposite_point(request.seed, request.number, runs.space, settings.start_reach)
+    starts = sum(run.role is Role.START for run in runs.all[: 2 * settings.start_runs])
+    is_new = len(runs.all) < 2 * settings.start_runs and not request.forecast.has_earlier_studies
+    if n_startup_trials is None and is_new and starts < settings.start_runs:
+        point = first_point(request.seed, starts, runs.space, settings.start_reach)
         return Plan(Role.START, candidates.at(point))
 
     is_starting = len(runs.informative) < 2 or request.number < (n_startup_trials or 0)
@@ -62,7 +64,7 @@ def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Can
     def acquisition(units: np.ndarray) -> np.ndarray:
         return forecast.assess(units, margin).acquisition
 
-    if is_trusted or forecast.scores.trust.weights:
+    if is_trusted or (forecast.has_earlier_studies and forecast.scores.trust.weights):
         return candidates.maximise(acquisition, forecast.scores.trust.favourites(), quickly=True)
     return candidates.best_of_few(acquisition, settings.candidates)
 
@@ -79,16 +81,15 @@ def _best_if_stopped(endings: Endings) -> Run | None:
     runs = endings.runs
     if any(run.repeats is not None and run.is_exempt for run in runs.pending):
         return None
-    best_report, best = -np.inf, None
-    for run in runs.informative:
-        is_stopped = run.outcome is Outcome.STOPPED
-        is_dead = run.outcome is Outcome.RUNNING and run not in runs.pending
-        # A run that could not be stopped and still ended early would do so again.
-        gave_up = is_stopped and run.is_exempt and not run.is_paused
-        if run.curve and runs.is_feasible(run) and not (is_dead or gave_up):
-            if run.curve.peak > best_report or (run.curve.peak == best_report and not is_stopped):
-                best_report, best = run.curve.peak, run if is_stopped else None
-    return best
+    # A run that could not be stopped and still ended early would do so again.
+    reports = {
+        run: run.curve.peak
+        for run in runs.informative
+        if run.curve and runs.is_feasible(run) and not runs.is_dead(run)
+        if run.outcome is not Outcome.STOPPED or run.is_paused or not run.is_exempt
+    }
+    best = max(reports, key=lambda r: (reports[r], r.outcome is not Outcome.STOPPED), default=None)
+    return best if best and best.outcome is Outcome.STOPPED else None
 
 
 def _hedge_is_due(endings: Endings, settings: Settings) -> bool:

@@ -28,8 +28,10 @@ def sobol_point(seed: int, index: int, space: Space) -> np.ndarray:
     return np.array([sobol_coordinate(seed, index, column) for column in range(len(space.names))])
 
 
-def opposite_point(seed: int, number: int, space: Space, reach: float) -> np.ndarray:
-    """Trials 1 and 2 face each other across the centre, ``reach`` to 1.5 times that from it."""
+def first_point(seed: int, number: int, space: Space, reach: float) -> np.ndarray:
+    """The centre, then pairs that face each other across it, ``reach`` to 1.5 times that away."""
+    if number == 0:
+        return np.full(len(space.names), 0.5)
     draws = sobol_point(seed, (number + 1) // 2, space)
     offsets = (np.sign(draws - 0.5) + draws - 0.5) * reach * (-1) ** number
     is_choice = [axis.categorical for axis in space.axes.values()]

@@ -16,8 +16,6 @@ def reason_to_stop(endings: Endings, run: Run, settings: Settings) -> str | None
     progress = endings.lengths.reached(run)
     if not settings.first_check <= progress < endings.runs.planned(run):
         return None
-    if twin := endings.twin_of(run):
-        return f"it repeats the curve of trial {twin.number}"
 
     lead = endings.lead
     if lead and endings.gap(run) <= settings.catch_up * endings.gain_left(progress):

@@ -28,7 +28,7 @@ def test_a_speed_up_is_the_first_moment_at_the_peers_regret():
 @pytest.mark.parametrize("name", [name for name in TUNERS if not name.startswith("gp")])
 def test_every_tuner_spends_its_budget_and_no_more(name):
     meter = Meter(TASK, budget=3)
-    TUNERS[name].build(0, TASK.steps).search(meter)
+    TUNERS[name].build(0, TASK).search(meter)
     assert 3 <= meter.spent < 3.5
     assert len(meter.regret()) == 30
 

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import optuna
 import pytest
-from benchmarks.asha import ResumingHalving
-from benchmarks.suites.live import LIVE
+from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
 from optuna.trial import FixedTrial
 
 from benchmarks.protocol import Meter
@@ -44,7 +43,7 @@ def test_a_configuration_gets_its_nearest_row(table):
 
 def test_each_trial_pays_its_start_up_and_a_diverged_one_returns_no_score(table):
     meter = Meter(table, budget=10)
-    trials = TUNERS["random"].build(0, table.steps).search(meter).trials
+    trials = TUNERS["random"].build(0, table).search(meter).trials
     assert {(t.value, t.user_attrs["cost"]) for t in trials[:-1]} == {
         (-4, 3.6),
         (-1, 6.6),
@@ -54,26 +53,22 @@ def test_each_trial_pays_its_start_up_and_a_diverged_one_returns_no_score(table)
     assert meter.regret()[-1] == 0
 
 
-def test_asha_trains_no_step_twice_and_pays_for_each_start(table, monkeypatch):
-    runs, train = [], table.train
-
-    def counted(trial):
-        runs.append(steps := [])
-        return (steps.append(step) or step for step in train(trial))
-
-    monkeypatch.setattr(table, "train", counted)
-    meter = Meter(table, budget=20)
-    ResumingHalving(0).search(meter)
-    assert meter.trials > len(runs)
-    assert meter.spent == pytest.approx(
-        (0.6 * meter.trials + sum(run[-1].cost for run in runs)) / 6
-    )
-
-
-@pytest.mark.parametrize("name", [name for name in LIVE if "fashion" not in name])
-def test_a_live_task_learns_and_its_seed_follows_from_the_configuration(name):
-    task, trial = LIVE[name], optuna.create_study().ask()
-    assert 5 <= len(task.space) <= 8
-    assert task.median < task.score_at(np.full(len(task.space), 0.6)) < task.best
+@pytest.mark.parametrize("seed", [0, 1, 5, 11])
+def test_a_generated_task_learns_and_its_seed_follows_from_the_configuration(seed):
+    task, trial = Generated(seed).with_references(), optuna.create_study().ask()
+    assert task.median < task.score_of(task.centre()) < task.best
     first, again = (np.array(list(task.train(trial))) for _ in range(2))
     np.testing.assert_array_equal(first, again)
+
+
+def test_the_generator_draws_every_kind_of_task_for_both_sets_of_seeds():
+    for seeds in (TUNING_SEEDS, PUBLISHED_SEEDS):
+        tasks = list(map(Generated, seeds))
+        assert len({kind for task in tasks for kind in task.kinds}) == 9
+        assert {len(task.space) for task in tasks} == set(range(2, 9))
+
+
+def test_a_nameless_task_is_the_same_task():
+    named, nameless = (Generated(5, nameless=flag).with_references() for flag in (False, True))
+    assert list(nameless.centre()) == [f"x{index}" for index in range(len(named.space))]
+    assert list(nameless.centre().values()) == list(named.centre().values())

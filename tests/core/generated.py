@@ -11,6 +11,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget, resumed_from
+from tests.core.problems import set_constraint
 
 ODD_SCORES = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e-300, 0.0]
 ODD_COSTS = [0, -1.0, math.nan, "slow", None, 1e300, 1e-300]
@@ -103,7 +104,7 @@ class RandomStudy:
         if self.costed and not self.odd():
             trial.set_user_attr("cost", pick(rng, ODD_COSTS) if self.odd() else math.exp(level))
         if self.constrained and not self.odd():
-            trial.set_constraint("limit", pick(rng, ODD_SCORES[1:]) if self.odd() else level - 0.3)
+            set_constraint(trial, "limit", pick(rng, ODD_SCORES[1:]) if self.odd() else level - 0.3)
         score = self.scale * level + self.offset
         earlier = resumed_from(trial)
         if earlier is not None:

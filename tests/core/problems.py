@@ -79,6 +79,13 @@ def add_stopped(study, curves, system_attrs=None):
         study.add_trial(trial)
 
 
+def set_constraint(trial, name, value):
+    if hasattr(trial, "set_constraint"):
+        trial.set_constraint(name, value)
+    else:  # Optuna 4.
+        trial.storage.set_trial_system_attr(trial._trial_id, f"constraints:{name}", value)
+
+
 def params(study, name):
     return [trial.params[name] for trial in study.trials if name in trial.params]
 

@@ -49,3 +49,10 @@ def links(study):
 def centre_is_best(trial):
     x = trial.suggest_float("x", 0, 1)
     return lambda step: (1 - abs(x - 0.5)) * (1 - 0.6 * math.exp(-step / 3))
+
+
+def slow_and_sure(trial):
+    """The best runs start slowest, so a run that was stopped may be wanted under a later lead."""
+    x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)
+    top = 0.6 + 0.5 * x - (y - 0.7) ** 2
+    return lambda step: top * (1 - math.exp(-step / (0.5 + 12 * x**2)))

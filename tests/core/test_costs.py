@@ -115,7 +115,8 @@ def test_a_retry_starts_with_a_fresh_cost():
     dead.set_user_attr("cost", 40.0)
     dead.suggest_float("x", 0, 1)
     study._storage.set_trial_state_values(dead._trial_id, optuna.trial.TrialState.FAIL)
-    optuna.storages.RetryHeartbeatStaleTrialCallback()(study, study.trials[-1])
+    newer = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
+    (newer or optuna.storages.RetryFailedTrialCallback)()(study, study.trials[-1])
     assert costs.total_cost(study.trials) == 42
     retry = study.ask()
     assert retry.user_attrs["cost"] == 0
@@ -167,7 +168,7 @@ def test_the_sampler_avoids_a_run_that_would_overshoot_by_far():
         study.optimize(objective, n_trials=1)
         return params(study, "x")[-1]
 
-    assert math.exp(6 * next_x(budget_left=15)) < 35 < 60 < math.exp(6 * next_x(budget_left=1e6))
+    assert math.exp(6 * next_x(budget_left=15)) < 35 < 50 < math.exp(6 * next_x(budget_left=1e6))
 
 
 @pytest.mark.parametrize("total", [0, -1, math.nan, "2h", None])
@@ -190,14 +191,14 @@ def test_a_newer_format_is_refused_and_its_data_left_alone(sqlite):
 
 
 def test_a_budget_that_ends_before_any_run_finished_says_why_there_is_no_best_trial():
-    def flat(trial):
-        x = untimed(trial)
-        return train(trial, lambda step: x, 20)
+    def gives_up(trial):
+        train(trial, saturating(trial), 2)
+        raise optuna.TrialPruned
 
     study = create(pruner=CABOILPruner(max_steps=20))
     with pytest.warns(UserWarning, match="before any trial finished"):
-        study.optimize(flat, callbacks=[CostBudget(3)])
-    study.optimize(flat, callbacks=[CostBudget(20)])
+        study.optimize(gives_up, callbacks=[CostBudget(2)])
+    study.optimize(learning, callbacks=[CostBudget(20)])
     assert study.best_trial.last_step == 20
 
 

@@ -69,10 +69,10 @@ def test_a_slow_starter_that_keeps_gaining_goes_on():
     assert follow(study_of(*map(rising, (1, 0.1, 0.1, 0.1))), steady).last_step == STEPS
 
 
-def test_a_run_that_repeats_a_finished_curve_is_stopped_unless_that_is_flat():
-    assert "repeats the curve of trial 0" in reason(follow(study_of(rising(1)), rising(1)))
-    late = [0.0] * 20 + rising(1)[:12]
-    assert follow(study_of(late), [0.0] * 20 + rising(2)[:12]).last_step == STEPS
+def test_a_run_that_begins_exactly_as_the_lead_did_may_still_beat_it():
+    # As with a fixed seed and a parameter that acts late, such as a drop of the rate.
+    late_gain = [score + 0.1 * (step > 24) for step, score in enumerate(rising(1))]
+    assert follow(study_of(rising(1)), late_gain).last_step == STEPS
 
 
 def test_no_run_is_stopped_before_a_late_best_run_took_off():

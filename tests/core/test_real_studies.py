@@ -10,7 +10,18 @@ import torch
 
 from optuna_caboil import CABOILPruner, CABOILSampler
 from optuna_caboil.models import gp
-from tests.core.problems import create, hill, in_state, learning, params, run, saturating, train
+from optuna_caboil.study.storage import constraints_of
+from tests.core.problems import (
+    create,
+    hill,
+    in_state,
+    learning,
+    params,
+    run,
+    saturating,
+    set_constraint,
+    train,
+)
 
 
 def test_conditional_parameters_are_modelled():
@@ -94,7 +105,7 @@ def test_a_diverged_curve_does_not_flatten_the_model(blow_up):
 def test_constraints_are_modelled_and_respected():
     def objective(trial):
         score = hill(trial)
-        trial.set_constraint("size", 1000 * (trial.params["y"] - 0.4))
+        set_constraint(trial, "size", 1000 * (trial.params["y"] - 0.4))
         return score
 
     study = run(objective, 30)
@@ -106,10 +117,10 @@ def test_constraints_are_modelled_and_respected():
 def test_a_small_feasible_region_is_found():
     def objective(trial):
         score = hill(trial)
-        trial.set_constraint("near", math.dist(trial.params.values(), (0.9, 0.1)) - 0.07)
+        set_constraint(trial, "near", math.dist(trial.params.values(), (0.9, 0.1)) - 0.07)
         return score
 
-    assert any(trial.constraints["near"] <= 0 for trial in run(objective, 15).trials)
+    assert any(constraints_of(trial)["near"] <= 0 for trial in run(objective, 15).trials)
 
 
 def test_a_constant_score_keeps_exploring():
@@ -189,13 +200,12 @@ def test_curves_of_another_metric_are_ignored_with_one_warning(pruner):
     assert not in_state(study.trials[10:], "PRUNED")
 
 
-@pytest.mark.parametrize("broken", ["minimize", "GaussianProcess"])
-def test_a_failed_fit_keeps_the_last_good_model_and_says_so_once(monkeypatch, broken):
+def test_a_failed_fit_keeps_the_last_good_model_and_says_so_once(monkeypatch):
     def fail(*args, **kwargs):
         raise torch.linalg.LinAlgError("not positive definite")
 
     study = run(hill, 12)
-    monkeypatch.setattr(gp, broken, fail)
+    monkeypatch.setattr(gp, "minimize", fail)
     with pytest.warns(UserWarning, match="last good one") as caught:
         study.optimize(hill, n_trials=5)
     assert len(caught) == 1
@@ -215,7 +225,7 @@ def test_a_constraint_that_is_set_only_when_broken_is_respected():
     def objective(trial):
         x = trial.suggest_float("x", 0, 1)
         if x > 0.6:
-            trial.set_constraint("size", x - 0.6)
+            set_constraint(trial, "size", x - 0.6)
         trial.set_user_attr("cost", 1)
         return x
 

@@ -11,7 +11,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.table import read_table
 from tests.core.problems import add_stopped, create, in_state, role, run
-from tests.core.resumable import STEPS, Resumable, centre_is_best, links, pausing
+from tests.core.resumable import STEPS, Resumable, centre_is_best, links, pausing, slow_and_sure
 
 
 def four_paused(objective, **options):
@@ -26,7 +26,7 @@ def four_paused(objective, **options):
 @pytest.mark.parametrize("first_step", [0, 1])
 @pytest.mark.parametrize("asks_first", [False, True])
 def test_a_search_trains_no_step_twice_and_reads_each_run_as_one(asks_first, first_step):
-    objective = Resumable(asks_first=asks_first, first_step=first_step)
+    objective = Resumable(slow_and_sure, asks_first=asks_first, first_step=first_step)
     study = run(objective, 25, CABOILSampler(seed=1), pausing())
     assert set(objective.trained.values()) == {1}
     assert costs.total_cost(study.trials) == objective.trained.total()
@@ -109,8 +109,8 @@ def test_an_objective_that_starts_afresh_gets_right_results_and_one_warning():
                 raise optuna.TrialPruned
         return curve(STEPS)
 
+    study = four_paused(Resumable())
     with pytest.warns(UserWarning, match="started from the first step") as caught:
-        study = four_paused(Resumable())
         study.optimize(objective, n_trials=12)
     assert len(caught) == 1
     assert (study.best_trial.number, len(study.best_trial.intermediate_values)) == (4, STEPS)
@@ -178,7 +178,7 @@ def test_a_resumed_trial_that_was_killed_is_taken_up_again():
     objective = Resumable(ever_worse)
     study = four_paused(objective)
     assert resumed_from(study.ask()) == 0
-    study.optimize(objective, callbacks=[CostBudget(4 * STEPS)])
+    study.optimize(objective, callbacks=[CostBudget(9 * STEPS)])
     assert study.best_params == {"x": 0.5}
 
 

@@ -87,6 +87,15 @@ def test_a_stated_start_is_a_scrambled_sobol_sequence():
     assert params(run(hill, 1, CABOILSampler(seed=2, n_startup_trials=16)), "x")[0] != points[0, 0]
 
 
+@pytest.mark.parametrize("given", [None, {"x": 0.9}])
+def test_the_default_start_is_the_centre_and_two_opposite_points(given):
+    trials = run(hill, 3 + bool(given), CABOILSampler(seed=0, default_params=given)).trials[-3:]
+    centre, first, second = (np.array(list(trial.params.values())) for trial in trials)
+    assert centre.tolist() == [0.5, 0.5]
+    np.testing.assert_allclose(first + second, 1)
+    assert np.abs(first - 0.5).min() > 0.1
+
+
 def sequence(sampler, fidelity, pruner, scale=1, offset=0, unit=1):
     def objective(trial):
         curve = saturating(trial)

@@ -8,6 +8,7 @@ import pytest
 from benchmarks.suites.tables import OUR_CURVES
 from optuna_caboil import CABOILSampler, StopWhenSettled
 from optuna_caboil.study.outlook import is_settled, outlook
+from tests.core.problems import set_constraint
 
 
 def new_study(direction="maximize", **options):
@@ -68,7 +69,7 @@ def test_workers_end_together_among_pruned_failed_and_infeasible_trials():
         if trial.number % 5 == 1:
             raise ArithmeticError
         if trial.number % 5 == 2:
-            trial.set_constraint("size", 1)
+            set_constraint(trial, "size", 1)
             return 100.0 * trial.number
         for step in range(1, 7):
             trial.report(math.nan if trial.number % 5 == 3 else score * step / 6, step)

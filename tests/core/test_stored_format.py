@@ -38,10 +38,19 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
 def test_a_study_in_format_1_becomes_format_2_when_it_first_resumes_a_run(tmp_path):
     study = open_format(1, tmp_path, pausing(5))
     stored, objective = study.trials, Resumable(steps=5)
-    while not links(study):
-        assert storage.check_format(study) == 1
-        assert len(study.trials) < 100
-        study.optimize(objective, n_trials=1)
+    study.enqueue_trial({"x": 0.9, "y": 0.2})
+    study.optimize(objective, n_trials=1)
+    assert storage.check_format(study) == 1
+    # Among so many poorer runs, the paused one ranks well.
+    for index in range(30):
+        space, poor = stored[0].distributions, dict.fromkeys(range(1, 6), 0.0)
+        point = {"x": 1 - index / 1000, "y": 0.0}
+        study.add_trial(
+            optuna.create_trial(
+                value=0, params=point, distributions=space, intermediate_values=poor
+            )
+        )
+    study.optimize(objective, n_trials=1)
     assert storage.check_format(study) == 2
     assert study.trials[: len(stored)] == stored
     assert min(links(study).values()) >= len(stored)  # The old trials left no checkpoints.
