@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from optuna_caboil.models.endings import Endings
-from optuna_caboil.policy.settled import foresee
 
 from benchmarks._searches import Searches, parse
 from benchmarks.suites import SUITES, Folders, load_task
 from benchmarks.tuners import TUNERS
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.policy.settled import foresee
 from optuna_caboil.study.table import Reader
 
 _TOLERANCES = (0.02, 0.05, 0.1, 0.2)

@@ -72,6 +72,7 @@ ABLATIONS = {
     **_ablation("catch_up", 0),
     **_ablation("spared_share", 0),
     **_ablation("spared_until", 1),
+    **_ablation("stopped_share", 1),
     **_ablation("clear_signal", 0),
     **_ablation("start_runs", 0),
     **_ablation("start_reach", 0.05),

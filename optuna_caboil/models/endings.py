@@ -34,22 +34,63 @@ class Endings:
     def gap(self, run: Run) -> float:
         """How far it is behind where the lead was at the same progress."""
         assert self.lead is not None
-        return self._best_at(self.lead, self.lengths.reached(run)) - run.peak
+        progress = self.lengths.reached(run)
+        if progress < self.lengths.progress(self.lead)[0]:
+            return 0.0  # The lead had not reported yet.
+        return self._best_at(self.lead, progress) - run.peak
 
     def gain_left(self, progress: float) -> float:
         """What the lead still gained from there."""
         assert self.lead is not None
         return self._best_at(self.lead, math.inf) - self._best_at(self.lead, progress)
 
-    def rivals_ahead(self, run: Run) -> tuple[int, int]:
-        """How many of the latest runs that have come as far were as good there, and of how many."""
-        here = self.lengths.reached(run)
+    def share_ahead(self, run: Run, progress: float) -> float:
+        """Of the latest runs that came so far, the lead aside, the share that was as good there.
+
+        It leans to a half by one run's worth on each side, so that a few runs settle nothing.
+        """
         bests = [
-            np.interp(here, progress, best)
-            for number, progress, best, end in self._rivals
-            if end >= here and number != run.number
+            np.interp(progress, theirs, best)
+            for number, theirs, best, end in self._rivals
+            if theirs[0] <= progress <= end and number != run.number
         ]
-        return int((np.array(bests) >= run.peak).sum()), len(bests)
+        return (int((np.array(bests) >= self._best_at(run, progress)).sum()) + 1) / (len(bests) + 2)
+
+    def twin_of(self, run: Run) -> Run | None:
+        """A finished run whose every report it has repeated, if such runs also end the same.
+
+        Under a fixed seed, a parameter that acts late gives equal beginnings and other endings.
+        """
+        twin = self._first_to_begin_like(run)
+        if twin is None or not self._idle_parameters >= _differences(run, twin):
+            return None
+        return twin
+
+    @cached_property
+    def _idle_parameters(self) -> set[str]:
+        """Those that changed no report of a whole run, unless equal beginnings have parted."""
+        idle: set[str] = set()
+        for run in self.runs.finished[-RECENT:]:
+            if (twin := self._first_to_begin_like(run, reports=2)) and run.curve and twin.curve:
+                if not np.array_equal(run.curve.scores, twin.curve.scores):
+                    return set()
+                idle |= _differences(run, twin)
+        return idle
+
+    def _first_to_begin_like(self, run: Run, reports: int | None = None) -> Run | None:
+        own = run.curve.scores[:reports] if run.curve else ()
+        if len(set(own)) < 2:  # Runs at chance level are equal too.
+            return None
+        for other in self.runs.finished[-RECENT:]:
+            is_rival = other.number < run.number and not other.violates
+            theirs = other.curve.scores if is_rival and other.curve else None
+            if (
+                theirs is not None
+                and theirs[0] == own[0]
+                and np.array_equal(theirs[: len(own)], own)
+            ):
+                return other
+        return None
 
     @cached_property
     def signal(self) -> float:
@@ -72,5 +113,9 @@ class Endings:
         return [
             (run.number, self.lengths.progress(run), run.curve.best, self.lengths.reached(run))
             for run in self.runs.informative[-2 * RECENT :]
-            if run.curve and not run.violates
+            if run.curve and not run.violates and run is not self.lead
         ]
+
+
+def _differences(run: Run, other: Run) -> set[str]:
+    return {name for name, _ in run.config.items() ^ other.config.items()}

@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optuna_caboil.models.space import Space
+from optuna_caboil.models.space import Axis, Space
 
 # Such as optimizer.lr, max_lr or learning_rate_init, but not min_lr or lr_decay.
 _LEARNING_RATE = re.compile(
     r"(^|[./])(?!min|end|final|warm)([\w-]+[_-])?(lr|eta|learn(ing)?[_ -]?rate)(0|_init|_max)?$"
 )
+_RATE_DECADES = 3  # The width of a usual range.
 _MEMBERS = 24  # Drawn from the prior, and as many again near the likeliest few of those.
 _PARENTS, _NEARNESS = 3, 0.85
 _BOWL_POWER = 0.7  # Of a parameter's importance: minor ones have a bowl too.
@@ -72,7 +73,7 @@ class Ensemble:
     ) -> None:
         self._space, self._prior = space, prior
         names = [space.names[column] for column in space.config_columns]
-        self._is_rate = np.array([bool(_LEARNING_RATE.search(name.lower())) for name in names])
+        self._is_rate = np.array([_as_a_rate(name, space.axes[name]) for name in names])
         numeric = [not space.axes[name].categorical for name in names]
         self._is_numeric = np.array(numeric, dtype=bool)[space.feature_groups]
         self._x, self._targets = space.features(units), targets
@@ -172,6 +173,16 @@ class Ensemble:
     def _middleness(self, x: np.ndarray) -> np.ndarray:
         """Highest in the middle of a numeric range, and 0 on average."""
         return (1 / 12 - np.square(x.clip(-0.5, 0.5))) * self._is_numeric
+
+
+def _as_a_rate(name: str, axis: Axis) -> float:
+    """From 0 to 1. A learning rate whose range is narrow matters no more than the others."""
+    if not _LEARNING_RATE.search(name.lower()):
+        return 0.0
+    decades = (
+        math.log10(axis.high / axis.low) if axis.low > 0 and not axis.categorical else math.inf
+    )
+    return min(decades / _RATE_DECADES, 1.0)
 
 
 @cache

@@ -11,6 +11,8 @@ from optuna_caboil.models.run import Curve, Outcome, Run
 from optuna_caboil.models.runs import RECENT, Runs
 
 _SAME_LENGTH = 0.1  # In log: steps from 0, or a last report out of turn, add a little.
+_FEWEST_MODELLED = 4
+_UNEXPLAINED = 0.1  # Of the variance of log length, for the usual run. More would only add noise.
 
 
 class Lengths:
@@ -32,7 +34,7 @@ class Lengths:
         by_counts = is_open and _spread(counts) <= _spread(steps)
         self._clock = attrgetter("counts" if by_counts else "steps")
         self._seen = counts if by_counts else steps
-        self.vary = is_open and _spread(self._seen) > _SAME_LENGTH
+        self._vary = is_open and _spread(self._seen) > _SAME_LENGTH
         # All runs so far may be short ones, as by the user's own early stopping.
         longest = math.exp(_SAME_LENGTH) * steps.max(initial=0)
         self.may_be_longer = is_open and longest < (runs.max_steps or math.inf)
@@ -55,35 +57,39 @@ class Lengths:
         return min(float(self.progress(run)[-1]), self._runs.planned(run))
 
     def _length(self, run: Run, curve: Curve) -> float:
-        if not self.vary:
+        if self._model is None:
             return self._usual
         if run.outcome is Outcome.FINISHED and not curve.broke_off:
             return self._clock(curve)[-1]
         if run not in self._predicted:
             # The first call asks about the latest runs too, which is faster than one by one.
-            self._predict([run] if self._predicted else [run, *self._runs.all[-4 * RECENT :]])
+            runs = [run] if self._predicted else [run, *self._runs.all[-4 * RECENT :]]
+            mean, std = self._model.predict(self._runs.units(runs))
+            # On the long side, as a run that is taken for further than it is gets stopped wrongly.
+            logs = np.log(self._seen)
+            lengths = np.exp(logs.mean() + logs.std() * (mean + std))
+            self._predicted |= zip(runs, lengths.clip(max=self._seen.max()).tolist(), strict=True)
         return self._predicted[run]
 
     @cached_property
     def _usual(self) -> float:
+        """That of the best run, which the others are compared with."""
+        if self._runs.space.fidelity and self._finished:
+            return float(np.median(self._seen))
         if self._finished:
-            return float(np.median(self._seen) if self._runs.space.fidelity else self._seen.max())
+            return float(self._seen[np.argmax([run.peak for run in self._finished])])
         # With nothing to go by, the full length lies beyond all that have been seen.
         longest = max((run.curve.steps[-1] for run in self._runs.all if run.curve), default=1)
         return self._runs.max_steps or 2 * float(longest)
 
-    def _predict(self, runs: list[Run]) -> None:
-        """On the long side, as a run that is taken for further than it is gets stopped wrongly."""
-        logs = np.log(self._seen)
-        mean, std = self._model.predict(self._runs.units(runs))
-        lengths = np.exp(logs.mean() + logs.std() * (mean + std))
-        lengths = lengths.clip(self._seen.min(), None if self.may_be_longer else self._seen.max())
-        self._predicted |= zip(runs, lengths.tolist(), strict=True)
-
     @cached_property
-    def _model(self) -> Ensemble:
+    def _model(self) -> Ensemble | None:
+        """None unless the parameters set the length. Early stopping mostly leaves it to chance."""
+        if not self._vary or len(self._finished) < _FEWEST_MODELLED:
+            return None
         logs, units = np.log(self._seen), self._runs.units(self._finished)
-        return Ensemble(self._runs.space, units, (logs - logs.mean()) / logs.std(), prior=FLAT)
+        model = Ensemble(self._runs.space, units, (logs - logs.mean()) / logs.std(), prior=FLAT)
+        return model if np.median(model.errors() ** 2) < _UNEXPLAINED else None
 
 
 def _spread(lengths: np.ndarray) -> float:

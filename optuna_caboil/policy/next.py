@@ -30,19 +30,21 @@ def next_run(
         request.candidates(),
     )
 
-    if stops_runs and (best := _best_if_stopped(endings)):
-        return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
-
-    paused = _no_longer_behind(endings, settings) if request.may_resume else None
-    # With other values, as in a narrower range, it would have to be trained again.
-    if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
-        return Plan(Role.SEARCH, same, repeats=paused.number)
-
-    starts = sum(run.role is Role.START for run in runs.all[: 2 * settings.start_runs])
-    is_new = len(runs.all) < 2 * settings.start_runs and not request.forecast.has_earlier_studies
+    starts = sum(run.role is Role.START for run in runs.all)
+    # One other run may be the user's own values. With more to go by, the model can begin.
+    is_new = len(runs.all) <= starts + 1 and not request.forecast.has_earlier_studies
     if n_startup_trials is None and is_new and starts < settings.start_runs:
         point = first_point(request.seed, starts, runs.space, settings.start_reach)
         return Plan(Role.START, candidates.at(point))
+
+    has_rivals = endings.lead is not None or len(runs.all) >= settings.start_runs
+    if stops_runs and has_rivals and (best := _best_if_stopped(endings)):
+        return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
+
+    paused = _no_longer_behind(endings, settings) if request.may_resume and has_rivals else None
+    # With other values, as in a narrower range, it would have to be trained again.
+    if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
+        return Plan(Role.SEARCH, same, repeats=paused.number)
 
     is_starting = len(runs.informative) < 2 or request.number < (n_startup_trials or 0)
     if is_starting or (stops_runs and may_learn_late(endings, settings)):
@@ -59,7 +61,7 @@ def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Can
     forecast, candidates = request.forecast, request.candidates()
     has_skill = forecast.scores.skill > settings.trusted_skill
     is_trusted = has_skill and len(forecast.runs.informative) >= _RUNS_TO_SHOW_SKILL
-    margin = can_stop * settings.margin / (2 if is_trusted else 1)
+    margin = can_stop * settings.margin
 
     def acquisition(units: np.ndarray) -> np.ndarray:
         return forecast.assess(units, margin).acquisition

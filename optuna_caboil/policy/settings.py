@@ -17,6 +17,10 @@ class Settings:
     spared_share: float = 0.4
     spared_until: float = 0.5
 
+    # A run with more than this share of the others ahead of it is stopped, however small its gap.
+    # Behind a lead that gains slowly, even a run that learns nothing has a small one.
+    stopped_share: float = 0.75
+
     # Noise alone spreads scores by fewer wobbles than this. Below it, no run is stopped.
     clear_signal: float = 4.0
 
@@ -38,8 +42,8 @@ class Settings:
     # acquisition function is maximised instead.
     trusted_skill: float = 0.15
 
-    # Improvement counts from this many standard deviations above the best, or half as many under a
-    # trusted model. A bold try that fails is stopped early; a narrow win is paid in full.
+    # Improvement counts from this many standard deviations above the best, where runs can be
+    # stopped. A bold try that fails is stopped early, while a narrow win is paid in full.
     margin: float = 1.0
 
     prior: Prior = field(default_factory=Prior)

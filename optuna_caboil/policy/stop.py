@@ -16,18 +16,36 @@ def reason_to_stop(endings: Endings, run: Run, settings: Settings) -> str | None
     progress = endings.lengths.reached(run)
     if not settings.first_check <= progress < endings.runs.planned(run):
         return None
+    if twin := endings.twin_of(run):
+        return f"it repeats the curve of trial {twin.number}"
 
-    lead = endings.lead
-    if lead and endings.gap(run) <= settings.catch_up * endings.gain_left(progress):
+    if endings.lead is None:
+        return _without_a_lead(endings, run, settings)
+
+    gap, ahead = endings.gap(run), endings.share_ahead(run, progress)
+    is_early = progress < settings.spared_until
+    if gap <= 0 or (is_early and ahead < settings.spared_share):
         return None
-    # Early gaps say little, and until a run has finished there is no gap to go by.
-    if progress < settings.spared_until or lead is None:
-        ahead, rivals = endings.rivals_ahead(run)
-        if ahead < max(settings.spared_share * rivals, 1 if lead else 2):
-            return None
-        if lead is None:
-            return f"{ahead} of the {rivals} runs that came so far were ahead of it"
-    return f"it is too far behind trial {lead.number} to catch up"
+    if gap > settings.catch_up * endings.gain_left(progress):
+        return f"it is too far behind trial {endings.lead.number} to catch up"
+    # Ranks count where the lead's own foretold its end, which after a long warm-up it does not.
+    ranks_tell = endings.share_ahead(endings.lead, progress) < settings.spared_share
+    if ranks_tell and ahead > settings.stopped_share:
+        return f"{ahead:.0%} of the runs that came so far were ahead of it"
+    return None
+
+
+def _without_a_lead(endings: Endings, run: Run, settings: Settings) -> str | None:
+    """Until a run has finished. The best of those that rise, or else the third, always does."""
+    assert run.curve is not None
+    shows_trend = (
+        endings.lengths.reached(run) >= 2 * settings.first_check and len(run.curve.steps) > 2
+    )
+    if shows_trend and not run.curve.rises and len(endings.runs.all) + 1 < settings.start_runs:
+        return "it is not improving, so others are tried first"
+    if (ahead := endings.share_ahead(run, endings.lengths.reached(run))) > settings.stopped_share:
+        return f"{ahead:.0%} of the runs that came so far were ahead of it"
+    return None
 
 
 def can_judge(endings: Endings, settings: Settings) -> bool:

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import optuna
 import pytest
-from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
 from optuna.trial import FixedTrial
 
 from benchmarks.protocol import Meter
+from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
 from benchmarks.suites.tables import recorded_table
 from benchmarks.tuners import TUNERS
 

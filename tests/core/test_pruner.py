@@ -60,7 +60,7 @@ def test_the_gap_that_is_allowed_shrinks_with_what_the_lead_still_gained():
 
 
 def test_a_run_that_ranks_well_is_spared_for_half_of_its_length():
-    trial = follow(study_of(*map(rising, (1, 0.3, 0.2, 0.1))), rising(0.4))
+    trial = follow(study_of(*map(rising, (1, 0.3, 0.2, 0.1, 0.15))), rising(0.4))
     assert STEPS / 2 <= trial.last_step < 0.6 * STEPS
 
 
@@ -73,6 +73,17 @@ def test_a_run_that_begins_exactly_as_the_lead_did_may_still_beat_it():
     # As with a fixed seed and a parameter that acts late, such as a drop of the rate.
     late_gain = [score + 0.1 * (step > 24) for step, score in enumerate(rising(1))]
     assert follow(study_of(rising(1)), late_gain).last_step == STEPS
+
+
+def test_a_repeated_curve_is_stopped_once_its_parameters_are_seen_to_change_nothing():
+    study = study_of(rising(1))
+    assert follow(study, rising(1)).last_step == STEPS
+    assert "repeats the curve of trial 0" in reason(follow(study, rising(1)))
+
+
+def test_behind_a_slow_lead_a_run_that_ranks_last_is_stopped():
+    study = study_of(*([slope * step for step in range(1, STEPS + 1)] for slope in (6, 5, 4, 3, 2)))
+    assert "86% of the runs that came so far" in reason(follow(study, list(range(STEPS))))
 
 
 def test_no_run_is_stopped_before_a_late_best_run_took_off():
@@ -92,9 +103,11 @@ def test_no_run_is_stopped_before_min_steps(min_steps, label):
 @pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
 @pytest.mark.parametrize("max_steps", [None, STEPS])
 @pytest.mark.parametrize("slope", [-1, 0, 1])
-def test_the_first_trial_is_trained_in_full(sampler, max_steps, slope):
+def test_one_of_the_first_three_trials_is_trained_in_full(sampler, max_steps, slope):
     study = create(sampler(seed=0), CABOILPruner(max_steps=max_steps))
-    assert follow(study, [slope * step for step in range(STEPS)]).last_step == STEPS
+    for level in range(3):
+        follow(study, [slope * step - level for step in range(STEPS)])
+    assert in_state(study.trials, "COMPLETE")[0].number == (0 if slope > 0 or not max_steps else 2)
 
 
 def test_max_steps_in_another_unit_is_corrected_with_one_warning():
@@ -163,8 +176,8 @@ def test_works_beside_another_sampler():
     assert sum(trial.last_step for trial in stopped.trials) < 0.6 * 25 * 20
 
 
-@pytest.mark.parametrize(("others", "is_stopped"), [(1, False), (2, True)])
-def test_before_any_run_has_finished_one_behind_two_running_ones_is_stopped(others, is_stopped):
+@pytest.mark.parametrize(("others", "is_stopped"), [(2, False), (3, True)])
+def test_before_any_run_has_finished_one_behind_three_running_ones_is_stopped(others, is_stopped):
     study = study_of()
     for _ in range(others):
         other = study.ask()
