@@ -179,6 +179,29 @@ def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_p
     assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
+def test_a_trial_that_cannot_reach_the_other_ranks_ends_the_search(tmp_path):
+    def make_study():
+        study = optuna.create_study()
+        study.enqueue_trial({})
+        study.enqueue_trial({}, user_attrs={"note": Unsendable()})
+        return study
+
+    class Unsendable:
+        def __deepcopy__(self, memo):
+            return self
+
+        def __reduce__(self):
+            raise TypeError("it stays on rank 0")
+
+    def note_state(study, trial):
+        note(tmp_path, state=trial.state.name)
+
+    options = {"devices": 2, "accelerator": "cpu", "n_trials": 3, "catch": Exception}
+    with pytest.raises(TypeError, match="it stays on rank 0"):
+        optimize_ddp(make_study, lambda _: 0, callbacks=[note_state], **options)
+    assert [n["state"] for n in notes(tmp_path, 0)] == ["COMPLETE", "FAIL"]
+
+
 def test_a_dataset_of_the_script_reaches_loader_workers_that_are_not_forked():
     script = """
 import optuna, torch

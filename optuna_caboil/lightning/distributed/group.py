@@ -39,10 +39,11 @@ class Group:
 
     def announce(self, news: Any = None) -> Any:
         """Between trials: every rank returns rank 0's news, however long that takes."""
+        packed = cloudpickle.dumps(news)  # If this fails, the ranks are still in the same round.
         self._round, self._questions = self._round + 1, 0
         key = self._key("news")
         if self.rank == 0:
-            self._set(key, cloudpickle.dumps(news))
+            self._set(key, packed)
         self._wait(lambda: self._store.check([key]))
         return pickle.loads(self._store.get(key))
 

@@ -31,7 +31,7 @@ class Search:
 
     Args:
         on_failure: Called on rank 0, while the trial can still be written to, with the first error
-            of any rank and whether that has broken the group.
+            of any rank and whether that ends the search.
         returns_study: A study that is sent to another process connects to its database again.
     """
 
@@ -46,6 +46,7 @@ class Search:
     returns_study: bool = True
     _running: Trial | None = field(default=None, init=False)
     _is_in_objective: bool = field(default=False, init=False)
+    _could_not_begin: Exception | None = field(default=None, init=False)
 
     def run(self, store: dist.Store, rank: int, local_rank: int, size: int) -> Study | None:
         group = Group(store, rank, size)
@@ -76,10 +77,9 @@ class Search:
 
     def _lead(self, group: Group) -> Study:
         def objective(trial: Trial) -> Any:
+            shared = self._begin_trial(group, trial)
             try:
-                header = group.announce(TrialHeader.of(trial))
-                self._running, self._is_in_objective = trial, True
-                return self._run_trial(group, RankTrial(group, header, trial))
+                return self._run_trial(group, shared)
             finally:
                 if group.broken is not None:
                     trial.study.stop()  # Whatever ``catch`` holds.
@@ -89,6 +89,8 @@ class Search:
             study.optimize(
                 objective, self.n_trials, self.timeout, catch=self.catch, callbacks=self.callbacks
             )
+            if self._could_not_begin is not None:
+                raise self._could_not_begin
         except SystemExit as error:
             group.broken = error
             self.abandon()  # Optuna would leave the trial running.
@@ -106,11 +108,27 @@ class Search:
             raise group.broken
         return study
 
+    def _begin_trial(self, group: Group, trial: Trial) -> RankTrial:
+        """An error here would fail every trial, so it ends the search whatever ``catch`` holds."""
+        try:
+            header = TrialHeader.of(trial)
+            shared = RankTrial(group, header, trial)
+            group.announce(header)
+        except Exception as error:
+            self._could_not_begin = error
+            trial.study.stop()
+            if self.on_failure is not None:
+                self.on_failure(trial, error, True)
+            raise
+        self._running, self._is_in_objective = trial, True
+        return shared
+
     def _follow(self, group: Group) -> None:
         while isinstance(news := group.announce(), TrialHeader):
+            trial = RankTrial(group, news, None)
             # Rank 0 knows of the error too, and decides whether the search goes on.
             with contextlib.suppress(Exception):
-                self._run_trial(group, RankTrial(group, news, None))
+                self._run_trial(group, trial)
             if group.broken is not None:
                 break
         # Once a rank has ended, the others are killed, so rank 0 must have stored the trial.
@@ -121,10 +139,10 @@ class Search:
             raise pickle.loads(news)
 
     def _run_trial(self, group: Group, trial: RankTrial) -> Any:
-        free_memory()
         value = pruned = None
         failure: BaseException | None = None
         try:
+            free_memory()
             value = self.objective(cast(Trial, trial))
         except TrialPruned as error:
             # Unless the pruner said so, the other ranks may still be training.
