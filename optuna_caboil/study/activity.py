@@ -6,10 +6,7 @@ import time
 from optuna.study import Study
 from optuna.trial import TrialState
 
-from optuna_caboil.study import storage
-
-# A study system attribute: the time by which a command that lives will have renewed it, or None.
-_RUNS_UNTIL = "caboil:tune:runs_until"
+from optuna_caboil.study import keys, storage
 
 
 class Activity(enum.StrEnum):
@@ -21,11 +18,11 @@ class Activity(enum.StrEnum):
 
 def note_running(study: Study, seconds: float | None) -> None:
     """For so long from now, which spans the gaps between trials. None if it has ended."""
-    storage.set_study_attr(study, _RUNS_UNTIL, seconds and time.time() + seconds)
+    storage.set_study_attr(study, keys.STUDY_RUNS_UNTIL, seconds and time.time() + seconds)
 
 
 def activity_of(study: Study) -> Activity:
-    if (until := storage.study_attrs(study).get(_RUNS_UNTIL)) is not None:
+    if (until := storage.study_attrs(study).get(keys.STUDY_RUNS_UNTIL)) is not None:
         return Activity.RUNNING if time.time() < until else Activity.KILLED
     is_open = any(trial.state == TrialState.RUNNING for trial in storage.all_trials(study))
     return Activity.RUNNING_OR_KILLED if is_open else Activity.ENDED

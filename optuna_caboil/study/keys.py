@@ -12,6 +12,7 @@ FORMAT_VERSION = FORMAT_WITH_SPANS  # The newest that this release reads.
 STUDY_FORMAT = "caboil:format_version"
 STUDY_BUDGET = "caboil:budget"
 STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and start warm from it.
+STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before then. Else None.
 
 # Study user attributes.
 CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
