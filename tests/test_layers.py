@@ -8,8 +8,10 @@ import pytest
 import optuna_caboil
 
 ROOT = Path(optuna_caboil.__file__).parent
+PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
 FRAMEWORKS = ("optuna.", "lightning.", "hydra.")
-ABOVE_THE_CORE = tuple(f"optuna_caboil.{name}" for name in ("_", "lightning", "analysis", "tune"))
+ABOVE_THE_CORE = tuple(f"optuna_caboil.{n}" for n in ("processes", "lightning", "analysis", "tune"))
+ADAPTERS = "optuna_caboil.adapters"
 
 
 def imports_of(package):
@@ -23,9 +25,10 @@ def imports_of(package):
 @pytest.mark.parametrize(
     ("package", "forbidden"),
     [
-        ("models", (*FRAMEWORKS, "optuna_caboil.study", "optuna_caboil.policy")),
-        ("policy", (*FRAMEWORKS, "optuna_caboil.study")),
-        ("study", ("lightning.", "hydra.")),
+        ("models", (*FRAMEWORKS, ADAPTERS, "optuna_caboil.study", "optuna_caboil.policy")),
+        ("policy", (*FRAMEWORKS, ADAPTERS, "optuna_caboil.study")),
+        ("study", ("lightning.", "hydra.", ADAPTERS)),
+        ("adapters", ("lightning.", "hydra.")),
     ],
 )
 def test_a_package_imports_nothing_from_above_it(package, forbidden):
@@ -41,7 +44,7 @@ def test_only_the_application_imports_the_application(package):
     assert [name for name in names if name.startswith(("optuna_caboil.tune", "hydra."))] == []
 
 
-@pytest.mark.parametrize("package", ["analysis", "lightning", "policy", "study", "tune"])
+@pytest.mark.parametrize("package", PACKAGES)
 def test_no_package_imports_anothers_private_names(package):
     ours = [name for name in imports_of(package) if name.startswith("optuna_caboil.")]
     foreign = [name for name in ours if not name.startswith(f"optuna_caboil.{package}.")]
