@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import optuna
 import pytest
@@ -77,6 +78,10 @@ class Project:
         self.edit("toy_model.Line", "toy_model.Shaky")
         self.edit("toy_model.Points\n  batch_size: 8", "toy_model.Shuffled\n  batch_size: 2")
         self.edit("max_epochs: 3", "max_epochs: 4")
+
+    def stop(self, *fits):
+        """Have our pruner stop the fits with these numbers, in whichever process."""
+        self.edit("toy_model.Line", f"toy_model.Stopped\n  stopped: {list(fits)}")
 
     def run(self, *arguments, defaults=("task=line.yaml", "method=random", "n_trials=2")):
         code = 0
@@ -185,6 +190,7 @@ def project(tmp_path, monkeypatch, capfd, forked_ranks):  # noqa: F811
     os.environ.clear()
     os.environ.update(environment)
     own_device_is_broken.clear()
+    mock.patch.stopall()  # toy_model's, after a fit that raised.
     for name in _old_lightning_modules():
         del sys.modules[name]
     for name, module in list(sys.modules.items()):
@@ -205,6 +211,11 @@ def pause_at(monkeypatch):
         monkeypatch.setattr(Reporter, "_should_stop", should_stop)
 
     return choose
+
+
+@pytest.fixture
+def tpe_stops_every_run(monkeypatch):
+    monkeypatch.setattr(optuna.pruners.MedianPruner, "prune", lambda *_: True)
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ def test_it_is_first_is_the_samplers_guess_and_the_gain_is_told(project, monkeyp
 
     monkeypatch.setattr(optuna_caboil, "CABOILSampler", sampler)
     project.edit("low: 1e-3", "low: 0.2")
-    # Too small to change a weight, so the pruner would stop any other run.
+    project.stop(0)  # As it would be, were it not the baseline.
     arguments = ("method=caboil_pruned", "task.module.lr=1e-30", "task.max_epochs=12")
     project.tune(*arguments, "n_trials=1")
     result = project.tune(*arguments, "n_trials=3")
@@ -102,8 +102,8 @@ def test_it_runs_in_full_where_the_sampler_chooses_lengths(project):
     assert len(baseline.intermediate_values) == 9
 
 
-def test_it_is_run_again_after_an_interruption_and_tpe_does_not_stop_it(project, monkeypatch):
-    monkeypatch.setattr("optuna.pruners.MedianPruner.prune", lambda *_: True)
+@pytest.mark.usefixtures("tpe_stops_every_run")
+def test_it_is_run_again_after_an_interruption_and_tpe_does_not_stop_it(project):
     project.edit("search_space:", "search_space:\n  module.optimizer: [adam]")
     accident = ("task.module.accident=SIGINT", "task.module.at=[0]")
     arguments = ("method=tpe", "baseline=true", "task.module.lr=0.7", *accident)

@@ -214,5 +214,6 @@ def test_a_timeout_keeps_time_for_it(left, has_room):
     study.add_trial(
         optuna.create_trial(value=1, intermediate_values={1: 1}, user_attrs={keys.COST: 10.0})
     )
-    training = SimpleNamespace(settings=settings, deadline=time.time() + left)
+    spec = SimpleNamespace(is_repeatable=False)
+    training = SimpleNamespace(settings=settings, spec=spec, deadline=time.time() + left)
     assert Limits(training, study).have_room(study.trials) == has_room

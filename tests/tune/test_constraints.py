@@ -97,7 +97,7 @@ def test_the_nearest_trial_is_shown_if_none_meets_the_limit(project):
 
 def test_a_limit_on_a_metric_that_is_never_logged_ends_the_first_trial(project):
     limit(project, "{val/latency: {max: 20}}")
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So it would be stopped.
+    project.stop(0)
     message = project.refuse("method=caboil_pruned", "task.max_epochs=24")
     assert "line.yaml: constraints.val/latency: the module does not log" in message
     assert project.states() == ["FAIL"]

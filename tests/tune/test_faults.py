@@ -11,7 +11,7 @@ from optuna_caboil.tune.storage.retries import FINISHING_RUN
 
 @pytest.mark.parametrize("accident", ["memory", "bug"])
 def test_models_and_activations_are_freed_before_the_next_is_built(project, accident):
-    project.edit("max_epochs: 3", "max_epochs: 16")
+    project.stop(2, 5)
     arguments = (f"task.module.accident={accident}", "task.module.at=[1,4]")
     project.tune("method=caboil_pruned", "n_trials=8", *arguments)
 
@@ -53,7 +53,7 @@ def test_building_the_model_is_in_the_cost(project, method):
 
 
 def test_several_workers_train_a_stopped_leader_in_full_once(project):
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is stopped.
+    project.stop(0, 1, 2)
     arguments = ("method=caboil_pruned", "task.max_epochs=30", "task.module.crowd=3")
     project.tune(*arguments, "workers=3", "budget=0.001", "n_trials=null")
 

@@ -14,10 +14,13 @@ import torch
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from optuna_caboil import resumed_from
-from optuna_caboil.study import costs, paused
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.study import costs
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.execution import reporter, saver
 from optuna_caboil.tune.execution.reporter import Reporter
+from optuna_caboil.tune.storage.retries import FINISHING_RUN
 
 pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")
 
@@ -111,10 +114,11 @@ def test_a_confirming_run_goes_on_too(shaky):
 
 
 def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone(project):
+    project.stop(0)  # It has the best report so far, so it goes on next.
     arguments = ("method=caboil_pruned", "task.max_epochs=16", "n_trials=9")
     result = project.tune(*arguments, "pause=true")
     trials = project.study().trials
-    assert any(resumed_from(trial) is not None for trial in trials)
+    assert resumed_from(trials[1]) == 0
     assert project.trained_twice() == []
     assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
 
@@ -126,14 +130,14 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
 
 
 def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch):
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # All tie, so the first leads.
     late_once = itertools.chain([math.inf], itertools.repeat(0))
     monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: next(late_once)))
-    limits = ("task.max_epochs=8", "n_trials=8", "timeout=1h", "pause=true")
+    limits = ("task.max_epochs=8", "n_trials=3", "timeout=1h", "pause=true")
     project.tune("method=caboil_pruned", "task.seed=0", *limits)
     trials = project.study().trials
     assert trials[0].user_attrs["stop_reason"].startswith("timeout")
-    assert (resumed_from(trials[4]), trials[4].last_step) == (0, 8)
+    assert (resumed_from(trials[1]), trials[1].last_step) == (0, 8)
+    assert FINISHING_RUN not in trials[1].system_attrs
 
 
 def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):
@@ -294,7 +298,8 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
     arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
     arguments += ("n_trials=5", "task.max_epochs=8", "pause=true")
     project.tune(*arguments)
-    likeliest = paused.by_promise(project.study())
+    stopped = Endings(read_table(project.study()).runs()).stopped_by_promise()
+    likeliest = [run.number for run in stopped]
     assert len(likeliest) > 2
     assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest)
 

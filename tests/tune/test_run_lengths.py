@@ -51,7 +51,8 @@ def test_a_run_that_ends_before_its_first_validation_fails_alone(project):
 
 @pytest.mark.parametrize("min_steps", [0, 9])
 def test_no_run_is_stopped_before_min_steps(project, min_steps):
-    arguments = ("method=caboil_pruned", "n_trials=8", "task.max_epochs=16")
+    project.stop(1)
+    arguments = ("method=caboil_pruned", "n_trials=4", "task.max_epochs=16")
     project.tune(*arguments, f"task.min_steps={min_steps}")
     stops = [trial.last_step for trial in project.study().trials if trial.state.name == "PRUNED"]
     assert min(stops) == 9 if min_steps else min(stops) < 9
@@ -88,9 +89,9 @@ def test_a_timeout_lifts_the_limit_on_trials_and_starts_no_run_that_would_not_en
     assert hours() == 82
 
 
+@pytest.mark.usefixtures("tpe_stops_every_run")
 def test_a_timeout_keeps_time_for_a_full_run(project, hours):
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is stopped.
-    project.tune("method=caboil_pruned", "timeout=52h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
+    project.tune("method=tpe", "timeout=52h", "task.max_epochs=24", **WITHOUT_N_TRIALS)
 
     assert project.states().index("COMPLETE") >= 2
     assert hours() <= 52
@@ -109,9 +110,9 @@ def test_a_run_is_cut_at_the_timeout_and_the_study_goes_on_with_a_longer_one(pro
     assert project.states() == ["PRUNED", "COMPLETE"]
 
 
-def test_a_first_run_that_would_outlast_the_timeout_does_not_end_the_search(project, hours):
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")
-    arguments = ("method=caboil_pruned", "timeout=13h", "task.max_epochs=24")
+@pytest.mark.usefixtures("tpe_stops_every_run")
+def test_a_stopped_run_that_would_outlast_the_timeout_does_not_end_the_search(project, hours):
+    arguments = ("method=tpe", "timeout=13h", "task.max_epochs=24")
     assert "No trial finished within the timeout" in project.refuse(*arguments, **WITHOUT_N_TRIALS)
     assert project.states() == ["PRUNED"] * 3
 

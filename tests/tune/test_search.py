@@ -135,14 +135,10 @@ def test_a_budget_ends_the_search_and_a_spent_study_starts_no_trial(project):
     assert len(project.study().trials) == len(trials) + 1
 
 
-# Too small to change a weight, so the pruner stops even the first run.
-NOTHING_LEARNS = ("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")
-
-
+@pytest.mark.usefixtures("tpe_stops_every_run")
 @pytest.mark.parametrize("n_trials", [1, 3])
 def test_the_shortest_pruned_search_still_finishes_a_run(project, n_trials):
-    project.edit(*NOTHING_LEARNS)
-    project.tune("method=caboil_pruned", f"n_trials={n_trials}", "task.max_epochs=30")
+    project.tune("method=tpe", f"n_trials={n_trials}", "task.max_epochs=30")
 
     *stopped, finished = project.study().trials
     assert project.states() == ["PRUNED"] * (n_trials - 1) + ["COMPLETE"]
@@ -153,7 +149,7 @@ def test_the_shortest_pruned_search_still_finishes_a_run(project, n_trials):
 
 
 def test_the_smallest_budget_still_finishes_a_run(project):
-    project.edit(*NOTHING_LEARNS)
+    project.stop(0)
     project.tune("method=caboil_pruned", "budget=0.0001", "n_trials=null", "task.max_epochs=30")
     assert project.states() == ["PRUNED", "COMPLETE"]
 

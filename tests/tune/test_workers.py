@@ -70,7 +70,7 @@ def test_workers_end_with_their_killed_parent(project):
 
 
 def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multirun(project):
-    project.edit("low: 1e-3, high: 0.5", "low: 1e-30, high: 1e-20")  # So every run is paused.
+    project.stop(0)  # It has the best report so far, so it goes on next.
     pausing = ("method=caboil_pruned", "pause=true")
     project.tune("-m", "devices=2", "n_trials=5", *pausing, "task.max_epochs=20")
 
@@ -80,11 +80,26 @@ def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multiru
     for trial in study.trials:
         rates = {Path(f"fits-{rank}", str(trial.number)).read_text() for rank in (0, 1)}
         assert rates == {repr(trial.params["module.lr"])}
-    assert any(resumed_from(trial) is not None for trial in study.trials)
+    assert resumed_from(study.trials[1]) == 0
     assert project.trained_twice(0) == project.trained_twice(1) == []
     assert "test_loss" in study.user_attrs["test"]["metrics"]
     assert len(project.trainers()) == 2
     assert project.survivors() == []
+
+
+def test_an_error_before_the_ranks_have_the_trial_ends_the_command(project):
+    fault = """
+from optuna_caboil.lightning.distributed.rank_trial import TrialHeader
+if "RANK" in os.environ:
+    TrialHeader.of = lambda trial: _raise(KeyError("no header"))
+"""
+    with Path("toy_model.py").open("a") as model:
+        model.write(fault)
+    result = project.run("devices=2")
+
+    assert (result.code, "no header" in result.err) == (1, True)
+    assert 0 < len(project.states()) <= 3
+    assert all("no header" in trial.user_attrs["error"] for trial in project.study().trials)
 
 
 def test_every_rank_trains_the_baseline_and_a_killed_rank_costs_no_step_twice(project):

@@ -10,6 +10,7 @@ import time
 import warnings
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import optuna
@@ -19,6 +20,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 ALIVE = weakref.WeakSet()  # Models and activations that have not been freed.
 BROKEN = []
+_STOP_RULE = mock.patch("optuna_caboil.policy.stop.reason_to_stop", return_value="it is chosen")
 
 
 class Line(LightningModule):
@@ -115,6 +117,22 @@ class Shaky(Line):
         return [optimizer], [by_step, {"scheduler": plateau, "monitor": "val_loss"}][
             : 1 + self.plateau
         ]
+
+
+class Stopped(Line):
+    """Our pruner stops the fits numbered in ``stopped`` when it is first asked, however they do."""
+
+    def __init__(self, lr, stopped=(), **options):
+        super().__init__(lr, **options)
+        self.stopped = stopped
+
+    def on_train_start(self):
+        super().on_train_start()
+        if self.fit_number in self.stopped:
+            _STOP_RULE.start()
+
+    def on_train_end(self):
+        _STOP_RULE.stop()
 
 
 class Unpicklable(Line):
