@@ -20,7 +20,8 @@ from unittest import mock
 import optuna
 
 from optuna_caboil.tune.cli import main as tune
-from optuna_caboil.tune.execution import reporter, saver, training, worker
+from optuna_caboil.tune.execution import training, worker
+from optuna_caboil.tune.projects.lightning import reporter, saver
 
 _MOST = 0.05
 _SEARCH, _RESUMING = "the search", "starting and loading resumed trials"

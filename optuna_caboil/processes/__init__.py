@@ -1,1 +1,1 @@
-"""Child processes: the one launcher of workers and of ranks."""
+"""Child processes: starting and ending them, and what a trial leaves in one."""

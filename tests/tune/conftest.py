@@ -17,7 +17,7 @@ from optuna_caboil.study.table import best_trial
 from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
-from optuna_caboil.tune.execution.reporter import Reporter
+from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from tests.lightning import forked
 from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)
 from tests.tune import servers

@@ -13,8 +13,8 @@ import optuna_caboil
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import baseline_of
 from optuna_caboil.tune.config.task import read_task
-from optuna_caboil.tune.execution import reporter
 from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.lightning import reporter
 
 POOR_RANGE = ("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-3")
 

@@ -17,9 +17,9 @@ from omegaconf import OmegaConf
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.confirmation import standings
 from optuna_caboil.study import costs, keys
-from optuna_caboil.tune.execution import reporter
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.output.means import their_means
+from optuna_caboil.tune.projects.lightning import reporter
 from tests.tune.test_command import settings_of
 
 # The seed sets the first slope, which here matters more than the rate. Under one, higher is better.

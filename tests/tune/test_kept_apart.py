@@ -11,7 +11,7 @@ from lightning.pytorch import Callback
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.outputs import redirect
+from optuna_caboil.tune.projects.lightning.outputs import redirect
 from optuna_caboil.tune.projects.project import Run
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 

@@ -18,8 +18,8 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import costs
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import span_in
-from optuna_caboil.tune.execution import reporter, saver
-from optuna_caboil.tune.execution.reporter import Reporter
+from optuna_caboil.tune.projects.lightning import reporter, saver
+from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
 
 pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")

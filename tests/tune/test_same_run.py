@@ -23,8 +23,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
 from optuna_caboil.study import spans
-from optuna_caboil.tune.execution.reporter import MAY_DRAW_OTHERWISE, Reporter, TrialOptions
-from optuna_caboil.tune.execution.saver import Saver
+from optuna_caboil.tune.projects.lightning.reporter import Reporter
+from optuna_caboil.tune.projects.lightning.saver import Saver
+from optuna_caboil.tune.projects.project import MAY_DRAW_OTHERWISE, TrialOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

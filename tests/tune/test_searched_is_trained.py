@@ -8,7 +8,7 @@ import pytest
 from optuna_caboil.tune.config.space import read_space
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.cli_files import followers
+from optuna_caboil.tune.projects.lightning.cli_files import followers
 from optuna_caboil.tune.projects.project import Run
 from tests.tune.test_projects import edit, own  # noqa: F401  (A fixture.)
 from tests.tune.test_task_file import RANGE, load

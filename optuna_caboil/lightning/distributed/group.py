@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import cloudpickle
 import torch.distributed as dist
 
-from optuna_caboil.lightning.devices import breaks_device
 from optuna_caboil.processes.children import pack_error
+from optuna_caboil.processes.devices import breaks_device
 
 _Subject = TypeVar("_Subject")
 _Answer = TypeVar("_Answer")

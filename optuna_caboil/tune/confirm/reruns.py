@@ -16,7 +16,7 @@ from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
-from optuna_caboil.tune.execution.reporter import TIMED_OUT
+from optuna_caboil.tune.projects.project import TIMED_OUT
 from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, is_owed_a_retry
 
 _WINNERS = "winners"  # A user attribute of the reruns' study: each trial that has won so far.

@@ -9,8 +9,8 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.reporter import TIMED_OUT
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.projects.project import TIMED_OUT
 from optuna_caboil.tune.storage.retries import counted_trials
 
 _MOST_POINTS = 1000  # No search of expensive runs uses up more.

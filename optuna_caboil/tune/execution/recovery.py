@@ -4,7 +4,7 @@ from contextlib import closing
 
 from optuna.exceptions import UpdateFinishedTrialError
 
-from optuna_caboil.lightning.devices import breaks_device
+from optuna_caboil.processes.devices import breaks_device
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import was_lost
 from optuna_caboil.tune import interrupts

@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from optuna.study import Study
 from optuna.trial import FrozenTrial, Trial
 from tqdm import tqdm
 
-from optuna_caboil.lightning.devices import free_memory
-from optuna_caboil.lightning.distributed.rank_trial import RankTrial
+from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.study import clock
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.methods import RERUN_METHOD, derived_seed
@@ -31,7 +30,6 @@ from optuna_caboil.tune.execution.checkpoints import (
     trial_folder,
 )
 from optuna_caboil.tune.execution.failures import describe
-from optuna_caboil.tune.execution.reporter import TrialOptions
 from optuna_caboil.tune.execution.resuming import (
     FirstBatchTrained,
     MisfitError,
@@ -47,9 +45,13 @@ from optuna_caboil.tune.projects.project import (
     Project,
     Run,
     RunSpec,
+    TrialOptions,
 )
 from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH, TRAINING_SEED
 from optuna_caboil.tune.storage.studies import study_folder, study_name
+
+if TYPE_CHECKING:
+    from optuna_caboil.lightning.distributed.rank_trial import RankTrial
 
 _Answer = TypeVar("_Answer")
 
@@ -64,8 +66,8 @@ def shortened(spec: RunSpec) -> RunSpec:
     )
 
 
-def _on_rank_zero(trial: Trial | RankTrial, action: Callable[[Trial], _Answer]) -> _Answer:
-    return trial.ask_rank_zero(action) if isinstance(trial, RankTrial) else action(trial)
+def _on_rank_zero(trial: "Trial | RankTrial", action: Callable[[Trial], _Answer]) -> _Answer:
+    return action(trial) if isinstance(trial, Trial) else trial.ask_rank_zero(action)
 
 
 @dataclass

@@ -14,20 +14,20 @@ from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, Trial, TrialState
 from tqdm import tqdm
 
-from optuna_caboil.lightning.devices import breaks_device, free_memory
 from optuna_caboil.lightning.distributed.ddp import run_on_ranks
 from optuna_caboil.lightning.distributed.search import Search
+from optuna_caboil.processes.devices import breaks_device, free_memory
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe, report_failure
-from optuna_caboil.tune.execution.reporter import TrialOptions
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.projects.project import TrialOptions
 from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.retries import FINISHING_RUN

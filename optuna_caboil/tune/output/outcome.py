@@ -21,10 +21,10 @@ from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_unn
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
-from optuna_caboil.tune.execution.reporter import CONSTRAINED, MAY_DRAW_OTHERWISE
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.widen import offer_widening
+from optuna_caboil.tune.projects.project import CONSTRAINED, MAY_DRAW_OTHERWISE
 from optuna_caboil.tune.storage.retries import counted_trials
 
 

@@ -5,25 +5,28 @@ Nothing here knows what does the training.
 
 import hashlib
 import json
+import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from optuna.trial import Trial
 
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.user_code import make_importable
 
-if TYPE_CHECKING:
-    from optuna_caboil.tune.execution.reporter import TrialOptions
-
 Params = Mapping[str, Any]
 
 SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
+
+CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
+# A trial system attribute: its run went on without a random stream that a loader may have.
+MAY_DRAW_OTHERWISE = "caboil:tune:may_draw_otherwise"
+TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,22 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
+class TrialOptions:
+    """What the study tells a trial. Ranks other than 0 have the defaults."""
+
+    to_beat: float = math.nan
+    deadline: float = math.inf
+    proves_constraints: bool = False  # No trial has yet shown that their metrics are logged.
+    # Given the step at which this run will end, returns the one at which the study's runs do.
+    settle_steps: Callable[[int], int] | None = None
+    on_row: Callable[[dict[str, Any]], object] | None = None
+    pauses: bool = False
+    keeps_stopped_run: bool = False
+    only_first_batch: bool = False  # The fit is to show that a new run can train, and then end.
+    on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
+
+
+@dataclass(frozen=True)
 class Export:
     """One configuration, in the forms in which it can be trained again."""
 
@@ -123,7 +142,7 @@ class Project(ABC):
         spec: RunSpec,
         checkpoints: Checkpoints,
         trial: Trial,
-        options: "TrialOptions",
+        options: TrialOptions,
     ) -> float:
         """Report each step to the trial, and return the best score or raise ``TrialPruned``."""
 

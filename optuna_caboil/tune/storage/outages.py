@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from sqlalchemy import exc
 from tqdm import tqdm
 
-from optuna_caboil.lightning.devices import causes
+from optuna_caboil.processes.devices import causes
 from optuna_caboil.study import clock
 from optuna_caboil.tune import interrupts
 

@@ -22,23 +22,23 @@ from yaml import YAMLError
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import Task, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.lightning_project import Parts, Recipe, require
-from optuna_caboil.tune.projects.project import Export, Params, Run, relative
-from optuna_caboil.tune.projects.script_project import (
+from optuna_caboil.tune.projects.lightning.lightning_project import Parts, Recipe, require
+from optuna_caboil.tune.projects.lightning.script_project import (
     USUAL_SCRIPTS,
     ScriptProject,
     first_at_fault,
     nearest_key,
     paths_in,
 )
-from optuna_caboil.tune.projects.targets import (
+from optuna_caboil.tune.projects.lightning.targets import (
     check_targets,
     instantiate,
     listed,
     named_in,
     values_in,
 )
-from optuna_caboil.tune.projects.trainer import instantiate_trainer
+from optuna_caboil.tune.projects.lightning.trainer import instantiate_trainer
+from optuna_caboil.tune.projects.project import Export, Params, Run, relative
 
 _MODULE_KEYS, _DATA_KEYS = ("model", "module"), ("data", "datamodule")
 _CONFIG_NAME = re.compile(r"""config_name\s*=\s*["']([\w.-]+)["']""")

@@ -14,7 +14,7 @@ from typing import Any
 
 from optuna_caboil.tune.config.task import EPOCHS, Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.lightning_project import LightningProject
+from optuna_caboil.tune.projects.lightning.lightning_project import LightningProject
 from optuna_caboil.tune.projects.project import Params, relative
 from optuna_caboil.tune.projects.user_code import make_importable
 

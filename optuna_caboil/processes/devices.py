@@ -2,8 +2,8 @@
 
 import gc
 import re
-
-import torch
+import sys
+from typing import Any
 
 # Before torch 2.8 these are plain RuntimeErrors. cuBLAS and cuDNN report an earlier fault so too.
 _LASTING_FAULT = re.compile(r"(CUDA|HIP|NCCL) error|(CUBLAS|CUDNN)_STATUS_(EXECUTION|INTERNAL)")
@@ -12,7 +12,7 @@ _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED")
 
 def breaks_device(error: BaseException) -> bool:
     """Whether this process can no longer use its device, as after a device-side assert."""
-    fault = getattr(torch, "AcceleratorError", ())
+    fault = getattr(_torch(), "AcceleratorError", ())
     return any(
         isinstance(cause, fault)
         or (isinstance(cause, RuntimeError) and _LASTING_FAULT.search(str(cause)) is not None)
@@ -22,8 +22,9 @@ def breaks_device(error: BaseException) -> bool:
 
 def lacks_memory(error: BaseException) -> bool:
     """Whether the device or the machine was full, which may pass."""
+    full = torch.cuda.OutOfMemoryError if (torch := _torch()) else MemoryError
     return any(
-        isinstance(cause, MemoryError | torch.cuda.OutOfMemoryError)
+        isinstance(cause, MemoryError | full)
         or (isinstance(cause, RuntimeError) and _NO_MEMORY.search(str(cause)) is not None)
         for cause in causes(error)
     )
@@ -40,5 +41,10 @@ def causes(error: BaseException) -> list[BaseException]:
 def free_memory() -> None:
     """A Trainer and its model refer to each other, as do an error and its frames' activations."""
     gc.collect()
-    if torch.cuda.is_initialized():
+    if (torch := _torch()) is not None and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+
+
+def _torch() -> Any:
+    """None if this process has not loaded it, and so has used no device."""
+    return sys.modules.get("torch")

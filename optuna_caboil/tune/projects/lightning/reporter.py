@@ -3,8 +3,6 @@ and the best checkpoint."""
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,30 +15,15 @@ from optuna_caboil.lightning.trial_callback import mean_over_ranks
 from optuna_caboil.study import keys
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.execution.lost_causes import LimitWatch
-from optuna_caboil.tune.execution.writing import write_checkpoint
+from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
+from optuna_caboil.tune.projects.lost_causes import LimitWatch
+from optuna_caboil.tune.projects.project import (
+    CONSTRAINED,
+    MAY_DRAW_OTHERWISE,
+    TIMED_OUT,
+    TrialOptions,
+)
 from optuna_caboil.tune.storage.retries import WAS_SAVED
-
-CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
-# A trial system attribute: its run went on without a random stream that a loader may have.
-MAY_DRAW_OTHERWISE = "caboil:tune:may_draw_otherwise"
-TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
-
-
-@dataclass(frozen=True)
-class TrialOptions:
-    """What the study tells a trial. Ranks other than 0 have the defaults."""
-
-    to_beat: float = math.nan
-    deadline: float = math.inf
-    proves_constraints: bool = False  # No trial has yet shown that their metrics are logged.
-    # Given the step at which this run will end, returns the one at which the study's runs do.
-    settle_steps: Callable[[int], int] | None = None
-    on_row: Callable[[dict[str, Any]], object] | None = None
-    pauses: bool = False
-    keeps_stopped_run: bool = False
-    only_first_batch: bool = False  # The fit is to show that a new run can train, and then end.
-    on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
 
 
 class Reporter(CABOILCallback):

@@ -17,20 +17,21 @@ from optuna_caboil.lightning import EpochLog, internals
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.execution.reporter import Reporter, TrialOptions
-from optuna_caboil.tune.execution.saver import Saver
-from optuna_caboil.tune.execution.writing import SaveNoSecrets
+from optuna_caboil.tune.projects.lightning.reporter import Reporter
+from optuna_caboil.tune.projects.lightning.saver import Saver
+from optuna_caboil.tune.projects.lightning.targets import locate
+from optuna_caboil.tune.projects.lightning.trainer import REPLACED, describe_overrides
+from optuna_caboil.tune.projects.lightning.writing import SaveNoSecrets
 from optuna_caboil.tune.projects.project import (
     Checkpoints,
     Params,
     Project,
     Run,
     RunSpec,
+    TrialOptions,
     fingerprint_of,
     identity_of,
 )
-from optuna_caboil.tune.projects.targets import locate
-from optuna_caboil.tune.projects.trainer import REPLACED, describe_overrides
 from optuna_caboil.tune.projects.user_code import alias_pytorch_lightning, hash_sources
 
 _IN_SPEC = (

@@ -1,0 +1,1 @@
+"""The projects that train with Lightning: a named module, LightningCLI and Hydra."""
