@@ -2,8 +2,9 @@ PYTHON ?= python3
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 OLDEST = $(subst >=,==,$(shell grep -oE '"(optuna|lightning)>=[0-9.]+' pyproject.toml | tr -d '"'))
 FETCH_DATA = from lightning_modules.fashion_mnist import FashionMNISTDataModule as D; D().prepare_data()
+PYTEST = OMP_NUM_THREADS=1 .venv-dev/bin/pytest -n 2 --dist worksteal
 
-.PHONY: demo data test test-oldest lint
+.PHONY: demo data test test-slow test-oldest lint
 
 demo: data
 	.venv/bin/caboil-tune task=examples/demo.yaml budget=90s results_dir=results/demo
@@ -17,14 +18,18 @@ data: .venv/installed
 	else .venv/bin/python -c '$(FETCH_DATA)'; fi
 
 test: .venv-dev/installed
-	OMP_NUM_THREADS=1 .venv-dev/bin/pytest -n 2 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+# Those that need PostgreSQL, Slurm or a browser, or that take many seeds or processes.
+test-slow: .venv-dev/installed
+	$(PYTEST) -m slow
 
 # The lowest Optuna and Lightning that pyproject.toml allows, ahead of the installed ones.
 test-oldest: .venv-dev/installed
 	rm -rf .venv-dev/oldest
 	.venv-dev/bin/python -m pip install --quiet --no-deps --target .venv-dev/oldest $(OLDEST)
-	OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/.venv-dev/oldest .venv-dev/bin/pytest -n 2 \
-		--dist worksteal tests/core tests/lightning tests/tune/test_same_run.py
+	PYTHONPATH=$(CURDIR)/.venv-dev/oldest $(PYTEST) \
+		tests/core tests/lightning tests/tune/test_same_run.py
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
