@@ -84,6 +84,11 @@ class Task:
     def direction(self) -> str:
         return self.keys.direction
 
+    @property
+    def is_command(self) -> bool:
+        """Whether a run is another program's, which we can start, read and stop but not save."""
+        return self.kind == "command"
+
     def find(self, key: str, name: str) -> tuple[Path, Path]:
         """A file that the task names, and the folder from which it was found."""
         for folder in self.folders:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import costs, storage
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.methods import derived_seed
 from optuna_caboil.tune.confirm.reruns import Reruns
@@ -14,7 +13,6 @@ from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import Worker
-from optuna_caboil.tune.output.progress import Progress
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import RERUN, enqueue
 
@@ -42,22 +40,10 @@ class RerunAdmission(Admission):
         return True
 
 
-class RerunProgress(Progress):
-    def __init__(self, training: Training, study: optuna.Study, *, shown: bool = True) -> None:
-        self._reruns = Reruns(study, training.folder)
-        super().__init__(training, study, shown=shown)
-
-    def _measure(self) -> tuple[float, str]:
-        done = sum(map(len, self._reruns.ended().values()))
-        total = done + len(self._reruns.wanted(self._settings.confirm))
-        cost = costs.total_cost(storage.all_trials(self._study))
-        return done / max(total, 1), f"runs {done}/{total}, cost {cost:.1f} s"
-
-
 class RerunWorker(Worker):
     """Keeps one checkpoint for each contender, as the search has kept only its best trial's."""
 
-    admission_type, progress_type = RerunAdmission, RerunProgress
+    admission_type = RerunAdmission
 
     def _open(self) -> optuna.Study:
         study = super()._open()

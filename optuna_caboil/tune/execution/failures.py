@@ -7,7 +7,6 @@ from pathlib import Path
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
-from tqdm import tqdm
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.passwords import hide_passwords
@@ -32,7 +31,7 @@ def describe(error: BaseException) -> str:
 def report_failure(
     settings: Settings, study: optuna.Study, trial: FrozenTrial, error: BaseException, seat: str
 ) -> None:
-    """Tell of a failed trial in a line, or end a search in which nothing succeeds.
+    """End a search in which nothing succeeds.
 
     Args:
         seat: How the names of this worker, and of those that it has replaced, begin.
@@ -42,11 +41,8 @@ def report_failure(
         raise error
     if failure := storage_failure(error, settings.storage):
         raise failure
-    if rerun := trial.user_attrs.get(RERUN):  # They are few, and their failures are findings.
-        subject = f"A confirming run of trial {rerun['trial']}"
-        tqdm.write(f"{subject} failed: {describe(error)}", file=sys.stderr)
+    if RERUN in trial.user_attrs:  # They are few, and their failures are findings.
         return
-    tqdm.write(f"Trial {trial.number} failed: {describe(error)}", file=sys.stderr)
 
     trials = storage.all_trials(study)
     own = [t for t in trials if t.system_attrs.get(keys.WORKER, "").startswith(seat)]
@@ -76,7 +72,7 @@ class CrashWatch:
             raise TuneError(
                 f"{self._in_a_row} crashes with no trial finished in between. {cause}\n{GOES_ON}"
             )
-        tqdm.write(f"Starting a worker again after a crash. {cause}", file=sys.stderr)
+        print(f"Starting a worker again after a crash. {cause}", file=sys.stderr)
 
 
 def _where(error: BaseException) -> str:

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from optuna.study import Study
 from optuna.trial import FrozenTrial, Trial
-from tqdm import tqdm
 
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.study import clock
@@ -199,7 +198,7 @@ class Training:
         return self.project.train(run, self.spec, checkpoints, trial, options)
 
     def _drop_checkpoint(self, trial: Trial, start: Start, cause: str) -> None:
-        tqdm.write(
+        print(
             f"Trial {trial.number} starts afresh, as the checkpoint of trial {start.resumes} "
             f"cannot be used ({cause}).",
             file=sys.stderr,

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from optuna.trial import Trial
 
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.projects.user_code import make_importable
 
 Params = Mapping[str, Any]
 
@@ -108,9 +107,11 @@ class Export:
 
 
 class Project(ABC):
+    chatty_loggers: ClassVar[tuple[str, ...]] = ()  # Their remarks would come with every trial.
+    idle_warnings: ClassVar[tuple[str, ...]] = ()  # Patterns of those that a search cannot heed.
+
     def __init__(self, task: Task) -> None:
         self.task = task
-        make_importable(task.keys.code_dir)
 
     @abstractmethod
     def check(self) -> RunSpec:

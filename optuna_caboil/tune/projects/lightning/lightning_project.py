@@ -32,7 +32,11 @@ from optuna_caboil.tune.projects.project import (
     fingerprint_of,
     identity_of,
 )
-from optuna_caboil.tune.projects.user_code import alias_pytorch_lightning, hash_sources
+from optuna_caboil.tune.projects.user_code import (
+    alias_pytorch_lightning,
+    hash_sources,
+    make_importable,
+)
 
 _IN_SPEC = (
     *("accelerator", "max_epochs", "max_steps"),
@@ -63,8 +67,19 @@ class Parts(NamedTuple):
 
 
 class LightningProject(Project):
+    chatty_loggers = ("lightning.pytorch", "lightning.fabric")
+    idle_warnings = (
+        "does not have many workers",
+        "smaller than the logging interval",
+        "GPU available but not used",
+        "`srun` command is available",
+        "Checkpoint directory .*trial-.* exists and is not empty",  # A resumed run's.
+        "(LeafSpec|torch.jit.script).* is deprecated",
+    )
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
+        make_importable(task.keys.code_dir)
         alias_pytorch_lightning()
         self._recipes: dict[str, Recipe] = {}
 
