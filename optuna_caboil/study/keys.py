@@ -6,7 +6,8 @@ Released names and meanings never change without a new ``FORMAT_VERSION`` and a 
 # A study is marked with the oldest format that holds it, so older releases can still share it.
 FIRST_FORMAT = 1
 FORMAT_WITH_SPANS = 2  # It adds CONTINUES, and all that format 1 stores keeps its meaning.
-FORMAT_VERSION = FORMAT_WITH_SPANS  # The newest that this release reads.
+FORMAT_WITH_OBJECTIVES = 3  # It adds REPORT, for studies with several objectives.
+FORMAT_VERSION = FORMAT_WITH_OBJECTIVES  # The newest that this release reads.
 
 # Study system attributes.
 STUDY_FORMAT = "caboil:format_version"
@@ -62,6 +63,10 @@ FIXED_PARAMS = "fixed_params"  # The values that it was enqueued with.
 
 # Trial system attribute, which the application stores after a trial's first heartbeat.
 WORKER = "caboil:tune:worker"
+
+# The start of the names of trial system attributes that hold a step's values, if there are several
+# objectives: a list, with None for what is not known yet. The name ends in the step.
+REPORT = "caboil:report:"
 
 # The start of the names of trial system attributes in which Optuna keeps constraints.
 CONSTRAINT = "constraints:"

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 
-_NEEDED = ("hydra", "lightning", "filelock", "pydantic", "tqdm")
+_NEEDED = ("hydra", "cloudpickle", "filelock", "pydantic", "rich")
 
 
 def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()) -> None:

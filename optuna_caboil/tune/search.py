@@ -28,6 +28,7 @@ from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.start.baseline import queue_baseline
 from optuna_caboil.tune.start.changes import tell_of_changes
 from optuna_caboil.tune.start.earlier import find_earlier
@@ -44,12 +45,14 @@ _ON_TO_CONFIRMING = "The search is over. Next come any confirming runs that are 
 
 
 def search(settings: Settings, began: float) -> None:
+    with blaming(settings.task.source):
+        project = open_project(settings.task)
     with (
         tempfile.TemporaryDirectory(prefix="caboil-") as shown_warnings,
-        quiet_libraries(Path(shown_warnings)),
+        quiet_libraries(project, Path(shown_warnings)),
         explaining_failures(settings.storage),
     ):
-        training, environments = _prepare(settings, began, Path(shown_warnings))
+        training, environments = _prepare(project, settings, began, Path(shown_warnings))
         settings = training.settings
         if torchrun_rank():  # Rank 0 owns the study.
             work(training, 0)
@@ -103,11 +106,10 @@ def _run_trials(
 
 
 def _prepare(
-    settings: Settings, began: float, shown_warnings: Path
+    project: Project, settings: Settings, began: float, shown_warnings: Path
 ) -> tuple[Training, list[dict[str, str]]]:
     """Check the task against the user's code, and share out the machine."""
     with blaming(settings.task.source):
-        project = open_project(settings.task)
         spec = project.check()
     guard(spec.variables)
     if settings.reseeds and spec.seed is not None:

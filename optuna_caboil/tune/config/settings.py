@@ -87,6 +87,11 @@ class Settings:
     trial_mode: bool
     wandb: Wandb
 
+    @property
+    def starts_ranks(self) -> bool:
+        """Whether each of a trial's devices gets a process of ours. A command starts its own."""
+        return self.devices > 1 and not self.task.is_command
+
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
         names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
@@ -109,6 +114,10 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
     given = {override.lstrip("+").partition("=")[0] for override in overrides}
     keys = _Keys.read("", _plain(cfg))
     task, method = read_task(keys.task), read_method(keys.method)
+    if task.is_command and keys.pause:
+        raise BadKeyError("pause", "a command cannot be paused, as we cannot save its state.")
+    if task.is_command and torchrun_rank() is not None:
+        raise TuneError("Put torchrun in the task's command, and run caboil-tune with devices=N.")
     has_limit = keys.budget is not None or keys.timeout is not None
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
     n_trials, workers = keys.n_trials or default_trials, keys.workers

@@ -3,11 +3,11 @@
 import functools
 import itertools
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from filelock import FileLock, Timeout
 
 from optuna_caboil.processes.children import usable_cores
@@ -25,6 +25,10 @@ class Hardware:
 
     @classmethod
     def detect(cls) -> "Hardware":
+        if os.environ.get(_CUDA) == "" and _HIP not in os.environ:
+            return cls([], usable_cores())
+        import torch  # It takes seconds.
+
         variable = _HIP if torch.version.hip and _HIP in os.environ else _CUDA
         count, visible = torch.cuda.device_count(), os.environ.get(variable)
         names = [name.strip() for name in visible.split(",")] if visible else []
@@ -105,6 +109,9 @@ def _accelerator(settings: Settings, wanted: str, hardware: Hardware) -> str:
         return wanted
     if hardware.gpus:
         return "cuda"
-    if torch.backends.mps.is_available() and settings.workers * settings.devices == 1:
-        return "mps"
+    if sys.platform == "darwin" and settings.workers * settings.devices == 1:
+        import torch
+
+        if torch.backends.mps.is_available():
+            return "mps"
     return "cpu" if wanted == "auto" else "cuda"

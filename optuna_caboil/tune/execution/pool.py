@@ -38,8 +38,7 @@ def run_workers(
     study: optuna.Study,
     kind: type[Worker] = Worker,
 ) -> None:
-    starts_ranks = training.settings.devices > 1
-    if len(environments) == 1 and (starts_ranks or _may_train_here(training)):
+    if len(environments) == 1 and (training.settings.starts_ranks or _may_train_here(training)):
         try:
             return work(training, 0, kind, shows_progress=True)
         except DeviceFaultError:
@@ -69,7 +68,7 @@ class _Job:
     def run(self) -> Any:
         with (
             raising_on_signals(),
-            quiet_libraries(self.training.shown_warnings),
+            quiet_libraries(self.training.project, self.training.shown_warnings),
             explaining_failures(self.training.settings.storage),
         ):
             return self.function()

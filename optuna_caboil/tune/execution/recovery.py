@@ -55,10 +55,10 @@ def _recover(training: Training, worker: Worker, error: BaseException, crashes: 
         if not is_fault:
             raise error
         is_stored = last is not None and keys.ERROR in last.user_attrs
-        if is_stored and (settings.devices > 1 or breaks_device(error)):
+        if is_stored and (settings.starts_ranks or breaks_device(error)):
             assert last is not None
             report_failure(settings, study, last, error, worker.seat)
-        elif settings.devices > 1 or was_taken_for_dead:  # Optuna's tell raises the ValueError.
+        elif settings.starts_ranks or was_taken_for_dead:  # Optuna's tell raises the ValueError.
             crashes.note(study, describe(error))
         elif not breaks_device(error):
             raise error
@@ -66,5 +66,5 @@ def _recover(training: Training, worker: Worker, error: BaseException, crashes: 
             raise TuneError(f"The device cannot be used. {describe(error)}\n{GOES_ON}")
     if torchrun_rank() is not None:
         raise TuneError(f"The ranks cannot go on together. {describe(error)}\n{GOES_ON}")
-    if settings.devices == 1 and breaks_device(error):
+    if not settings.starts_ranks and breaks_device(error):
         raise DeviceFaultError from None

@@ -8,14 +8,10 @@ import uuid
 from contextlib import ExitStack, closing, suppress
 
 import optuna
-import torch.distributed as dist
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.pruners import NopPruner
 from optuna.trial import FrozenTrial, Trial, TrialState
-from tqdm import tqdm
 
-from optuna_caboil.lightning.distributed.ddp import run_on_ranks
-from optuna_caboil.lightning.distributed.search import Search
 from optuna_caboil.processes.devices import breaks_device, free_memory
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial
@@ -64,12 +60,17 @@ class Worker:
 
     def run(self) -> None:
         with self._resources:
-            if self._settings.devices == 1:
-                self._open().optimize(self._alone, callbacks=[self._go_on], catch=Exception)
-            else:
+            if self._settings.starts_ranks:
                 self._run_on_ranks()
+            else:
+                self._open().optimize(self._alone, callbacks=[self._go_on], catch=Exception)
 
     def _run_on_ranks(self) -> None:
+        import torch.distributed as dist
+
+        from optuna_caboil.lightning.distributed.ddp import run_on_ranks
+        from optuna_caboil.lightning.distributed.search import Search
+
         search = Search(
             self._open,
             self._objective,
@@ -86,7 +87,7 @@ class Worker:
 
     def _open(self) -> optuna.Study:
         training, settings, enter = self._training, self._settings, self._resources.enter_context
-        enter(quiet_libraries(training.shown_warnings))
+        enter(quiet_libraries(training.project, training.shown_warnings))
         database = Database(settings.storage, settings.heartbeat, is_known=True)
         self._database = enter(closing(database))
         study = self._study = load_study(training.study_name, database)
@@ -133,7 +134,7 @@ class Worker:
         could_write, self._can_write = self._can_write, False
         if could_write and is_news(self._training.shown_warnings, "unwritable"):
             pausing = " without pausing" if self._settings.pause else ""
-            tqdm.write(
+            print(
                 f"A checkpoint could not be written ({describe(error)}). The search goes on"
                 f"{pausing}, and a run that has none is trained from the start.",
                 file=sys.stderr,
@@ -151,7 +152,7 @@ class Worker:
 
     def _objective(self, trial: Trial) -> float:
         if (study := self._study) is None:
-            with quiet_libraries(self._training.shown_warnings):
+            with quiet_libraries(self._training.project, self._training.shown_warnings):
                 return self._training.fit(trial, TrialOptions())
         try:
             if (stored := self._admission.enter(trial.number, self.name)) is None:

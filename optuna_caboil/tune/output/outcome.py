@@ -17,7 +17,7 @@ from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.trials import params_of, span_in
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_unneeded
+from optuna_caboil.tune.execution.checkpoints import checkpoint_path, remove_unneeded, trial_folder
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
@@ -41,6 +41,13 @@ class _Model(NamedTuple):
     @property
     def checkpoint(self) -> Path:
         return checkpoint_path(self.training.folder, self.run.number)
+
+    @property
+    def files(self) -> Path:
+        """A command leaves no checkpoint of ours, but its output and whatever it saved."""
+        if self.training.settings.task.is_command:
+            return trial_folder(self.training.folder, self.run.number)
+        return self.checkpoint
 
 
 def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> str:
@@ -77,15 +84,18 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     trials = storage.all_trials(study)
     states = Counter(trial.state.name.lower() for trial in trials if trial.state.is_finished())
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    missing = "not in this results_dir: another machine has it, or it was removed or not written"
     devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{counts}; cost {costs.total_cost(trials):.1f} s",
         **({} if reruns is None else _on_reruns(reruns, confirmed, settings.confirm)),
         **_on_old_code(model, reruns if confirmed else None),
-        "Checkpoint": _near(checkpoint) if checkpoint.exists() else missing,
-        **({"In your project": export.command} if export.command else {}),
+        **_on_files(model),
+        **(
+            {"Command" if task.is_command else "In your project": export.command}
+            if export.command
+            else {}
+        ),
         "Train again": shlex.join(["caboil-tune", f"task={_near(config)}", *devices]),
         **_on_lost_streams(model.run, study if model.run is best or not reruns else reruns.study),
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
@@ -107,10 +117,17 @@ def _model_of(best: FrozenTrial, training: Training, reruns: Reruns | None) -> _
     if reruns is None or best.number not in reruns.contenders:
         return own
     is_outdated = training.had_other_code(best) and reruns.code == training.code
-    if own.checkpoint.exists() and not is_outdated:
+    if own.files.exists() and not is_outdated:
         return own
     rerun = reruns.best_kept(best.number)
     return own if rerun is None else _Model(rerun, training.for_reruns())
+
+
+def _on_files(model: _Model) -> dict[str, str]:
+    is_command = model.training.settings.task.is_command
+    missing = "not in this results_dir: another machine has it, or it was removed or not written"
+    place = _near(model.files) if model.files.exists() else missing
+    return {"Its folder" if is_command else "Checkpoint": place}
 
 
 def _on_old_code(model: _Model, confirming: Reruns | None) -> dict[str, str]:

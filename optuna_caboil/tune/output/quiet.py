@@ -1,4 +1,4 @@
-"""Keeping what would be said on every trial from burying the progress bar."""
+"""Keeping what would be said on every trial from burying the progress."""
 
 import hashlib
 import logging
@@ -8,32 +8,24 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import lightning.pytorch  # noqa: F401  (Importing it sets its loggers' levels, so that comes first.)
-
-_CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "optuna")
-_ADVICE = (
-    "does not have many workers|smaller than the logging interval|GPU available but not used"
-    "|`srun` command is available"
-    "|Checkpoint directory .*trial-.* exists and is not empty"  # A resumed run's.
-)
+from optuna_caboil.tune.projects.project import Project
 
 
 @contextmanager
-def quiet_libraries(shown: Path) -> Iterator[None]:
-    """Silence Lightning's and Optuna's remarks, and show any warning once.
+def quiet_libraries(project: Project, shown: Path) -> Iterator[None]:
+    """Silence the remarks of Optuna and of the project's libraries, and show any warning once.
 
     Args:
         shown: A folder in which the command's processes mark the warnings that they have shown.
     """
-    levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY_LOGGERS)}
+    loggers = map(logging.getLogger, ("optuna", *project.chatty_loggers))
+    levels = {logger: logger.level for logger in loggers}
     for logger in levels:
         logger.setLevel(logging.ERROR if logger.name == "optuna" else logging.WARNING)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=f".*({_ADVICE})")
-            warnings.filterwarnings(
-                "ignore", message=".*(LeafSpec|torch.jit.script).* is deprecated"
-            )
+            for pattern in project.idle_warnings:
+                warnings.filterwarnings("ignore", message=f".*{pattern}")
             if not isinstance(warnings.showwarning, _ShowOnce):
                 warnings.showwarning = _ShowOnce(shown)
             yield
