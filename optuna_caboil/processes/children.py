@@ -77,7 +77,7 @@ class Child:
         code = self.process.wait()
         self.release()
         if not self.outcome.exists():
-            raise ChildLostError(f"{self._name} {_fate(code)}.")
+            raise ChildLostError(f"{self._name} {fate(code)}.")
         result, error = pickle.loads(self.outcome.read_bytes())
         if error is not None:
             raise pickle.loads(error)
@@ -185,7 +185,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _fate(code: int) -> str:
+def fate(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     hint = ", as when the machine runs out of memory" if -code == signal.SIGKILL else ""

@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
-from optuna_caboil.tune.projects.lost_causes import lost_limit
+from optuna_caboil.tune.projects.constraint_watch import lost_limit
 
 
 def limit(project, constraints):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from optuna_caboil.tune.config.constraints import Constraint, read_constraints
 from optuna_caboil.tune.config.schema import (
@@ -21,6 +21,7 @@ from optuna_caboil.tune.config.schema import (
     refuse_unknown,
 )
 from optuna_caboil.tune.config.space import SearchSpace, read_space
+from optuna_caboil.tune.config.sweep_file import UNUSED
 from optuna_caboil.tune.config.task_file import SOURCE
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 
@@ -34,13 +35,30 @@ _DIRECTIONS = {
 }
 # The key that gives a task its kind, and the keys that only that kind has.
 _KINDS = {
-    "lightning_cli": ("lightning_cli", "script", "overrides"),
-    "hydra_config": ("hydra_config", "script", "overrides"),
-    "module": (*SECTIONS, "max_epochs"),
+    "command": ("command", "program", "pattern"),
+    "lightning_cli": ("lightning_cli", "script", "overrides", "predict"),
+    "hydra_config": ("hydra_config", "script", "overrides", "predict"),
+    "module": (*SECTIONS, "max_epochs", "predict"),
 }
 
 
+def _filled(what: str, other_kind: type) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if not isinstance(value, str | other_kind) or not value:
+            raise ValueError(f"expected {what}, got {value!r}.")
+        return value
+
+    return BeforeValidator(check)
+
+
 class TaskKeys(Schema):
+    command: (
+        Annotated[str | list[Any], _filled("a command such as python train.py", list)] | None
+    ) = None
+    program: Text | None = None
+    pattern: (
+        Annotated[str | dict[str, str], _filled("a regular expression in quotes", dict)] | None
+    ) = None
     module: dict[Any, Any] | None = None
     datamodule: dict[Any, Any] | None = None
     trainer: dict[Any, Any] = Field(default_factory=dict)
@@ -71,6 +89,7 @@ class Task:
     space: SearchSpace
     constraints: list[Constraint]
     folders: list[Path]  # Where its relative paths are looked for, in this order.
+    unused_keys: tuple[str, ...] = ()  # Of a W&B sweep file.
 
     @property
     def name(self) -> str:
@@ -83,6 +102,11 @@ class Task:
     @property
     def direction(self) -> str:
         return self.keys.direction
+
+    @property
+    def printed_metrics(self) -> list[str]:
+        """All that a run has to give."""
+        return list(dict.fromkeys([self.metric, *(c.metric for c in self.constraints)]))
 
     @property
     def is_command(self) -> bool:
@@ -109,7 +133,7 @@ def blaming(source: str) -> Iterator[None]:
 def read_task(node: Mapping[str, Any]) -> Task:
     """Check all of a task that can be checked without the user's code and configs."""
     config = dict(node)
-    file = config.pop(SOURCE, None)
+    file, unused = config.pop(SOURCE, None), tuple(config.pop(UNUSED, ()))
     source = file or f"task/{config.get('name')}.yaml"
     with blaming(source):
         refuse_unknown("", config, TaskKeys.model_fields)
@@ -120,16 +144,21 @@ def read_task(node: Mapping[str, Any]) -> Task:
         space = read_space(keys.search_space, SECTIONS if kind == "module" else ())
         places = [file and Path(file).parent, keys.code_dir, "."]
         folders = [Path(place).resolve() for place in places if place]
-        return Task(source, config, keys, kind, space, read_constraints(keys.constraints), folders)
+        constraints = read_constraints(keys.constraints)
+        return Task(source, config, keys, kind, space, constraints, folders, unused)
 
 
 def _kind_of(config: Mapping[str, Any]) -> str:
     given = [key for key, value in config.items() if value is not None]
     kind = next((kind for kind in _KINDS if kind in given), None)
     if kind is None:
-        raise BadKeyError("module", "is missing. Or name a config: lightning_cli or hydra_config.")
+        raise BadKeyError(
+            "module",
+            "is missing. Or give a command, or name a config: lightning_cli or hydra_config.",
+        )
     for key in given:
         if key not in _KINDS[kind] and any(key in keys for keys in _KINDS.values()):
-            remedy = " Set it in the project's config, or with overrides." * (kind != "module")
+            has_config = kind not in ("module", "command")
+            remedy = " Set it in the project's config, or with overrides." * has_config
             raise BadKeyError(key, f"does not go with {kind}.{remedy}")
     return kind

@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from optuna_caboil.tune.config.sweep_file import as_task, is_sweep
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import TuneError
 
@@ -20,12 +21,14 @@ _QUOTED_SMALL_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE]-\d+")
 def read_task_file(path: Path) -> dict[str, Any]:
     content = read_yaml(path, "the task file")
     if not content:
-        raise TuneError(f"{path}: expected a task, with keys such as module, metric, max_epochs.")
+        raise TuneError(f"{path}: expected a task, with keys such as command, metric, direction.")
+    content = as_task(content) if is_sweep(content) else content
     if isinstance(content.get("search_space"), dict):
         content["search_space"] = _nest(path, content["search_space"])
     content.setdefault("name", path.stem)
     code_dir = path.parent / Path(str(content.get("code_dir") or ".")).expanduser()
-    return {**_unquote_numbers(content), "code_dir": str(code_dir.resolve()), SOURCE: str(path)}
+    content |= {key: _unquote_numbers(node) for key, node in content.items() if key != "command"}
+    return {**content, "code_dir": str(code_dir.resolve()), SOURCE: str(path)}
 
 
 def _nest(path: Path, node: dict[Any, Any]) -> dict[str, Any]:

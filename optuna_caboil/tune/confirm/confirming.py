@@ -38,6 +38,8 @@ def confirm(
         withdraw_verdict(search)
         reruns.count_only(training.code)
     if ranks_wait or reruns.wanted(seeds):
+        if not training.spec.takes_seed:
+            print("The command has no {seed}, so confirming runs are plain repeats.", flush=True)
         run_workers(training, environments, study, RerunWorker)
     if (verdict := reruns.verdict()) is None:
         withdraw_verdict(search)
@@ -46,7 +48,7 @@ def confirm(
         return reruns
     reruns.note_winner(verdict["trial"])
     search.set_user_attr(keys.CONFIRMED, verdict)
-    if seeds and not reruns.wanted(seeds):
+    if seeds and not reruns.wanted(seeds) and not training.settings.task.is_command:
         reruns.keep_only_best_of([verdict["trial"]])
     return reruns
 

@@ -7,7 +7,6 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.config.methods import derived_seed
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.limits import Limits
@@ -34,7 +33,7 @@ class RerunAdmission(Admission):
         if not Limits(self._training, reruns.search).have_time([reruns.contenders[number]]):
             return False
         params = params_of(reruns.contenders[number])
-        seed = derived_seed(settings.seed, _FIRST_FRESH + round_)
+        seed = self._training.nth_seed(_FIRST_FRESH + round_)
         rerun = {"trial": number, "round": round_, "seed": seed, "params": params}
         enqueue(self._study, settings.task.space.storable(params), {}, {RERUN: rerun})
         return True
@@ -56,4 +55,5 @@ class RerunWorker(Worker):
         return math.nan if best is None else best.values[0]
 
     def _remove_beaten(self, study: optuna.Study) -> None:
-        self._reruns.keep_only_best_of(list(self._reruns.contenders))
+        if not self._settings.task.is_command:
+            self._reruns.keep_only_best_of(list(self._reruns.contenders))

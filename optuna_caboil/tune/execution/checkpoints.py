@@ -42,6 +42,8 @@ def hand_over(folder: Path, earlier: int, later: int) -> None:
 
 
 def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> None:
+    if settings.task.is_command:
+        return  # Its files are the user's, and its output is kept for every run.
     trials = storage.all_trials(study)
     best = best_trial(study, trials)
     kept = _paused_within(study, trials, folder, settings)

@@ -14,6 +14,7 @@ from optuna_caboil.study.trials import was_lost
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
+from optuna_caboil.tune.projects.project import RunFailedError
 from optuna_caboil.tune.storage.database import storage_failure
 from optuna_caboil.tune.storage.retries import RERUN, WAS_SAVED
 from optuna_caboil.tune.storage.studies import note_giving_up
@@ -24,7 +25,8 @@ _LIMIT = 10
 
 def describe(error: BaseException) -> str:
     """One line, fit to be stored in the study."""
-    line = f"{type(error).__name__}: {error}".partition("\n")[0]
+    kind = "" if isinstance(error, RunFailedError) else f"{type(error).__name__}: "
+    line = f"{kind}{error}".partition("\n")[0]
     return unresolved(hide_passwords(line))[:500]
 
 
@@ -47,12 +49,16 @@ def report_failure(
     trials = storage.all_trials(study)
     own = [t for t in trials if t.system_attrs.get(keys.WORKER, "").startswith(seat)]
     failed = itertools.takewhile(lambda t: t.state == TrialState.FAIL, reversed(own))
-    in_a_row = sum(not was_lost(t) and keys.BASELINE not in t.system_attrs for t in failed)
+    # A command's first fault may show only at its end, so its baseline counts as a try.
+    tries = (t for t in failed if settings.task.is_command or keys.BASELINE not in t.system_attrs)
+    in_a_row = sum(not was_lost(trial) for trial in tries)
     if in_a_row >= (_LIMIT if any(t.value is not None for t in trials) else _LIMIT_WITHOUT_A_SCORE):
         note_giving_up(study)
+        lines = error.details if isinstance(error, RunFailedError) else []
+        details = "".join(f"{line}\n" for line in lines)
         raise TuneError(
             f"{settings.task.source}: {in_a_row} trials in a row failed, so the search stops. "
-            f"The last had {trial.params}:\n{_where(error)}{describe(error)}\n{GOES_ON}"
+            f"The last had {trial.params}:\n{_where(error)}{describe(error)}\n{details}{GOES_ON}"
         )
 
 

@@ -150,7 +150,10 @@ class Training:
             return rerun["seed"]
         is_searched = bool(self.spec.searched_seeds)
         fixed = self.project.seed_at(params_of(trial)) if is_searched else self.spec.seed
-        return derived_seed(self.settings.seed, trial.number) if fixed is None else fixed
+        return self.nth_seed(trial.number) if fixed is None else fixed
+
+    def nth_seed(self, index: int) -> int:
+        return derived_seed(self.settings.seed, index) % self.spec.seed_limit
 
     def rehearse(self) -> None:
         with self._scratch_run() as run:
@@ -164,8 +167,8 @@ class Training:
 
     def fit(self, trial: Trial, options: TrialOptions) -> float:
         settings, task = self.settings, self.settings.task
-        given = trial.user_attrs.get(OWN_VALUES) or trial.user_attrs.get(RERUN, {}).get("params")
-        params = task.space.record(trial, given) if given else task.space.suggest(trial)
+        given = trial.user_attrs.get(OWN_VALUES, trial.user_attrs.get(RERUN, {}).get("params"))
+        params = task.space.suggest(trial) if given is None else task.space.record(trial, given)
         if settings.method.chooses_length:
             lengths = self.lengths
             params[EPOCHS] = trial.suggest_int(EPOCHS, lengths[0], lengths[-1], step=lengths.step)

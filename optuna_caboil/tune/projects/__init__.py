@@ -1,11 +1,22 @@
-"""The three ways to say what is trained: by naming a module, by LightningCLI, and by Hydra."""
+"""The ways to say what is trained: a command, a named module, LightningCLI, and Hydra."""
+
+import importlib.util
 
 from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.projects.project import Project
 
 
 def open_project(task: Task) -> Project:
     # Only the kind in use is imported, as each needs other libraries.
+    if task.is_command:
+        from optuna_caboil.tune.projects.command.command_project import CommandProject
+
+        return CommandProject(task)
+    for needed in ("lightning", *["jsonargparse"] * (task.kind == "lightning_cli")):
+        if importlib.util.find_spec(needed) is None:
+            problem = f"needs {needed}: pip install 'optuna-caboil[tune,lightning]'"
+            raise BadKeyError(task.kind, problem)
     if task.kind == "lightning_cli":
         from optuna_caboil.tune.projects.lightning.cli_project import CliProject
 

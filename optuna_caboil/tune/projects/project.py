@@ -35,6 +35,8 @@ class RunSpec:
     fingerprint: str  # Changes whenever the trials of two tasks would not be comparable.
     seed: int | None  # Of every trial, if the task or the project fixes one.
     searched_seeds: frozenset[int | None] = frozenset()  # Some, if the parameters set the seed.
+    seed_limit: int = 2**32  # The seeds that we choose are below it.
+    takes_seed: bool = True
     overrides: str = ""  # What trials do otherwise than the project's own runs.
     accelerator: str = "auto"
     max_epochs: int | None = None
@@ -79,6 +81,14 @@ class Checkpoints:
     latest: Path  # To go on from.
     every: float | None  # Seconds between two saves of the latest.
     resumes: bool  # Whether the run begins at the latest.
+
+
+class RunFailedError(Exception):
+    """A run in another program has failed, so no traceback of ours tells why."""
+
+    def __init__(self, cause: str, details: Iterable[str] = ()) -> None:
+        super().__init__(cause)
+        self.details = list(details)  # Lines for the user, should the search give up.
 
 
 @dataclass(frozen=True)

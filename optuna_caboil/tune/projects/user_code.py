@@ -59,9 +59,13 @@ def hash_sources(targets: Iterable[Any]) -> dict[str, str]:
             with suppress(TypeError, OSError):  # It has no source.
                 path = Path(inspect.getfile(inspect.unwrap(defined)))
                 folders = module.split(".")[: None if path.stem == "__init__" else -1]
-                content = b"\n".join(path.read_bytes().splitlines())  # Git may change line ends.
-                hashes["/".join([*folders, path.name])] = hashlib.sha256(content).hexdigest()[:16]
+                hashes["/".join([*folders, path.name])] = hash_source(path)
     return hashes
+
+
+def hash_source(path: Path) -> str:
+    content = b"\n".join(path.read_bytes().splitlines())  # Git may change line ends.
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def alias_pytorch_lightning() -> None:

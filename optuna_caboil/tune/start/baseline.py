@@ -69,4 +69,6 @@ def _own_values(project: Project) -> dict[str, Any]:
             raise TuneError(f"the value of {name} is a {kind}, which no config can hold.") from None
         return parameter.label_of(value) if parameter.choices else value
 
+    if project.task.is_command:  # It has defaults of its own for the others.
+        return {p.name: own(p) for p in space.parameters if p.name in found}
     return space.fill(own)

@@ -10,15 +10,14 @@ from lightning.pytorch import LightningModule, Trainer
 from optuna.trial import BaseTrial
 
 from optuna_caboil.lightning import CABOILCallback, steps
-from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
+from optuna_caboil.lightning.distributed.rank_trial import real_trial, set_system_attr
 from optuna_caboil.lightning.trial_callback import mean_over_ranks
 from optuna_caboil.study import keys
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
 from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
-from optuna_caboil.tune.projects.lost_causes import LimitWatch
 from optuna_caboil.tune.projects.project import (
-    CONSTRAINED,
     MAY_DRAW_OTHERWISE,
     TIMED_OUT,
     TrialOptions,
@@ -47,7 +46,7 @@ class Reporter(CABOILCallback):
         self._own_steps: int | None = None
         self._full_steps: int | None = None
         self._constrained: dict[str, float] = {}
-        self._limits = LimitWatch(trial, task.constraints)
+        self._limits = ConstraintWatch(real_trial(trial), task.constraints)
         self._loaded: tuple[dict[str, Any], Any] | None = None
         self.bests_saved = 0
 
@@ -78,7 +77,7 @@ class Reporter(CABOILCallback):
             (state, run), self._loaded = self._loaded, None
             super()._resume(state, run)
             self._constrained = state["constrained"]
-            self._store_constraints()
+            self._limits.store(self._constrained)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         last, settle = steps.last_validation(trainer), self._options.settle_steps
@@ -133,12 +132,15 @@ class Reporter(CABOILCallback):
         unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
         if trainer.strategy.broadcast(unseen and self._options.proves_constraints):
             return False  # Only its end can tell a late metric from a misspelt one.
-        if limit := self._limits.lost_limit(trainer):
-            self._trial.set_user_attr(
-                keys.STOP_REASON, f"limit: it cannot meet {limit} (step {step})"
-            )
-            return True
-        return super()._should_stop(trainer, step)
+        return self._has_lost_a_limit(trainer, step) or super()._should_stop(trainer, step)
+
+    def _has_lost_a_limit(self, trainer: Trainer, step: int) -> bool:
+        if not self._task.constraints:
+            return False
+        metrics = trainer.callback_metrics
+        logged = (c.metric for c in self._task.constraints if c.metric in metrics)
+        values = {name: mean_over_ranks(trainer, metrics[name]) for name in logged}
+        return trainer.strategy.broadcast(self._limits.is_lost(values, step))
 
     def _read_constraints(self, trainer: Trainer) -> bool:
         """Store those that the best validation still lacks. Return whether none is broken."""
@@ -147,19 +149,5 @@ class Reporter(CABOILCallback):
         for constraint in due:
             known[constraint.metric] = mean_over_ranks(trainer, metrics[constraint.metric])
         if due:
-            self._store_constraints()
-        return all(excess <= 0 for excess in self._excesses().values())
-
-    def _store_constraints(self) -> None:
-        for name, excess in self._excesses().items():
-            # Trial.set_constraint keeps the first value that it is given.
-            set_system_attr(self._trial, f"{keys.CONSTRAINT}{name}", excess)
-        if known := self._constrained:
-            shown = {name: value if math.isfinite(value) else None for name, value in known.items()}
-            self._trial.set_user_attr(CONSTRAINED, shown)
-
-    def _excesses(self) -> dict[str, float]:
-        known = self._constrained
-        return {
-            str(c): c.excess(known[c.metric]) for c in self._task.constraints if c.metric in known
-        }
+            self._limits.store(known)
+        return all(excess <= 0 for excess in self._limits.excesses(known).values())

@@ -1,0 +1,177 @@
+"""A project that is any command: how it is checked, started and written out for the winner."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from optuna.trial import Trial
+
+from optuna_caboil.tune.config.environment import variables_read_by
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.errors import BadKeyError, hint
+from optuna_caboil.tune.projects.command import template
+from optuna_caboil.tune.projects.command.metrics import MetricReader
+from optuna_caboil.tune.projects.command.template import JSON_FILE, SEED, Template
+from optuna_caboil.tune.projects.command.training import CommandRun
+from optuna_caboil.tune.projects.project import (
+    Checkpoints,
+    Export,
+    Params,
+    Project,
+    Run,
+    RunSpec,
+    TrialOptions,
+    fingerprint_of,
+    identity_of,
+    relative,
+)
+from optuna_caboil.tune.projects.user_code import hash_source
+
+_SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
+_SEEDS = 2**31  # R, Java and many libraries take no larger one.
+_SWEEP_CONFIG = "WANDB_SWEEP_PARAM_PATH"  # Names the file from which wandb.config is filled.
+
+
+class _Fixed(NamedTuple):
+    """One configuration. Its words still have ``{seed}`` and ``{folder}``."""
+
+    words: list[str]
+    files: dict[Path, str]
+
+
+class CommandProject(Project):
+    idle_warnings = ("CABOILPruner has max_steps",)  # Ours is only the first full run's length.
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        keys = task.keys
+        assert keys.command is not None
+        self._template = Template(keys.command, keys.program, task.space)
+        patterns = {task.metric: keys.pattern} if isinstance(keys.pattern, str) else keys.pattern
+        for name in (patterns or {}).keys() - task.printed_metrics:
+            problem = f"is neither the metric nor a constraint. {hint(name, task.printed_metrics)}"
+            raise BadKeyError(f"pattern.{name}", problem)
+        self._reader = MetricReader(task.printed_metrics, patterns or {})
+        self._home = self._find_home()
+
+    def check(self) -> RunSpec:
+        task, words = self.task, self._template.words
+        if sys.platform == "win32":
+            raise BadKeyError("command", "needs Linux or macOS. On Windows, use WSL.")
+        self._require_executable()
+        for point in task.space.examples():
+            for word in self._fixed(point, 0, Path()).words:
+                template.resolved(word)
+        seeds = frozenset(map(self.seed_at, task.space.examples())) - {None}
+        if seeds and task.keys.seed is not None:
+            raise BadKeyError("seed", "would replace the seed that the search sets. Remove it.")
+        parts = [task.keys.program, task.keys.pattern, task.config.get("search_space")]
+        is_sweep = task.keys.program is not None  # Its words depend on where Python is.
+        identity = identity_of(task, [task.keys.command if is_sweep else words, *parts])
+        unused = ", ".join(task.unused_keys)
+        sources = [self._home / word for word in words if word.lower().endswith(_SOURCES)]
+        return RunSpec(
+            fingerprint=fingerprint_of(identity),
+            seed=task.keys.seed if self._template.takes_seed else None,
+            searched_seeds=seeds,
+            seed_limit=_SEEDS,
+            takes_seed=self._template.takes_seed,
+            overrides=unused and f"These keys of the sweep file are not used: {unused}.",
+            variables=variables_read_by(identity + json.dumps(words)),
+            code={path.name: hash_source(path) for path in sources if os.path.isfile(path)},
+        )
+
+    def own_values(self) -> dict[str, Any]:
+        """Those that the command spells out, and the search space's constants."""
+        parameters = self.task.space.parameters
+        constants = (p for p in parameters if len(p.extremes()) == 1 and not p.when)
+        values = self._template.written | {p.name: p.argument(p.extremes()[0]) for p in constants}
+        self._template.with_values(values, "")
+        return values
+
+    def seed_at(self, params: Params) -> int | None:
+        seed = self.task.space.arguments(params).get(SEED)
+        return seed if type(seed) is int and 0 <= seed < 2**32 else None
+
+    def rehearse(self, run: Run) -> None:
+        """A command fetches its own data."""
+
+    def warm_up(self, run: Run) -> None:
+        """Each run pays for its own start."""
+
+    def train(
+        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
+    ) -> float:
+        run.folder.mkdir(parents=True, exist_ok=True)
+        words, files = self._fixed(run.params, run.seed, run.folder)
+        for path, content in files.items():
+            path.write_text(content, encoding="utf-8")
+        arguments = [
+            template.resolved(w) for w in template.for_run(words, run.seed, str(run.folder))
+        ]
+        return CommandRun(self.task, self._reader, run, trial, options).train(arguments, self._home)
+
+    def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
+        return {}
+
+    def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
+        words, files = self._fixed(params, seed, folder)
+        searching = ("search_space", "program")
+        task = {key: value for key, value in self.task.config.items() if key not in searching}
+        task |= {"command": words, "code_dir": relative(self._home, folder)}
+        again = folder / "again"  # The winner's own folder keeps the run that won.
+        if template.takes_folder(words):
+            again.mkdir(parents=True, exist_ok=True)
+        command = template.for_shell(template.for_run(words, seed, relative(again, self._home)))
+        if self._home != Path.cwd().resolve():
+            command = f"cd {shlex.quote(str(self._home))} && {command}"
+        return Export(task, files, command)
+
+    def _fixed(self, params: Params, seed: int, folder: Path) -> _Fixed:
+        values = self.task.space.arguments(params)
+        if self.seed_at(params) is not None:
+            values[SEED] = seed  # A confirming run has a fresh one.
+        json_file, sweep_file = folder / "args.json", folder / "wandb-config.yaml"
+        words, config = (
+            self._template.with_values(values, str(json_file)),
+            self._template.nested(values),
+        )
+        files = {json_file: json.dumps(config)} if JSON_FILE in self._template.words else {}
+        if self.task.keys.program is not None:
+            entries = {name: {"value": value} for name, value in config.items()}
+            files[sweep_file] = yaml.safe_dump({"wandb_version": 1, **entries})
+            words.insert(0, template.escaped(f"{_SWEEP_CONFIG}={sweep_file}"))
+        return _Fixed(words, files)
+
+    def _find_home(self) -> Path:
+        """Where it runs: in ``code_dir``, or in the folder with the first file that it names."""
+        folders = self.task.folders
+        if (code_dir := self.task.keys.code_dir) and Path(code_dir).resolve() != folders[0]:
+            if not os.path.isdir(code_dir):
+                raise BadKeyError("code_dir", f"there is no folder {code_dir}.")
+            return Path(code_dir).resolve()
+        homes = (f for name in self._paths() for f in folders if os.path.isfile(f / name))
+        return next(homes, folders[-1])
+
+    def _paths(self) -> Iterator[str]:
+        words = self._template.words
+        for before, word in zip(["", *words], words, strict=False):
+            if before == "-m":
+                yield from (word.replace(".", "/") + end for end in (".py", "/__main__.py"))
+            elif not os.path.isabs(word):
+                yield word
+
+    def _require_executable(self) -> None:
+        if (name := template.executable_in(self._template.words)) is None:
+            return
+        if shutil.which(str(self._home / name) if "/" in name else name) is None:
+            is_file = os.path.isfile(self._home / name)
+            remedy = f"Put its interpreter first, as in python {name}." if is_file else ""
+            problem = f"there is no program {name} that can be run from {self._home}. {remedy}"
+            raise BadKeyError("command", problem.rstrip())

@@ -1,0 +1,73 @@
+"""Finding named metrics in a line of output."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+
+from optuna_caboil.tune.errors import BadKeyError
+
+# "1,234" is left unread, as it may be 1234 or 1.234.
+_NUMBER = r"[-+]?(?:(?:\d++\.\d*+|\.\d++|\d++(?!,\d))(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
+_VALUE = rf"""["']?\s*[:=]\s*(?:[\w.]+\(\[?)?["']?({_NUMBER})"""  # Also as in tensor(0.3).
+_NOT_WITHIN_A_NAME = r"(?<![\w/@-])(?<!\w\.)(?<![Bb]est )"
+_ANY_METRIC = re.compile(rf"(?<![\w/@.-])([^\W\d][\w/@.-]{{0,80}}+){_VALUE}")
+
+
+class MetricReader:
+    """
+    Args:
+        names: The metrics to read.
+        patterns: A regular expression for some of them. Its group of the metric's name, or else
+            its first, holds the value. A group of another metric's name serves that one too.
+    """
+
+    def __init__(self, names: Iterable[str], patterns: Mapping[str, str]) -> None:
+        given = {name: _compiled(pattern) for name, pattern in patterns.items()}
+        lent = {name: pattern for pattern in given.values() for name in pattern.groupindex}
+        own = lent | given
+        self._patterns = {name: own.get(name) or _usual(name) for name in names}
+        self._has_own = own.keys()
+
+    def read(self, line: str) -> dict[str, float]:
+        found = {}
+        for name, pattern in self._patterns.items():
+            if name not in line and name not in self._has_own:
+                continue
+            group = name if name in pattern.groupindex else 1
+            values = [v for match in pattern.finditer(line) for v in _numbers(match[group])]
+            if values:
+                found[name] = values[0]
+            if len(set(map(str, values))) > 1:
+                warnings.warn(
+                    f"A line of the output gives {name} more than once, and the first counts. If "
+                    "another is meant, name the metric as it is printed, or give a pattern.",
+                    stacklevel=1,
+                )
+        return found
+
+
+def names_in(line: str) -> list[str]:
+    """Of all that looks like a metric."""
+    return [match[1] for match in _ANY_METRIC.finditer(line)] if "=" in line or ":" in line else []
+
+
+def _usual(name: str) -> re.Pattern[str]:
+    return re.compile(_NOT_WITHIN_A_NAME + re.escape(name) + _VALUE)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise BadKeyError("pattern", f"{pattern} is no regular expression: {error}.") from None
+    if not compiled.groups:
+        raise BadKeyError("pattern", r"needs a group around the number, as in 'loss +(\S+)'.")
+    return compiled
+
+
+def _numbers(text: str | None) -> list[float]:
+    """One or none. A group such as (\\S+) takes in what follows the number."""
+    try:
+        return [float((text or "").rstrip(".,;|%)]}"))]
+    except ValueError:
+        return []

@@ -1,0 +1,87 @@
+"""Gives a trial the steps that a command prints, and says when to stop it."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from optuna.trial import Trial, TrialState
+
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import sign_of
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
+from optuna_caboil.tune.projects.project import TIMED_OUT, TrialOptions
+
+# Each report is a write to the storage. So beyond these steps, one is due only after such growth.
+_ALL_STORED, _GROWTH = 1000, 1.01
+
+
+class Reporter:
+    """A step is a line that gives the task's metric."""
+
+    def __init__(self, trial: Trial, task: Task, options: TrialOptions) -> None:
+        self._trial, self._task, self._options = trial, task, options
+        self._sign = sign_of(trial.study)
+        self._constraints = ConstraintWatch(trial, task.constraints)
+        self.steps = self._reported = 0
+        self.best_score = self._unreported = math.nan
+        self._latest: dict[str, float] = {}
+        self._at_best: dict[str, float] = {}
+        # A metric that was first printed before the first step precedes every step that it is of.
+        self._precede: set[str] = set()
+        self._awaited: set[str] = set()
+        trials = storage.all_trials(trial.study)
+        lengths = (t.last_step or 0 for t in trials if t.state == TrialState.COMPLETE)
+        self._full_steps = max(lengths, default=0) or None
+        if self._full_steps and options.settle_steps:
+            options.settle_steps(self._full_steps)
+
+    @property
+    def unread(self) -> list[str]:
+        """The task's metrics that no line has given."""
+        return [name for name in self._task.printed_metrics if name not in self._latest]
+
+    def note(self, values: Mapping[str, float]) -> bool:
+        """Take in one line's metrics. Returns whether a step was reported."""
+        self._latest |= values
+        if (score := values.get(self._task.metric)) is None:
+            self._precede.update(() if self.steps else values)
+            self._at_best |= {name: values[name] for name in self._awaited & values.keys()}
+            self._awaited -= values.keys()
+            return False
+        self.steps += 1
+        if self._beats(score, self.best_score):
+            self.best_score, self._at_best = score, dict(self._latest)
+            self._awaited = {*self._task.printed_metrics} - self._precede - values.keys()
+        if self._beats(score, self._unreported):
+            self._unreported = score
+        if is_due := self.steps <= _ALL_STORED or self.steps >= _GROWTH * self._reported:
+            self._report()
+        return is_due
+
+    def should_stop(self) -> bool:
+        """To be asked after each report."""
+        if self.steps == self._full_steps:
+            return False  # All that is left is likely to save the model.
+        if self.unread and self._options.proves_constraints:
+            return False  # Only its end can tell a late metric from a misspelt one.
+        return self._constraints.is_lost(self._latest, self.steps) or self._trial.should_prune()
+
+    def is_out_of_time(self) -> bool:
+        if is_late := time.time() >= self._options.deadline and self.steps != self._full_steps:
+            self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {self.steps})")
+        return is_late
+
+    def end(self) -> None:
+        if self.steps > self._reported:
+            self._report()
+        self._constraints.store(self._latest | self._at_best)
+
+    def _report(self) -> None:
+        self._trial.report(self._unreported, self.steps)
+        self._reported, self._unreported = self.steps, math.nan
+        if self._options.on_row is not None:
+            self._options.on_row({**self._latest, "epoch": self.steps})
+
+    def _beats(self, score: float, other: float) -> bool:
+        return math.isnan(other) or self._sign * score > self._sign * other
