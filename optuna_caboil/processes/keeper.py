@@ -12,6 +12,7 @@ import select
 import signal
 import sys
 import time
+from contextlib import suppress
 
 GRACE_SECONDS = 3.0  # Between SIGTERM and SIGKILL.
 _POLL_SECONDS = 0.05
@@ -46,7 +47,7 @@ class _Keeper:
         began, told = time.monotonic(), set[int]()
         # A process that is stuck in the kernel does not die, and is not waited for.
         while self._reap() and (waited := time.monotonic() - began) < 2 * GRACE_SECONDS:
-            for child in _children() or ([self._command] if self._command else []):
+            for child in _descendants() or ([self._command] if self._command else []):
                 if waited > GRACE_SECONDS:
                     _send(child, signal.SIGKILL)
                 elif child not in told and _has_left_the_group(child):
@@ -74,10 +75,8 @@ class _Keeper:
         return True
 
     def _tell(self, status: int) -> None:
-        try:
+        with suppress(OSError):  # Nobody is left to hear it.
             os.write(self._lifeline, f"{status} {time.monotonic() - self._began}".encode())
-        except OSError:  # Nobody is left to hear it.
-            return
 
 
 def _adopt_orphans() -> None:
@@ -88,9 +87,14 @@ def _adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _children() -> list[int]:
-    pids = filter(str.isdigit, os.listdir("/proc")) if sys.platform == "linux" else ()
-    return [int(pid) for pid in pids if _parent_of(pid) == os.getpid()]
+def _descendants() -> list[int]:
+    children: dict[int | None, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        children.setdefault(_parent_of(pid), []).append(int(pid))
+    family = [os.getpid()]
+    for member in family:
+        family += children.pop(member, ())
+    return family[1:]
 
 
 def _parent_of(pid: str) -> int | None:
@@ -109,10 +113,8 @@ def _has_left_the_group(pid: int) -> bool:
 
 
 def _send(pid: int, number: int) -> None:
-    try:
+    with suppress(OSError):  # It has just ended, or is another user's, as under sudo.
         os.kill(pid, number)
-    except OSError:  # It is another user's, as under sudo.
-        return
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from optuna_caboil.tune.config.command_line import words_of
+from optuna_caboil.tune.config.secret_values import is_secret
 from optuna_caboil.tune.config.sweep_file import as_task, is_sweep
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import TuneError
@@ -25,6 +27,8 @@ def read_task_file(path: Path) -> dict[str, Any]:
     content = as_task(content) if is_sweep(content) else content
     if isinstance(content.get("search_space"), dict):
         content["search_space"] = _nest(path, content["search_space"])
+    if isinstance(command := content.get("command"), str) and is_secret("command", command):
+        content["command"] = words_of(command)  # So that only that argument is hidden.
     content.setdefault("name", path.stem)
     code_dir = path.parent / Path(str(content.get("code_dir") or ".")).expanduser()
     content |= {key: _unquote_numbers(node) for key, node in content.items() if key != "command"}

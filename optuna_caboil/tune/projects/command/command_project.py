@@ -46,7 +46,10 @@ class _Fixed(NamedTuple):
 
 
 class CommandProject(Project):
-    idle_warnings = ("CABOILPruner has max_steps",)  # Ours is only the first full run's length.
+    idle_warnings = (
+        "CABOILPruner has max_steps",  # Which is only the first full run's length.
+        "torch.jit.script.* is deprecated",
+    )
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from optuna_caboil.tune.config.command_line import words_of
 from optuna_caboil.tune.config.secret_values import in_variables
 from optuna_caboil.tune.config.space import Parameter, SearchSpace
 from optuna_caboil.tune.errors import BadKeyError, hint
@@ -22,7 +23,6 @@ _PLACEHOLDER = re.compile(rf"\{{(\{{(?:{_NAME})\}})\}}|(?<!\$)\{{({_NAME})\}}")
 _VARIABLE = re.compile(r"\$\{oc\.env:\s*(\w+)(?:,\s*([^{}]*))?\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SETTING = re.compile(r"[-+~\w./@]+=")
-_SHELL_OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
 
 # W&B's macros that stand for some arguments for each parameter.
 _FOR_EACH: dict[str, Callable[[str, Any], list[str]]] = {
@@ -178,18 +178,9 @@ def _split(command: str | list[Any]) -> list[str]:
         if odd := [word for word in command if isinstance(word, dict | list | None)]:
             raise BadKeyError("command", f"expected text, got {odd[0]!r}. Put it in quotes.")
         return list(map(str, command))
-    # A command that holds a password has moved to a variable as a whole.
+    # An override that holds a password has moved to a variable as a whole.
     text = resolved(command) if _VARIABLE.fullmatch(command) else command
-    try:
-        words = shlex.split(re.sub(r"(?<=\s)\\(\s|$)", " ", text))
-    except ValueError as error:
-        raise BadKeyError("command", f"cannot be split into arguments: {error}.") from None
-    for word in words:
-        if _SHELL_OPERATOR.fullmatch(word) and word in text.split():
-            problem = f"has {word}, but there is no shell. Put the line in a script, and run that."
-            raise BadKeyError("command", problem)
-    words = [os.path.expanduser(word) if word.startswith("~/") else word for word in words]
-    return in_variables("task.command", words)
+    return in_variables("task.command", words_of(text))
 
 
 def _with_program(words: list[str], program: str | None) -> Iterator[str]:

@@ -1,0 +1,22 @@
+"""A task's command, cut into its arguments as a shell would, but with none of a shell's powers."""
+
+import os
+import re
+import shlex
+
+from optuna_caboil.tune.errors import BadKeyError
+
+_OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
+
+
+def words_of(command: str) -> list[str]:
+    try:
+        # YAML may have folded the line break that follows a backslash.
+        words = shlex.split(re.sub(r"(?<=\s)\\(\s|$)", " ", command))
+    except ValueError as error:
+        raise BadKeyError("command", f"cannot be split into arguments: {error}.") from None
+    for word in words:
+        if _OPERATOR.fullmatch(word) and word in command.split():
+            problem = f"has {word}, but there is no shell. Put the line in a script, and run that."
+            raise BadKeyError("command", problem)
+    return [os.path.expanduser(word) if word.startswith("~/") else word for word in words]

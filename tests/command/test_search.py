@@ -1,0 +1,188 @@
+"""A command behind the same worker as any project."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import optuna
+import pytest
+
+from tests.command.conftest import PYTHON, QUADRATIC
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+HIDING = """
+from importlib.machinery import PathFinder
+
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in {} else find(name, *rest)
+"""
+
+
+def scores_in(output):
+    return [float(line.split()[-1]) for line in output.splitlines()]
+
+
+def test_the_winners_command_and_task_give_the_winners_score(folder):
+    folder.script(QUADRATIC + "print('val_loss:', int(given['seed']) / 2**31)")
+    folder.task("--seed={seed} --out={folder}")
+    printed = folder.tune()
+    best, (study,) = folder.best(), folder.studies()
+    assert best["value"] == study.best_value
+    assert best["command"] in printed
+    again = subprocess.check_output(best["command"], shell=True, text=True)
+    assert min(scores_in(again)) == best["value"]
+    for trial in study.trials:
+        (log,) = Path("results").glob(f"*/trial-{trial.number}/output.log")
+        assert scores_in(log.read_text()) == list(trial.intermediate_values.values())
+        assert 0 < trial.user_attrs["cost"] < trial.duration.total_seconds()
+    folder.tune(f"task={next(Path('results').glob('*/best.yaml'))}")
+    assert folder.studies()[1].best_value == best["value"]
+
+
+def test_the_baseline_is_the_command_as_it_is_written_and_can_win(folder):
+    folder.script("print('val_loss:', len(sys.argv))")
+    folder.task("-v model.lr={lr}")
+    printed = folder.tune("baseline=true", "n_trials=2", "confirm=2")
+    assert [len(call) for call in folder.calls()] == [1, 2] * 3
+    assert "Nothing beat the baseline" in printed
+    assert "plain repeats" in printed
+    assert folder.best()["command"] == f"{PYTHON} train.py -v"
+
+
+@pytest.mark.slow
+def test_a_command_that_needs_its_arguments_has_no_baseline(folder):
+    folder.task("{lr}")
+    assert "No baseline is run" in folder.tune("baseline=true", "n_trials=1")
+    assert len(folder.calls()) == 1
+
+
+@pytest.mark.slow
+def test_the_search_goes_on_after_a_baseline_that_fails(folder):
+    folder.script("print('val_loss:', given['lr'])")
+    folder.tune("baseline=true")
+    assert [t.state.name for t in folder.studies()[0].trials] == ["FAIL", "COMPLETE", "COMPLETE"]
+
+
+def test_confirming_runs_share_fresh_seeds_and_keep_their_output(folder):
+    folder.script("print('val_loss:', float(given['lr']) + int(given['seed']) / 2**41)")
+    folder.task("--seed={seed}")
+    folder.tune("n_trials=2", "confirm=2")
+    seeds = [int(call[0].removeprefix("--seed=")) for call in folder.calls()]
+    assert seeds[2] == seeds[3] != seeds[4] == seeds[5]
+    assert len(set(seeds)) == 4
+    assert max(seeds) < 2**31
+    best = folder.best()
+    expected = [best["params"]["lr"] + seed / 2**41 for seed in seeds[2::2]]
+    assert best["confirmed"]["values"] == expected
+    assert len(list(Path("results").glob("*/confirm/trial-*/output.log"))) == 4
+
+
+def test_a_run_is_stopped_but_not_at_a_full_runs_last_step(folder, monkeypatch):
+    def prune(pruner, study, trial):
+        return trial.last_step == {1: 1, 2: 3}.get(trial.number)
+
+    monkeypatch.setattr(optuna.pruners.MedianPruner, "prune", prune)
+    folder.script(QUADRATIC + "time.sleep(300 if len(open('calls').readlines()) == 2 else 0.5)")
+    folder.tune("method=tpe")
+    ends = [(trial.state.name, trial.last_step) for trial in folder.studies()[0].trials]
+    assert ends == [("COMPLETE", 3), ("PRUNED", 1), ("COMPLETE", 3)]
+
+
+@pytest.mark.slow
+def test_a_run_that_breaks_a_constraint_never_wins(folder):
+    folder.script("print('val_loss:', given['n'], 'size:', 10 - int(given['n']))")
+    space = {"n": [1, 2, 3]}
+    folder.task("--seed={seed}", seed=1, search_space=space, constraints={"size": {"max": 8}})
+    folder.tune()
+    assert (folder.best()["value"], folder.best()["constrained"]) == (2, {"size": 8})
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [("sys.exit('no such data')", "exited with status 1"), ("", "did not print val_loss")],
+)
+def test_a_command_that_never_works_ends_the_search_after_three_tries(folder, ending, cause):
+    folder.script(f"print('Starting up')\nprint('valid_loss: 1 acc=2')\n{ending}")
+    message = folder.tune("n_trials=9", "baseline=true", code=1).partition("Error: ")[2]
+    assert len(folder.calls()) == 3
+    for expected in (cause, "  Starting up\n", "printed: valid_loss, acc", "trial-2/output.log"):
+        assert expected in message
+
+
+def test_secrets_reach_the_command_and_no_output(folder, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "t0ken-value")
+    folder.script("print(*sys.argv)" + QUADRATIC)
+    folder.task("--token=${oc.env:MY_TOKEN} --db=postgresql://me:pa55word@db/x")
+    printed = folder.tune("n_trials=1")
+    subprocess.run(folder.best()["command"], shell=True, check=True, capture_output=True)
+    given = ["--token=t0ken-value", "--db=postgresql://me:pa55word@db/x"]
+    assert [call[:2] for call in folder.calls()] == [given] * 2
+    kept = b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
+    for secret in ("t0ken-value", "pa55word"):
+        assert secret not in printed
+        assert secret.encode() not in kept
+
+
+@pytest.mark.slow
+def test_an_edited_script_is_noticed_and_another_command_is_another_study(folder):
+    folder.tune("n_trials=1")
+    folder.script(QUADRATIC + "pass")
+    assert "The code has changed since this study last ran: train.py" in folder.tune("n_trials=1")
+    folder.task("--epochs 9")
+    assert "a new study begins" in folder.tune("n_trials=1")
+
+
+@pytest.mark.slow
+def test_the_budget_ends_the_search(folder):
+    folder.tune("n_trials=null", "budget=0.001")
+    assert len(folder.calls()) == 1
+
+
+def hide(folder, *names):
+    """An environment in which importing these fails."""
+    (hidden := folder.path.parent / "hidden").mkdir()
+    (hidden / "sitecustomize.py").write_text(HIDING.format(names))
+    return os.environ | {"PYTHONPATH": str(hidden)}
+
+
+def test_it_needs_neither_lightning_nor_torchvision(folder):
+    absent = hide(folder, "lightning", "pytorch_lightning", "torchvision", "jsonargparse", "torch")
+    assert folder.start("n_trials=2", env=absent).wait(120) == 0
+    assert folder.best()["value"] == folder.studies()[0].best_value
+
+
+@pytest.mark.slow
+def test_a_lightning_task_names_the_extra_that_it_needs(folder):
+    Path("tune.yaml").write_text("{module: {_target_: a.B}, metric: loss, direction: min}")
+    search = folder.start(env=hide(folder, "lightning"), stderr=subprocess.PIPE, text=True)
+    assert "pip install 'optuna-caboil[tune,lightning]'" in search.communicate()[1]
+
+
+@pytest.mark.slow
+def test_each_worker_has_a_gpu_of_its_own(folder, monkeypatch):
+    from optuna_caboil.tune.execution.devices import Hardware
+
+    monkeypatch.setattr(Hardware, "detect", lambda *_: Hardware(["4", "6"], cores=2))
+    meeting = "while len(open('calls').readlines()) < 2: time.sleep(0.05)\n"
+    folder.script(meeting + "print('val_loss:', os.environ['CUDA_VISIBLE_DEVICES'])")
+    folder.tune("workers=2", "n_trials=2")
+    assert sorted(trial.value for trial in folder.studies()[0].trials) == [4, 6]
+
+
+@pytest.mark.slow
+def test_the_example_is_tuned_warm_started_and_reported_on_without_lightning(folder):
+    environment = hide(folder, "lightning", "pytorch_lightning", "torchvision")
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    task = [f"task={EXAMPLES / 'plain_script.yaml'}", "method=caboil_pruned"]
+    assert folder.start(*task, "n_trials=10", env=environment).wait(600) == 0
+    (first,) = folder.studies()
+    assert first.best_value < first.trials[0].value
+    assert "PRUNED" in {trial.state.name for trial in first.trials}
+
+    warm = ["seed=1", "n_trials=1", "baseline=false", f"warm_start={first.study_name}"]
+    assert folder.start(*task, *warm, env=environment).wait(600) == 0
+    assert folder.studies()[1].trials[0].params == pytest.approx(first.best_params)
+    report = [sys.executable, "-c", "from optuna_caboil.analysis.cli import main; main()"]
+    subprocess.run([*report, "results"], env=environment, check=True)
+    assert Path("results/report/report.html").is_file()

@@ -1,0 +1,100 @@
+"""A run ends with all its processes."""
+
+import signal
+from pathlib import Path
+
+import optuna
+import pytest
+
+from optuna_caboil.tune.projects.project import RunFailedError
+from tests.command.conftest import is_alive, wait_until
+
+ABOVE_ONE = optuna.pruners.ThresholdPruner(upper=1)
+# A child in the script's group and one in a session of its own. Each notes a SIGTERM.
+FAMILY = """
+def on_term(*_):
+    open(f"term-{os.getpid()}", "w").close()
+    if "stubborn" not in given:
+        print("goodbye " * 20000)
+        os._exit(0)
+signal.signal(signal.SIGTERM, on_term)
+for leaves in (False, True):
+    if not os.fork():
+        leaves and os.setsid()
+        open(f"pid-{os.getpid()}", "w").close()
+        time.sleep(300)
+while sum(name.startswith("pid-") for name in os.listdir()) < 2:
+    time.sleep(0.01)
+open(f"pid-{os.getpid()}", "w").close()
+"""
+HANGS = FAMILY + "print('val_loss: 2')\ntime.sleep(300)"
+
+
+def assert_all_were_asked_and_are_gone(folder):
+    assert len(folder.pids()) == 3
+    assert all(Path(f"term-{pid}").exists() and not is_alive(pid) for pid in folder.pids())
+
+
+@pytest.mark.parametrize("written", ["", "--stubborn=1"])
+def test_a_poor_run_that_never_flushes_is_stopped_gently_and_then_killed(folder, written):
+    folder.script(HANGS)
+    folder.task(written)
+    trial = folder.train(pruner=ABOVE_ONE)
+    assert (trial.state.name, trial.value) == ("PRUNED", 2)
+    assert_all_were_asked_and_are_gone(folder)
+    assert Path("run/output.log").read_text().count("goodbye") >= (0 if written else 20000)
+
+
+def test_a_run_that_ends_leaves_no_process(folder):
+    folder.script(FAMILY + "print('val_loss: 2')")
+    assert folder.train().value == 2
+    assert not any(map(is_alive, folder.pids()))
+
+
+def test_any_exception_ends_the_run(folder):
+    def interrupt(row):
+        raise KeyboardInterrupt
+
+    folder.script(HANGS)
+    with pytest.raises(KeyboardInterrupt):
+        folder.train(on_row=interrupt)
+    assert_all_were_asked_and_are_gone(folder)
+
+
+def test_the_timeout_stops_a_silent_run(folder):
+    folder.script("time.sleep(300)")
+    trial = folder.train(deadline=0)
+    assert trial.state.name == "PRUNED"
+    assert trial.user_attrs["stop_reason"].startswith("timeout")
+
+
+def test_trial_mode_ends_a_run_after_two_steps(folder):
+    folder.script("for loss in (3, 2, 1): print('val_loss:', loss)\ntime.sleep(300)")
+    trial = folder.train(is_smoke_test=True)
+    assert (trial.state.name, trial.value) == ("COMPLETE", 2)
+
+
+def test_a_run_that_is_killed_fails_whatever_it_printed(folder):
+    folder.script("print('val_loss: 2')\nos.kill(os.getpid(), signal.SIGKILL)")
+    with pytest.raises(RunFailedError, match="killed by signal 9"):
+        folder.train()
+
+
+@pytest.mark.parametrize(
+    ("number", "workers"),
+    [
+        (signal.SIGKILL, 1),
+        pytest.param(signal.SIGKILL, 2, marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_no_process_outlives_the_search(folder, number, workers):
+    folder.script(HANGS)
+    search = folder.start(f"workers={workers}")
+    try:
+        wait_until(lambda: len(folder.pids()) == 3 * workers)
+        search.send_signal(number)
+        search.wait(120)
+    finally:
+        search.kill()
+    wait_until(lambda: not any(map(is_alive, folder.pids())))
