@@ -31,7 +31,8 @@ class Database:
     """Optuna's storage with heartbeats on, and locks that end with the process that holds them.
 
     Args:
-        is_known: Whether this command has reached it before. If not, an error is no outage.
+        is_known: Whether this command has reached it before, and so checked its tables. If not, an
+            error is no outage.
     """
 
     def __init__(self, url: str, heartbeat: int, *, is_known: bool = False) -> None:
@@ -60,7 +61,8 @@ class Database:
             opening.enter_context(self.locked("tables"))
             if (file := self._file) is not None:
                 self._connection.call(lambda: opened.enter_context(write_ahead_log(file)))
-            self._connection.call(lambda: _create_or_check_tables(template, options))
+            if not is_known:
+                self._connection.call(lambda: _create_or_check_tables(template, options))
             self.storage = self._connection.call(
                 lambda: PatientStorage(
                     template,

@@ -13,7 +13,6 @@ from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.trial import TrialState
 from sqlalchemy import exc
-from tqdm import tqdm
 
 from optuna_caboil.processes.devices import causes
 from optuna_caboil.study import clock
@@ -74,7 +73,7 @@ class RetryingConnection:
             raise DatabaseError(reason) from error
         if (lost_at := self._lost_at) is None:
             lost_at = self._lost_at = time.monotonic()
-            tqdm.write(f"Waiting up to five minutes for the database: {reason}", file=sys.stderr)
+            print(f"Waiting up to five minutes for the database: {reason}", file=sys.stderr)
         if time.monotonic() - lost_at > PATIENCE_SECONDS:
             raise DatabaseError(f"it has been away for over five minutes: {reason}") from error
         time.sleep(_RETRY_SECONDS)
@@ -84,7 +83,7 @@ class PatientStorage(RDBStorage):
     """Repeats any call that meets an outage. The tables must exist.
 
     A write whose answer was lost is then made twice. Only a new trial differs for that: it leaves a
-    twin without a worker, which the gate treats as any trial whose worker has died.
+    twin without a worker, which is treated as any trial whose worker has died.
     """
 
     def __init__(self, url: str, connection: RetryingConnection, **options: Any) -> None:
