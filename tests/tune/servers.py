@@ -40,7 +40,8 @@ SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
-KillWait=10
+KillWait=600
+MessageTimeout=60
 NodeName={host} NodeAddr=127.0.0.1 CPUs=16
 PartitionName=main Nodes={host} Default=YES State=UP
 """

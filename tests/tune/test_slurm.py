@@ -1,7 +1,13 @@
-"""Sweeps on a real Slurm cluster of one node."""
+"""Sweeps on a real Slurm cluster of one node.
+
+Slurm's limits run by the clock, however slow the machine. So each is far away, and the tests take
+the next step themselves once the job is ready for it.
+"""
 
 import itertools
 import os
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +19,8 @@ from optuna_caboil.study.trials import was_lost
 from tests.tune import servers
 from tests.tune.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 SEARCH = (
     "method=random",
     "n_trials=3",
@@ -21,13 +29,26 @@ SEARCH = (
     "task.module.at=[1,2]",
     "checkpoint_every=1e-9",
 )
-LAUNCHER = ("hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null")
+LAUNCHER = (
+    "hydra/launcher=slurm",
+    "hydra.launcher.gpus_per_node=null",
+    "hydra.launcher.signal_delay_s=3600",
+)
+# As on a busy node, where Slurm ends the job's processes before this one has left.
+LINGERING_SCONTROL = """#!/bin/sh
+{scontrol} "$@" || exit
+[ "$1" != requeue ] || sleep 2
+"""
 
 
 @pytest.fixture
-def cluster(project):
+def cluster(project, tmp_path):
     with servers.slurm() as environment:
         os.environ.update(environment)  # The project's fixture puts it back.
+        script = tmp_path / "scontrol"
+        script.write_text(LINGERING_SCONTROL.format(scontrol=shutil.which("scontrol")))
+        script.chmod(0o755)
+        os.environ["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
         yield
 
 
@@ -42,13 +63,17 @@ def sweep(project, cluster):
     with Path("log").open("w") as log:
         process = subprocess.Popen([*command, *SEARCH, *LAUNCHER], stdout=log, stderr=log)
     try:
-        wait_for(lambda: Path("waiting").exists() or process.poll() is not None)
-        assert process.poll() is None, Path("log").read_text()
+        wait_for_the_accident(process)
         process.job = slurm("squeue", "-h", "-o", "%i")
         yield process
     finally:
         process.kill()
         process.wait()
+
+
+def wait_for_the_accident(sweep):
+    wait_for(lambda: Path("waiting").exists() or sweep.poll() is not None, 900)
+    assert sweep.poll() is None, Path("log").read_text()
 
 
 def assert_the_interrupted_run_went_on(project, times):
@@ -63,18 +88,18 @@ def assert_the_interrupted_run_went_on(project, times):
 def test_a_job_that_runs_out_of_time_and_is_then_preempted_is_queued_again_twice(project, sweep):
     first_wait = Path("waiting").stat().st_mtime
     Path("waiting").unlink()
-    # With two minutes left, Slurm's warning is due.
-    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=2")
-    # The next attempt would be warned at once too, which a slow machine cannot outrun.
-    wait_for(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING", 200)
-    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=30")
-    # Slurm holds the job back for cred_expire. Started sooner, its launch may be refused.
-    wait_for(Path("waiting").exists, 400)
+    # Or the next attempt could start under the short limit, and be warned while it loads.
+    slurm("scontrol", "update", "PartitionName=main", "State=DOWN")
+    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=60")  # The warning is now due.
+    wait_for(lambda: slurm("squeue", "-h", "-o", "%T") == "PENDING")
+    slurm("scontrol", "update", f"JobId={sweep.job}", "TimeLimit=240")
+    slurm("scontrol", "update", "PartitionName=main", "State=UP")
+    wait_for_the_accident(sweep)
 
     slurm("scancel", "--signal=TERM", sweep.job)
     wait_for(lambda: "WAITING" in project.states())
     slurm("scancel", "--signal=USR2", sweep.job)
-    wait_for(lambda: sweep.poll() is not None, 400)
+    wait_for(lambda: sweep.poll() is not None, 900)
 
     assert sweep.returncode == 0, Path("log").read_text()
     assert len(project.trainers()) == 3
@@ -85,6 +110,8 @@ def test_a_job_that_runs_out_of_time_and_is_then_preempted_is_queued_again_twice
 
 def test_a_cancelled_job_leaves_a_study_that_goes_on(project, sweep):
     slurm("scancel", sweep.job)
+    wait_for(lambda: "WAITING" in project.states())
+    os.kill(*project.trainers(), signal.SIGKILL)  # As Slurm does after KillWait.
     wait_for(lambda: not slurm("squeue", "-h"))
     assert project.states() == ["COMPLETE", "FAIL", "WAITING"]
 
