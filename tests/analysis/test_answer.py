@@ -94,6 +94,7 @@ def test_what_mattered_what_to_widen_and_what_going_on_buys():
     assert found.sentences()[-2].endswith(": x.low=1 warm_start=old")
 
 
+@pytest.mark.slow
 def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
     made = searched(cut_short, 30)
     page.set_viewport_size({"width": 375, "height": 700})

@@ -81,6 +81,7 @@ def served():
         server.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 def test_optuna_dashboard_shows_figures_curves_and_sortable_costs(served, page):
     searched, address = served

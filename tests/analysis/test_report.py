@@ -100,6 +100,7 @@ def test_a_bad_option_is_refused_before_writing(reported, tmp_path, capsys, opti
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_page_stands_alone_in_a_browser(reported, tmp_path, page):
     alone = tmp_path / "alone.html"
     alone.write_bytes((reported[0] / "report" / "report.html").read_bytes())

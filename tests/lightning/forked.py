@@ -10,6 +10,8 @@ from types import ModuleType
 
 import pytest
 
+from tests import shortcuts  # noqa: F401  (For the server too.)
+
 CONTEXT = multiprocessing.get_context("forkserver")
 PRELOADED = [
     "optuna_caboil.lightning",
@@ -33,7 +35,7 @@ class ForkedPython:
             streams = [Connection(os.dup(stream)) for stream in (1, 2)]
             self._process = CONTEXT.Process(target=_run, args=(command[-2], env, reader, streams))
             self._process.start()
-        self.kill = self._process.kill
+        self.pid, self.kill = self._process.pid, self._process.kill
 
     @property
     def returncode(self):

@@ -81,6 +81,7 @@ def test_two_ranks_share_five_trials(tmp_path):
     assert_no_rank_is_left(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::lightning")
 def test_ranks_shard_the_data_until_one_runs_out_of_memory(tmp_path):
     def objective(trial):
@@ -202,6 +203,7 @@ def test_a_trial_that_cannot_reach_the_other_ranks_ends_the_search(tmp_path):
     assert [n["state"] for n in notes(tmp_path, 0)] == ["COMPLETE", "FAIL"]
 
 
+@pytest.mark.slow
 def test_a_dataset_of_the_script_reaches_loader_workers_that_are_not_forked():
     script = """
 import optuna, torch
@@ -226,12 +228,14 @@ def test_a_killed_rank_ends_the_search(tmp_path):
     assert_no_rank_is_left(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_ranks_end_when_their_parent_is_killed(tmp_path):
     """No stand-in reaches into the parent's process, so these ranks are new interpreters."""
     assert run_apart(failing_search, tmp_path, ddp_searches.kill_parent, {1})[0] == -9
     assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
+@pytest.mark.slow
 def test_under_torchrun_a_shared_error_is_caught_and_a_lone_one_ends_the_search(tmp_path):
     code, output = run_apart(ddp_searches.under_torchrun, tmp_path)
     assert code == 1

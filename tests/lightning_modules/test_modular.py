@@ -22,8 +22,10 @@ def test_the_splits_hold_every_sum_once_and_training_is_reshuffled():
     assert not torch.equal(next(iter(train))[0], batches[0][0])
 
 
-def test_the_default_learns_late():
-    torch.manual_seed(0)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_learns_late(seed):
+    torch.manual_seed(seed)
     rows = []
     log = EpochLog(optuna.create_study().ask(), on_row=rows.append)
     make_trainer(log, max_epochs=50).fit(ModularAddition(), ModularAdditionDataModule())

@@ -1,4 +1,6 @@
+import functools
 import gc
+import logging
 import os
 import shutil
 import subprocess
@@ -11,7 +13,9 @@ from unittest import mock
 
 import optuna
 import pytest
+import sqlalchemy
 import wandb
+from lightning_utilities.core import rank_zero
 
 from optuna_caboil.study.table import best_trial
 from optuna_caboil.study.trials import span_in
@@ -66,6 +70,7 @@ class Project:
         self.folder = folder
         self.task = folder / "line.yaml"
         self._capfd = capfd
+        self._storage = functools.cache(_open_storage)
         shutil.copy(Path(__file__).with_name("toy_model.py"), folder)
         self.task.write_text(TASK)
 
@@ -82,6 +87,10 @@ class Project:
     def stop(self, *fits):
         """Have our pruner stop the fits with these numbers, in whichever process."""
         self.edit("toy_model.Line", f"toy_model.Stopped\n  stopped: {list(fits)}")
+
+    def pause_first_runs(self):
+        """Have it stop every run that it may until one has finished, so that one must go on."""
+        self.edit("toy_model.Line", "toy_model.Paused")
 
     def run(self, *arguments, defaults=("task=line.yaml", "method=random", "n_trials=2")):
         code = 0
@@ -110,7 +119,8 @@ class Project:
         done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=500)
         return Result(done.returncode, done.stdout, done.stderr)
 
-    def studies(self, storage="sqlite:///results/studies.db"):
+    def studies(self, url="sqlite:///results/studies.db"):
+        storage = self._storage(url, Path.cwd())
         names = optuna.get_all_study_names(storage)
         return [optuna.load_study(study_name=name, storage=storage) for name in names]
 
@@ -151,6 +161,11 @@ class Project:
         return [path for path in files if secret.encode() in path.read_bytes()]
 
 
+def _open_storage(url, _folder):
+    """It keeps its compiled statements, but no connection that a command could meet."""
+    return optuna.storages.RDBStorage(url, engine_kwargs={"poolclass": sqlalchemy.NullPool})
+
+
 def _is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1] not in ("", "Z")
@@ -160,15 +175,12 @@ def _old_lightning_modules():
     return [name for name in sys.modules if name.partition(".")[0] == "pytorch_lightning"]
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True, scope="session")
 def _libraries_stay_frozen():
     """Or each command would spend most of a second looking for garbage among their objects."""
-    gc.collect()
-    gc.freeze()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gc, "unfreeze", lambda: None)
         yield
-    gc.unfreeze()
 
 
 @pytest.fixture
@@ -178,12 +190,19 @@ def project(tmp_path, monkeypatch, capfd, forked_ranks):  # noqa: F811
     folder.mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    # Python would miss an edit of the same length that is made within a second.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     # The application makes pytorch_lightning another name of lightning.pytorch, unless imported.
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     for name in _old_lightning_modules():
         monkeypatch.delitem(sys.modules, name)
+    # An import of pytorch_lightning, or a sweep of Hydra's, redirects messages for good.
+    monkeypatch.setattr(
+        rank_zero, "log", logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    )
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
     environment = dict(os.environ)
     yield Project(folder, capfd)
     # The application passes passwords, and Lightning its seed, through the environment.

@@ -94,7 +94,7 @@ def test_the_advice_reaches_beyond_a_winning_baseline(project):
     assert "module.lr.high=0.6 " in project.tune(*arguments, "n_trials=14").out
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_tolerance_ends_a_settled_search_and_the_same_command_adds_nothing(project, workers):
     crowd = (f"workers={workers}", f"task.module.crowd={workers}")
     result = project.tune("tolerance=100", "n_trials=40", *crowd)

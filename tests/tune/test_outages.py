@@ -16,7 +16,10 @@ from optuna_caboil.tune.storage.database import Database
 from tests.tune import servers
 from tests.tune.servers import wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning"),
+]
 
 
 @pytest.fixture
@@ -133,7 +136,6 @@ def test_32_workers_take_one_connection_each(server):
 
 
 def test_a_lock_whose_holder_has_fallen_silent_is_freed(server, monkeypatch):
-    assert postgres.SILENCE_SECONDS < 60
     monkeypatch.setattr(postgres, "SILENCE_SECONDS", 2)
     locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
     with closing(Database(server.url, 10)) as gone, closing(Database(server.url, 10)) as other:

@@ -25,6 +25,7 @@ def studies_at(project, server, seed):
     return [study for study in project.studies(url) if study.user_attrs["seed"] == seed]
 
 
+@pytest.mark.slow
 def test_four_workers_share_a_study_and_another_machine_joins_it(project, server):
     storage = f"storage=postgresql://tuner:{quote(PASSWORD, safe='')}@{server}"
     result = project.tune("-m", storage, "workers=4", "n_trials=12", "task.module.crowd=4")
@@ -41,6 +42,7 @@ def test_four_workers_share_a_study_and_another_machine_joins_it(project, server
     assert len(study.trials) == 13
 
 
+@pytest.mark.slow
 def test_a_warm_start_from_the_server_keeps_its_password_to_itself(project, server):
     url = f"postgresql://tuner:{quote(PASSWORD, safe='')}@{server}"
     warm = ("method=caboil_pruned", "n_trials=1", "seed=9")
@@ -58,6 +60,7 @@ def test_a_warm_start_from_the_server_keeps_its_password_to_itself(project, serv
     assert project.files_holding(SECRET) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "variable", "value", "storage"),
     [
@@ -78,6 +81,7 @@ def test_a_password_from_the_environment(
     assert project.files_holding(SECRET) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["postgres", "postgresql"])
 def test_the_report_takes_the_url_that_the_search_took(project, server, scheme):
     url = f"{scheme}://tuner:{PASSWORD}@{server}"
@@ -86,6 +90,7 @@ def test_the_report_takes_the_url_that_the_search_took(project, server, scheme):
     assert 5 in [study.user_attrs["seed"] for study in load_studies(url)]
 
 
+@pytest.mark.slow
 def test_a_wrong_password(project, server):
     message = project.refuse(f"storage=postgresql://tuner:not-{SECRET}@{server}")
     assert "password authentication failed" in message
@@ -110,6 +115,7 @@ def test_a_mistyped_argument_does_not_echo_the_password(project, key):
     assert project.files_holding(SECRET) == []
 
 
+@pytest.mark.slow
 def test_another_secret_in_the_query_reaches_the_driver_and_no_output(project, server, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     storage = f"storage=postgresql://tuner@{server}?sslpassword=open-sesame&sslmode=disable"

@@ -39,6 +39,7 @@ def files_outside_results():
     return {p: p.read_bytes() for p in files if not {"results", "__pycache__"} & set(p.parts)}
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_resumed_winner_gets_the_same_curve_through_the_projects_own_entry_point(own, pause_at):
     pause_at(2)
@@ -116,6 +117,7 @@ def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, 
     assert own.study().best_trial.intermediate_values == curve
 
 
+@pytest.mark.slow
 @BOTH
 def test_other_processes_load_it_the_sampler_sets_its_epochs_and_an_edit_begins_a_new_study(own):
     own.tune("method=caboil", "workers=2")

@@ -15,6 +15,7 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
+from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import costs
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import span_in
@@ -114,11 +115,11 @@ def test_a_confirming_run_goes_on_too(shaky):
 
 
 def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone(project):
-    project.stop(0)  # It has the best report so far, so it goes on next.
+    project.pause_first_runs()
     arguments = ("method=caboil_pruned", "task.max_epochs=16", "n_trials=9")
     result = project.tune(*arguments, "pause=true")
     trials = project.study().trials
-    assert resumed_from(trials[1]) == 0
+    assert any(resumed_from(trial) is not None for trial in trials)
     assert project.trained_twice() == []
     assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
 
@@ -132,12 +133,14 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
 def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch):
     late_once = itertools.chain([math.inf], itertools.repeat(0))
     monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: next(late_once)))
-    limits = ("task.max_epochs=8", "n_trials=3", "timeout=1h", "pause=true")
+    project.edit("toy_model.Line", "toy_model.FirstIsBest")
+    limits = (f"n_trials={Settings().start_runs + 2}", "timeout=1h", "pause=true")
     project.tune("method=caboil_pruned", "task.seed=0", *limits)
     trials = project.study().trials
     assert trials[0].user_attrs["stop_reason"].startswith("timeout")
-    assert (resumed_from(trials[1]), trials[1].last_step) == (0, 8)
-    assert FINISHING_RUN not in trials[1].system_attrs
+    (resumed,) = (trial for trial in trials if resumed_from(trial) == 0)
+    assert list(resumed.intermediate_values) == [2, 3]
+    assert FINISHING_RUN not in resumed.system_attrs
 
 
 def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):

@@ -120,6 +120,7 @@ def test_hydra_gets_each_source_as_text_and_no_password(typed, expected):
         assert override.value() == expected
 
 
+@pytest.mark.slow
 def test_a_widened_range_goes_on_from_the_old_best_also_with_workers_and_one_baseline(project):
     own = "task.module.lr=1e-4"
     project.tune(own, "task.search_space.module.lr.high=0.05", "n_trials=6", "task.seed=1")

@@ -18,6 +18,8 @@ import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
+from optuna_caboil.policy import stop
+
 ALIVE = weakref.WeakSet()  # Models and activations that have not been freed.
 BROKEN = []
 _STOP_RULE = mock.patch("optuna_caboil.policy.stop.reason_to_stop", return_value="it is chosen")
@@ -135,6 +137,25 @@ class Stopped(Line):
         _STOP_RULE.stop()
 
 
+class Paused(Line):
+    """Our pruner stops every run that it may, until one has finished."""
+
+    def on_train_start(self):
+        super().on_train_start()
+        _PAUSE_RULE.start()
+
+    def on_train_end(self):
+        _PAUSE_RULE.stop()
+
+
+class FirstIsBest(Line):
+    """The rate of the first fit is ahead of any other's end from its first epoch on."""
+
+    def validation_step(self, batch):
+        is_other = repr(self.lr) != Path("fits-0", "0").read_text()
+        self.log("val_loss", is_other * (1 + self.lr) + 1 / (2 + self.current_epoch))
+
+
 class Unpicklable(Line):
     def on_save_checkpoint(self, checkpoint):
         checkpoint["activation"] = lambda inputs: inputs
@@ -203,6 +224,19 @@ class _Counter:
 
     def load_state_dict(self, state):
         self.drawn = state["drawn"]
+
+
+def first_runs_stopped():
+    rule = stop.reason_to_stop
+
+    def reason_to_stop(endings, run, settings):
+        is_free = endings.runs.finished or run.is_exempt
+        return rule(endings, run, settings) if is_free else "it is one of the first"
+
+    return mock.patch.object(stop, "reason_to_stop", reason_to_stop)
+
+
+_PAUSE_RULE = first_runs_stopped()
 
 
 def _next_number(folder, content):
