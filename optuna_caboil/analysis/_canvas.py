@@ -19,13 +19,19 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from optuna_caboil.analysis._text import printable, shorten
-from optuna_caboil.analysis.records import FAILED, FINISHED, RUNNING, STOPPED
+from optuna_caboil.analysis.records import FAILED, FINISHED, INTERRUPTED, RUNNING, STOPPED
+from optuna_caboil.analysis.text import printable, shorten
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#707070"
-STATE_COLOURS = {FINISHED: COLOURS[0], STOPPED: COLOURS[4], FAILED: COLOURS[3], RUNNING: GREY}
+STATE_COLOURS = {
+    FINISHED: COLOURS[0],
+    STOPPED: COLOURS[4],
+    FAILED: COLOURS[3],
+    INTERRUPTED: COLOURS[5],
+    RUNNING: GREY,
+}
 BEST_MARK: dict[str, Any] = {
     "marker": "*",
     "markersize": 13,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval, signed_rank_test
-from optuna_caboil.analysis._text import show
 from optuna_caboil.analysis.records import StudyRecord, name_without_seed
+from optuna_caboil.analysis.text import show
 
 _USUAL_BASELINES = ("boil", "tpe", "gp", "random")
 _OUTLIER_FACTOR = 10

@@ -13,8 +13,8 @@ from optuna_caboil.analysis import _canvas
 from optuna_caboil.analysis._canvas import BEST_MARK, COLOURS, GREY, describe, label
 from optuna_caboil.analysis._comparison import Comparison, Measure
 from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval
-from optuna_caboil.analysis._text import show
 from optuna_caboil.analysis.records import StudyRecord
+from optuna_caboil.analysis.text import show
 
 _LINE_STYLES = [(colour, dashes) for dashes in ("-", "--", "-.") for colour in COLOURS]
 _GRID_POINTS = 600

@@ -9,10 +9,10 @@ import numpy as np
 
 from optuna_caboil.analysis._comparison import Comparison
 from optuna_caboil.analysis._study_summary import NEAR_BEST, cheapest_near_best
-from optuna_caboil.analysis._text import markdown, printable, show
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
 from optuna_caboil.analysis.answer import Answer
-from optuna_caboil.analysis.records import StudyRecord
+from optuna_caboil.analysis.records import StudyRecord, TrialRecord
+from optuna_caboil.analysis.text import markdown, printable, show
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def picks_table(study: StudyRecord) -> Table:
             f"{trial.number} ({trial.state})",
             show(trial.score),
             show(trial.cost),
-            ", ".join(f"{name}={_parameter(value)}" for name, value in trial.params.items()),
+            _parameters(trial),
         ]
         for role, trial in picks.items()
         if trial is not None
@@ -146,11 +146,18 @@ def targets_table(comparison: Comparison) -> Table:
 
 def stops_table(study: StudyRecord) -> Table:
     rows = [
-        [str(t.number), show(max(t.curve, default=None)), show(t.score), t.stop_reason]
+        [
+            str(t.number),
+            show(max(t.curve, default=None)),
+            show(t.score),
+            t.stop_reason,
+            _parameters(t),
+        ]
         for t in study.runs
         if t.stop_reason
     ]
-    return Table("Why runs were stopped", ["Trial", "Step", study.metric, "Reason"], rows)
+    header = ["Trial", "Step", study.metric, "Reason", "Parameters"]
+    return Table("Why runs were stopped", header, rows)
 
 
 def trial_tables(summary: TrialSummary, most_epochs: int | None = None) -> list[Table]:
@@ -216,6 +223,10 @@ def _moment(moment: dict[str, Any] | None) -> str:
     seconds = "" if moment["seconds"] is None else f", after {show(moment['seconds'])} s"
     counter = "epoch" if "epoch" in moment else "step"
     return f"at {counter} {moment[counter]}{seconds}"
+
+
+def _parameters(trial: TrialRecord) -> str:
+    return ", ".join(f"{name}={_parameter(value)}" for name, value in trial.params.items())
 
 
 def _parameter(value: Any) -> str:

@@ -1,7 +1,7 @@
 """What a study shows of each parameter: how much it matters, its good values, a bound to widen."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial
 from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._limits import Bound, broken_by, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
-from optuna_caboil.analysis._text import listed, rounded
+from optuna_caboil.analysis.text import listed, rounded
 from optuna_caboil.models.run import Outcome
 from optuna_caboil.study import storage
 from optuna_caboil.study.table import read_table
@@ -20,6 +20,7 @@ from optuna_caboil.study.trials import numbered, parameter_order, params_of, sig
 
 _FEWEST_TRIALS = 10
 _SPARE_TRIALS = 3  # Beyond one for each parameter.
+_FEWEST_CHOICES = 3  # Of two, the winner is always at an end.
 _WORTH_WIDENING = 0.05  # An importance. Of over ten parameters, half an even share is enough.
 
 
@@ -154,10 +155,24 @@ def _effect(
     row = replace(row, line=line, good_choices=unlisted or None)
     if isinstance(distribution, CategoricalDistribution):
         choices = tuple(distribution.choices[round(index)] for index in good)
-        return replace(row, good_choices=unlisted + choices)
-    can_claim = has_effect and line.axis.size > 1  # Its range may since have been fixed.
-    sides = movable_bounds(name, distribution, line.axis) if can_claim else []
+        side = _open_end(name, distribution.choices, line) if has_effect and is_used else None
+        return replace(row, good_choices=unlisted + choices, widen=side)
+    axis, is_whole = line.axis, isinstance(distribution, IntDistribution)
+    can_claim = has_effect and axis.size > 1  # Its range may since have been fixed.
+    sides = movable_bounds(name, axis.low, axis.high, is_whole=is_whole) if can_claim else []
     passed = filter(line.winner_is_beyond, ("low", "high"))
     widen = next(passed, None) or next(filter(line.improves_at, sides), None)
     low, high = min(good, default=math.nan), max(good, default=math.nan)
     return replace(row, good_low=low, good_high=high, widen=widen if is_used else None)
+
+
+def _open_end(name: str, choices: Sequence[Any], line: Line) -> str | None:
+    """Of a rising or falling list of numbers: the side on which the score is still improving."""
+    if len(choices) < _FEWEST_CHOICES or any(type(c) not in (int, float) for c in choices):
+        return None
+    rising, is_whole = sorted(choices), all(isinstance(choice, int) for choice in choices)
+    if list(choices) not in (rising, rising[::-1]) or not all(map(math.isfinite, rising)):
+        return None
+    ends = {"low": rising[:2], "high": rising[:-3:-1]}
+    sides = movable_bounds(name, rising[0], rising[-1], is_whole=is_whole)
+    return next((s for s in sides if line.improves_at_choice(*map(choices.index, ends[s]))), None)

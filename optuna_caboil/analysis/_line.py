@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from optuna.distributions import BaseDistribution, IntDistribution
 
 from optuna_caboil.analysis._limits import Bound
 
@@ -104,6 +103,13 @@ class Line:
         needed = _LEANING if is_crowded else _SURE
         return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
 
+    def improves_at_choice(self, end: int, neighbour: int) -> bool:
+        """Whether the choice at an end of an ordered list won, and beats the one next to it."""
+        has_won = self.tried[0] == end == self.ranks.argmax() and bool(self.allowed[end])
+        is_untied = np.isnan(self.tied) or self.tied == end
+        gain = self.ranks[end] - self.ranks[neighbour]
+        return bool(has_won and is_untied and gain > _LEAST_GAIN)
+
     def _ties_far_from(self, end: int) -> bool:
         tied = np.clip([self.tied], self.axis.low, self.axis.high)
         return not np.isnan(self.tied) and bool(self._away_from(end, tied)[0] >= 0.5)
@@ -124,10 +130,10 @@ class Line:
         return np.abs(self.axis.to_unit(values) - units[end]) / np.ptp(units)
 
 
-def movable_bounds(name: str, distribution: BaseDistribution, axis: "Axis") -> list[str]:
+def movable_bounds(name: str, low: float, high: float, *, is_whole: bool) -> list[str]:
     """Those that are not natural, as a dropout of 0 or a single layer is."""
     is_natural = {
-        "low": axis.low == 0 or (isinstance(distribution, IntDistribution) and axis.low == 1),
-        "high": axis.high == 0 or (axis.high == 1 and _SHARE.search(name)),
+        "low": low == 0 or (is_whole and low == 1),
+        "high": high == 0 or (high == 1 and _SHARE.search(name)),
     }
     return [side for side, natural in is_natural.items() if not natural]

@@ -20,11 +20,11 @@ from optuna_caboil.analysis._sources import UNFINISHED, Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
 from optuna_caboil.analysis._table import tabulate_trials, write_csv
-from optuna_caboil.analysis._text import file_stem, printable, show
 from optuna_caboil.analysis._trial_figure import can_draw_trial, draw_trial
 from optuna_caboil.analysis._trial_summary import TrialSummary, summarise_trial
 from optuna_caboil.analysis.answer import Answer, answer
 from optuna_caboil.analysis.records import StudyRecord
+from optuna_caboil.analysis.text import file_stem, printable, show
 
 _JSON_FORMAT = 1
 _MOST_EPOCHS_IN_PAGE = 200

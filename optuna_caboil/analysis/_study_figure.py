@@ -22,8 +22,8 @@ from optuna_caboil.analysis._study_summary import (
     cost_by_state,
     front,
 )
-from optuna_caboil.analysis._text import show
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord, TrialRecord
+from optuna_caboil.analysis.text import show
 
 
 def draw_study(study: StudyRecord) -> Figure:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from optuna_caboil.analysis.records import RUNNING, STATES, StudyRecord, TrialRecord
+from optuna_caboil.analysis.records import INTERRUPTED, RUNNING, STATES, StudyRecord, TrialRecord
 
 NEAR_BEST = 0.01
 
@@ -31,9 +31,9 @@ def cheapest_near_best(study: StudyRecord) -> TrialRecord | None:
 def cost_by_state(study: StudyRecord) -> dict[str, dict[str, float]]:
     """By the state in which a run ended, with all that its earlier trials paid."""
     spent: dict[str, dict[str, float]] = {}
-    for state in STATES.values():
+    for state in STATES:
         runs = [run for run in study.runs if run.state == state]
-        if runs or state != RUNNING:
+        if runs or state not in (INTERRUPTED, RUNNING):
             known = math.fsum(run.cost for run in runs if not math.isnan(run.cost))
             trials = sum(len(run.parts) for run in runs)
             spent[state] = {"runs": len(runs), "trials": trials, "cost": known}

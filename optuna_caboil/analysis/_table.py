@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from optuna_caboil.analysis._effects import Effects
-from optuna_caboil.analysis._text import csv_cell, from_csv_cell
 from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord
+from optuna_caboil.analysis.text import csv_cell, from_csv_cell
 
 _STUDY_LABELS = ("task", "method", "metric", "direction", "cost_unit")
 _TRIAL_NUMBERS = (
@@ -131,7 +131,7 @@ def _place(row: dict[str, str]) -> tuple[float, bool, float]:
 
 
 def _trial(row: dict[str, str]) -> TrialRecord:
-    if (state := row["state"].lower()) not in (*STATES.values(), RESUMED):
+    if (state := row["state"].lower()) not in (*STATES, RESUMED):
         raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
     numbers: dict = {column: _number(row, column) for column in _TRIAL_NUMBERS}
     first = None

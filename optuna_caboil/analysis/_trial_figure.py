@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from optuna_caboil.analysis import _canvas
 from optuna_caboil.analysis._canvas import BEST_COLOUR, BEST_MARK, COLOURS, describe, label
-from optuna_caboil.analysis._text import show
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
+from optuna_caboil.analysis.text import show
 
 _MOST_CLASSES_WITH_COUNTS = 12
 

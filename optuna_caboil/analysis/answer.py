@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._effects import Effects, find_effects
 from optuna_caboil.analysis._limits import broken_by
-from optuna_caboil.analysis._text import listed, printable, rounded, show
 from optuna_caboil.analysis.records import record_study
+from optuna_caboil.analysis.text import listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
 from optuna_caboil.study.table import best_trial

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from optuna_caboil.analysis import _require_extra
-from optuna_caboil.analysis._text import printable
+from optuna_caboil.analysis.text import printable
 from optuna_caboil.study.databases import local_path
 from optuna_caboil.study.passwords import hide_passwords, without_secrets
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._text import listed
 from optuna_caboil.analysis.records import FINISHED, StudyRecord, TrialRecord, record_study
+from optuna_caboil.analysis.text import listed
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -87,7 +87,7 @@ def _cost_model(study: StudyRecord) -> "Figure | None":
 
 
 def _whole_curves(study: StudyRecord) -> "Figure | None":
-    """The dashboard's own figure draws each trial's piece apart, and calls a paused one pruned."""
+    """The dashboard's own figure draws each trial's piece of a run apart."""
     if len(study.runs) == len(study.trials):
         return None
     y_label = study.metric if study.curve_is_score else "Reported value"

@@ -21,16 +21,18 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
 from optuna_caboil.study.table import Row, read_table
-from optuna_caboil.study.trials import confirmed_trial, params_of
+from optuna_caboil.study.trials import confirmed_trial, params_of, was_lost
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
-STATES = {
+INTERRUPTED = "interrupted"  # Its worker ended, which says nothing of its parameters.
+STATES = (FINISHED, STOPPED, FAILED, INTERRUPTED, RUNNING)
+_STATE_NAMES = {
     TrialState.COMPLETE: FINISHED,
     TrialState.PRUNED: STOPPED,
     TrialState.FAIL: FAILED,
     TrialState.RUNNING: RUNNING,
 }
-RESUMED = "resumed"  # A later trial went on with its run, whether it was paused or interrupted.
+RESUMED = "resumed"  # A later trial went on with its run, whether it was stopped or interrupted.
 SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
 
 # Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
@@ -69,7 +71,7 @@ class TrialRecord:
 
     @property
     def settles_score(self) -> bool:
-        """Until a trial does, its run keeps the score with which it was paused."""
+        """Until a trial does, its run keeps the score with which it was stopped."""
         return self.state in (FINISHED, STOPPED) or not math.isnan(self.score)
 
     @cached_property
@@ -143,7 +145,7 @@ class StudyRecord:
     def best_so_far(self) -> np.ndarray:
         """The best score after each trial; NaN before the first.
 
-        A run's new score replaces its earlier one, or each pause would be one more chance at noise.
+        A run's new score replaces its earlier one, or each stop would be one more chance at noise.
         """
         standing: dict[int, float] = {}
         best, bests = math.nan, []
@@ -240,6 +242,11 @@ def _known_sum(numbers: Iterable[float]) -> float:
     return math.fsum(known) if known else math.nan
 
 
+def state_of(trial: FrozenTrial) -> str:
+    """The one word for a trial that has begun, in the progress, the summary and the report."""
+    return INTERRUPTED if was_lost(trial) else _STATE_NAMES[trial.state]
+
+
 def as_number(value: Any) -> float:
     """The value if it is a finite number, else NaN."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
@@ -302,7 +309,7 @@ def _record_trial(row: Row) -> TrialRecord:
     confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(span.trials))
     return TrialRecord(
         number=trial.number,
-        state=STATES[trial.state] if row.continued_by is None else RESUMED,
+        state=state_of(trial) if row.continued_by is None else RESUMED,
         score=row.score,
         cost=as_number(row.cost),
         params=params_of(trial),

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,6 +32,7 @@ class _SweepJobError(Exception):
 
 def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
     OmegaConf.register_new_resolver("caboil.product", lambda *n: math.prod(n), replace=True)
+    OmegaConf.register_new_resolver("caboil.gpus", _gpus_needed, replace=True)
     OmegaConf.register_new_resolver("caboil.jobs_that_fit", _jobs_that_fit, replace=True)
     command = sys.argv
     try:
@@ -46,7 +48,7 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
     except _SweepJobError:
         _fail("A job of the sweep failed. The same command runs what is left.")
     except (Interrupted, KeyboardInterrupt) as error:
-        print(f"\nStopped. {GOES_ON}", file=sys.stderr)
+        print(f"\nInterrupted. {GOES_ON}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, Interrupted) else 130)
     except RuntimeError as error:
         if not type(error).__module__.startswith("submitit"):
@@ -87,7 +89,9 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
     if (sweep_dir := _parallel_sweep_dir()) is not None:
         from optuna_caboil.tune.execution.devices import claim_gpus
 
-        claim_gpus(sweep_dir, settings.workers * settings.devices)
+        count = _gpus_needed(settings.workers, settings.devices, settings.workers_per_gpu)
+        claim_gpus(sweep_dir, count)
+        settings = replace(settings, runs_beside_others=True)
 
     from optuna_caboil.tune.projects.user_code import forgetting_project_code
     from optuna_caboil.tune.search import search
@@ -105,10 +109,16 @@ def _parallel_sweep_dir() -> Path | None:
     return None
 
 
-def _jobs_that_fit(workers: int, devices: int) -> int:
+def _gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
+    from optuna_caboil.tune.config.settings import gpus_needed
+
+    return gpus_needed(workers, devices, workers_per_gpu)
+
+
+def _jobs_that_fit(workers: int, devices: int, workers_per_gpu: int) -> int:
     from optuna_caboil.tune.execution.devices import jobs_that_fit
 
-    return jobs_that_fit(workers * devices)
+    return jobs_that_fit(workers * devices, _gpus_needed(workers, devices, workers_per_gpu))
 
 
 def _missing_option(error: MissingConfigException) -> str:

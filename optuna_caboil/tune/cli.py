@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 
-_NEEDED = ("hydra", "cloudpickle", "filelock", "pydantic", "rich")
+_NEEDED = ("hydra", "cloudpickle", "filelock", "psutil", "pydantic", "rich")
 
 
 def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()) -> None:

@@ -13,7 +13,7 @@ NOTICE_SECONDS = 60.0  # Slurm's KillWait is 30 by default.
 
 
 class Interrupted(BaseException):
-    """Not a ``KeyboardInterrupt``: on that, Lightning ignores Ctrl-C from then on and exits."""
+    """Not a ``KeyboardInterrupt``: on that, a trainer may exit or ignore Ctrl-C from then on."""
 
     def __init__(self, *signals: int) -> None:
         super().__init__(*signals)
@@ -33,12 +33,17 @@ def run_interruptibly(search: Callable[[], None]) -> None:
             if not _is_requeued_on_signal() or signal.SIGINT in interruption.args:
                 raise
             signals = interruption.args
-        print("Stopped by the scheduler. The study is stored as it stands.", file=sys.stderr)
-        if _REQUEUE is not None and _REQUEUE in signals:
-            signal.raise_signal(_REQUEUE)
-        # A preemption's SIGTERM comes before that signal, and scancel's before SIGKILL. A job that
-        # exited now would not be queued again, and one that hears no more may go on.
-        time.sleep(NOTICE_SECONDS)
+        print("Interrupted by the scheduler. The study is stored as it stands.", file=sys.stderr)
+        # Or Slurm's SIGTERM on a requeue may end the scontrol that asked for it, failing the job.
+        previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            if _REQUEUE is not None and _REQUEUE in signals:
+                signal.raise_signal(_REQUEUE)
+            # A preemption's SIGTERM comes before that signal, and scancel's before SIGKILL. A job
+            # that exited now would not be queued again, and one that hears no more may go on.
+            time.sleep(NOTICE_SECONDS)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

@@ -23,7 +23,9 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_workers
 from optuna_caboil.tune.execution.recovery import work
 from optuna_caboil.tune.execution.training import Training, shortened
+from optuna_caboil.tune.interrupts import is_interrupted
 from optuna_caboil.tune.output.outcome import conclude
+from optuna_caboil.tune.output.progress import introduce
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
@@ -32,6 +34,7 @@ from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.start.baseline import queue_baseline
 from optuna_caboil.tune.start.changes import tell_of_changes
 from optuna_caboil.tune.start.earlier import find_earlier
+from optuna_caboil.tune.start.enqueued import hand_to_running_search, queue_users_own
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
 
@@ -59,6 +62,11 @@ def search(settings: Settings, began: float) -> None:
             if settings.confirm:
                 work(training.for_reruns(), 0, RerunWorker)
             return
+        introduce(training)
+        # torchrun's other ranks are waiting for rank 0, and trial_mode begins its study anew.
+        may_hand_over = torchrun_rank() is None and not settings.trial_mode
+        if settings.enqueue and may_hand_over and hand_to_running_search(training):
+            return
         training.earlier = find_earlier(settings, training.study_name)
         with blaming(settings.task.source):
             training.rehearse()
@@ -66,11 +74,24 @@ def search(settings: Settings, began: float) -> None:
             study = open_study(settings, training.spec.fingerprint, database)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
-            with marked_as_running(study, settings.heartbeat):
-                _run_trials(training, environments, database, study)
-                reruns = confirm(training, environments, database, study)
-            print(conclude(study, training, reruns), flush=True)
+            queue_users_own(training, database, study)
+            try:
+                with marked_as_running(study, settings.heartbeat):
+                    _run_trials(training, environments, database, study)
+                    reruns = confirm(training, environments, database, study)
+                print(f"\n{conclude(study, training, reruns)}", flush=True)
+            except BaseException:  # The libraries turn an interruption into any kind.
+                if is_interrupted():
+                    _answer_so_far(training, database, study)
+                raise
             publish_figures(study)
+
+
+def _answer_so_far(training: Training, database: Database, study: optuna.Study) -> None:
+    idle = replace(training, settings=replace(training.settings, confirm=0))
+    idle.project = training.project
+    reruns = confirm(idle, [], database, study)  # It goes by the runs that there are.
+    print(f"\n{conclude(study, training, reruns)}", flush=True)
 
 
 def _run_trials(

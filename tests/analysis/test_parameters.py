@@ -24,6 +24,24 @@ def test_importances_follow_the_shares_of_a_known_variance(sign):
     assert table.widen.tolist() == ["high", "high", None]
 
 
+@pytest.mark.parametrize(
+    ("choices", "best", "widen"),
+    [
+        ([16, 32, 64, 128], 128, "high"),
+        ([128, 64, 32, 16], 16, "low"),
+        ([16, 32, 64, 128], 64, None),
+        ([16, 128, 64, 32], 128, None),
+        ([0, 16, 32], 0, None),
+    ],
+)
+def test_an_ordered_list_of_numbers_whose_end_wins_is_too_narrow(choices, best, widen):
+    def objective(trial):
+        width = trial.suggest_categorical("width", choices)
+        return abs(width - best) + trial.suggest_float("idle", 0, 1)
+
+    assert rows(searched(objective, 24)).widen["width"] == widen
+
+
 def test_a_tpe_study_with_conditions_and_choices():
     def objective(trial):
         optimiser = trial.suggest_categorical("optimiser", ["sgd", "adam", None])

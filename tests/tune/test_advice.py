@@ -31,6 +31,7 @@ def test_the_pasted_overrides_widen_the_range_and_improve_on_the_study(project):
     new = project.studies()[1]
     assert new.best_trial.distributions["module.lr"] == FloatDistribution(1e-4, 0.1, log=True)
     assert new.best_value < old.best_value
+    assert "warm start" in result.out
 
 
 def searched_in(*overrides):
@@ -86,6 +87,23 @@ def test_the_wider_range_holds_a_winner_from_outside_the_old_one(entry, side, wi
     Path("t.yaml").write_text(json.dumps(task | {"search_space": {"a": entry}}))
     override = widening_override(searched_in(), side, winner)
     assert (override and getattr(searched_in(override).distribution, side)) == expected
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize(
+    ("entry", "side", "expected"),
+    [
+        ([32, 64, 128], "high", [32, 64, 128, 256]),
+        ({"choices": [128, 64, 32]}, "low", [128, 64, 32, 16]),
+        ({"values": [2, 4, 6]}, "high", [2, 4, 6, 8]),
+        ("choice(0.1, 0.2, 0.3)", "high", [0.1, 0.2, 0.3, 0.4]),
+        ([0, 0.5, 0.9], "high", [0, 0.5, 0.9, 0.95]),
+    ],
+)
+def test_an_ordered_list_in_any_form_gets_one_more_value(entry, side, expected):
+    task = {"hydra_config": "c.yaml", "metric": "m", "direction": "min"}
+    Path("t.yaml").write_text(json.dumps(task | {"search_space": {"a": entry}}))
+    assert searched_in(widening_override(searched_in(), side)).choices == expected
 
 
 def test_the_advice_reaches_beyond_a_winning_baseline(project):

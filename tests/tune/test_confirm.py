@@ -64,7 +64,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert confirmed["cost"] == costs.total_cost(reruns.trials)
     assert f"Best trial: {winner.number}\n" in result.out
     assert f"Under 3 fresh seeds, trial {winner.number} has a mean val_loss" in result.out
-    assert result.line("Trials").startswith("4 complete")
+    assert result.line("Trials").startswith("4 finished")
     assert "The search is over. Next come any confirming runs" in result.out
     assert "Raise that" not in result.out
     beside = f"(n=2, dropped, the winner has {statistics.fmean(values[:2]):.4g} on those seeds)"

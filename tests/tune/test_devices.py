@@ -44,9 +44,26 @@ def test_more_gpus_than_exist(settings, workers, devices):
         place(replace(settings, workers=workers, devices=devices), "auto", Hardware.detect())
 
 
+def test_workers_share_gpus_in_turn_only_when_asked_to(settings):
+    settings = replace(settings, workers=3, devices=2)
+    with pytest.raises(TuneError, match="share with workers_per_gpu=2"):
+        place(settings, "auto", Hardware.detect())
+    placement = place(replace(settings, workers_per_gpu=2), "auto", Hardware.detect())
+    gpus = [own["CUDA_VISIBLE_DEVICES"] for own in placement.environments]
+    assert gpus == ["7,5", "GPU-ab,1", "7,5"]
+
+
+def test_slurm_is_asked_only_for_the_gpus_that_are_shared(project):
+    project.tune("--cfg=job")  # It registers the resolvers.
+    sharing = ["hydra/launcher=slurm", "workers=5", "workers_per_gpu=2"]
+    with hydra.initialize_config_module(conf_files.PACKAGE, version_base="1.3"):
+        launcher = hydra.compose("config", sharing, return_hydra_config=True).hydra.launcher
+    assert (launcher.gpus_per_node, launcher.cpus_per_task) == (3, 20)
+
+
 def test_the_processes_of_a_parallel_sweep_claim_different_gpus(settings, tmp_path, monkeypatch):
     visible, claims, locks = os.environ["CUDA_VISIBLE_DEVICES"], [], []
-    for _ in range(jobs_that_fit(2)):
+    for _ in range(jobs_that_fit(cores=2, gpus=2)):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         locks.append(claim_gpus.__wrapped__(tmp_path, 2))
         claims.append(os.environ["CUDA_VISIBLE_DEVICES"])

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -42,18 +43,15 @@ def test_the_pool_does_not_wait_for_workers_that_never_heard_of_it(monkeypatch):
 
     def sleep(seconds):
         naps.append(seconds)
-        if len(naps) > 1:
-            worker.has_ended = True
+        interrupt_a_finaliser()
+        worker.has_ended = len(naps) > 1
 
     worker = SimpleNamespace(has_ended=False, result=lambda: None)
     children = SimpleNamespace(start=lambda *_: worker, close=lambda: None)
-    progress = SimpleNamespace(
-        update=lambda: worker.has_ended or interrupt_a_finaliser(), close=lambda: None
-    )
     monkeypatch.setattr(pool, "Children", lambda: children)
     monkeypatch.setattr(pool, "time", SimpleNamespace(sleep=sleep))
-    training = SimpleNamespace(settings=SimpleNamespace(devices=1))
-    kind = SimpleNamespace(progress_type=lambda *_: progress)
+    monkeypatch.setattr(pool, "showing_progress", lambda *_: nullcontext())
+    training = SimpleNamespace(settings=SimpleNamespace(trial_timeout=None))
     with pytest.raises(Interrupted), raising_on_signals():
-        pool.run_workers(training, [{}, {}], None, kind)
+        pool.run_workers(training, [{}, {}], None)
     assert len(naps) == 1

@@ -27,8 +27,7 @@ def test_the_user_leaves_with_checkpoint_test_metrics_and_commands(project):
         assert expected in result.out
     assert "optuna-dashboard 'sqlite:///" in result.out
     assert "caboil-report 'sqlite:///" in result.out
-    assert "trials 4/4, cost" in result.err
-    assert f"best val_loss {best.value:.4g}" in result.err
+    assert f"Trial {best.number} finished: val_loss {best.value:.4g} (new best)" in result.err
 
 
 def test_the_printed_command_trains_the_best_trial_again(project):
@@ -122,11 +121,10 @@ def test_the_seed_decides_parameters_and_training(project):
 
 def test_a_budget_ends_the_search_and_a_spent_study_starts_no_trial(project):
     defaults = ("task=line.yaml", "method=random")
-    result = project.tune("budget=0.4", defaults=defaults)
+    project.tune("budget=0.4", defaults=defaults)
     trials = project.study().trials
     assert costs.total_cost(trials[:-1]) < 0.4 <= costs.total_cost(trials)
     assert storage.study_attrs(project.study())[keys.STUDY_BUDGET] == 0.4
-    assert "/0.4 s" in result.err
 
     project.tune("budget=0.4", defaults=defaults)
     assert project.study().trials == trials

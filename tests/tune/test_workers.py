@@ -52,8 +52,7 @@ def test_four_workers_on_a_new_file_outlive_a_killed_one(project):
     assert len({trial.params["module.lr"] for trial in trials[:4]}) == 4
     assert len({trial.system_attrs[WORKER] for trial in trials[:4]}) == 4
     assert "was killed by signal 9" in result.err
-    # One progress bar: it is redrawn in place, and ends its line only when it closes.
-    assert len(re.findall(r"trials \d+/10[^\r\n]*\n", result.err)) == 1
+    assert len(re.findall(r"^Trial \d+ finished: ", result.err, re.MULTILINE)) == 10
     (checkpoint,) = Path("results").rglob("*.ckpt")
     assert checkpoint.name == f"trial-{project.study().best_trial.number}.ckpt"
     assert project.survivors() == []

@@ -2,7 +2,7 @@ app_name: caboil-tune
 header: ""
 footer: ""
 template: |-
-  Tune a LightningModule's hyperparameters for as little compute as possible.
+  Tune the hyperparameters of a Lightning project or of any command, for as little compute as possible.
 
   Usage: caboil-tune task=FILE.yaml [KEY=VALUE ...]
 
@@ -14,6 +14,13 @@ template: |-
     caboil-tune task=mine.yaml confirm=5           check the best few under five fresh seeds
     caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe baseline=false
   The same command again goes on where it stopped.
+
+  A task file for a script that takes --lr=0.01 and prints lines such as "val_loss: 0.31":
+    command: python train.py --epochs 30
+    metric: val_loss
+    direction: minimize
+    search_space:
+      lr: {type: loguniform, low: 1e-5, high: 0.1}
 
   A task file for a LightningCLI project (for Hydra, write hydra_config: configs/train.yaml):
     lightning_cli: fit.yaml
@@ -39,16 +46,19 @@ template: |-
     n_trials=N        trials in the whole study (40, or no limit with a budget or timeout)
     budget=TIME       summed device time of the whole study: 90, 45m or 2h
     timeout=TIME      wall-clock time of this command, in the same forms
+    trial_timeout=TIME  fail a trial that runs for longer, as one that hangs does
     tolerance=GAIN    end once spending as much again is unlikely to gain more in the metric
     seed=N            seeds the search and each trial's training (0); replaces best.yaml's seed
     workers=N         trials at a time, each on its own GPU or share of the cores (1)
+    workers_per_gpu=N  how many workers may share a GPU (1)
     devices=N         devices for each trial, with DDP (1)
     baseline=BOOL     first train the task's own values (true under caboil_pruned, else false)
     warm_start=FROM   learn from earlier studies: a name, results folder or URL, or [A,B]
+    'enqueue={K: V}'  train these values in full; a running search takes them from a second terminal
     confirm=N         then train the best few under N fresh seeds, and choose by the mean (0)
     pause=true        under caboil_pruned, save stopped runs and go on with those that rank well
     checkpoint_every=TIME  save running trials, so that a kill loses no more (5m; null for never)
-    checkpoint_space=SIZE  disk for the paused runs that are likeliest to go on (5GB)
+    checkpoint_space=SIZE  disk for the stopped runs that are likeliest to go on (5GB)
     results_dir=DIR   gets studies.db, and each study's best checkpoint and config (results)
     storage=URL       a PostgreSQL or SQLite database in place of studies.db
     heartbeat=S       seconds between a running trial's signs of life (10)

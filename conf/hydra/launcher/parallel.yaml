@@ -2,5 +2,6 @@
 defaults:
   - joblib
 
-n_jobs: ${caboil.jobs_that_fit:${workers},${devices}}  # As many as have a GPU, or else a core.
+# As many as have a GPU, or else a core.
+n_jobs: ${caboil.jobs_that_fit:${workers},${devices},${workers_per_gpu}}
 batch_size: 1

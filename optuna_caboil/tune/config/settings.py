@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import Field
 
 from optuna_caboil.tune.config.conf_files import option_names
+from optuna_caboil.tune.config.enqueue import read_enqueue
 from optuna_caboil.tune.config.methods import SINGLE_RUN, Method, read_method
 from optuna_caboil.tune.config.schema import (
     ONE_OR_MORE,
@@ -46,11 +47,14 @@ class _Keys(Schema):
     n_trials: Count | None = None
     budget: Seconds | None = None
     timeout: Seconds | None = None
+    trial_timeout: Seconds | None = None
     tolerance: NotNegative | None = None
     workers: Count
+    workers_per_gpu: Count = 1
     devices: Count
     baseline: bool | None = None
     warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
+    enqueue: Any = None
     confirm: Index = 0
     pause: bool = False
     checkpoint_every: Seconds | None = None
@@ -71,12 +75,15 @@ class Settings:
     n_trials: int | None
     budget: float | None
     timeout: float | None
+    trial_timeout: float | None
     tolerance: float | None
     workers: int
+    workers_per_gpu: int  # At most.
     devices: int
     baseline: bool
     warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
     named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
+    enqueue: tuple[dict[str, Any], ...]
     confirm: int
     pause: bool  # Whether stopped runs are saved, and may go on.
     checkpoint_every: float | None
@@ -86,6 +93,7 @@ class Settings:
     heartbeat: int
     trial_mode: bool
     wandb: Wandb
+    runs_beside_others: bool = False  # As a job of a parallel sweep, on the same terminal.
 
     @property
     def starts_ranks(self) -> bool:
@@ -95,13 +103,17 @@ class Settings:
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
         names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
-        names += ("tolerance", "baseline", "confirm", "pause")
+        names += ("tolerance", "baseline", "confirm", "pause", "trial_timeout", "workers_per_gpu")
         return {
             "task": self.task.config,
             "method": {"name": self.method.name, **self.method.options},
             "warm_start": list(self.warm_start),
             **{name: getattr(self, name) for name in names},
         }
+
+
+def gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
+    return math.ceil(workers / workers_per_gpu) * devices
 
 
 def torchrun_rank() -> int | None:
@@ -141,12 +153,15 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         n_trials=n_trials,
         budget=keys.budget,
         timeout=keys.timeout,
+        trial_timeout=keys.trial_timeout,
         tolerance=keys.tolerance,
         workers=workers,
+        workers_per_gpu=keys.workers_per_gpu,
         devices=devices,
         baseline=baseline,
         warm_start=warm_start,
         named_studies_in=named_studies_in,
+        enqueue=read_enqueue(keys.enqueue, task.space),
         confirm=keys.confirm,
         pause=keys.pause and method.name == "caboil_pruned",
         checkpoint_every=keys.checkpoint_every,

@@ -19,23 +19,44 @@ def widening_override(parameter: Parameter, side: str, winner: Any = None) -> st
     None if the bound has no room, or Hydra's grammar cannot spell the parameter's key.
     """
     known = parameter.distribution
-    assert isinstance(known, FloatDistribution | IntDistribution)
-    old, outermost = getattr(known, side), min if side == "low" else max
-    held = outermost(old, winner) if parameter.can_store(winner) else old
-    bound = _wider_bound(known, side, held)
-    if bound == old or outermost(bound, held) != bound:
+    if isinstance(known, FloatDistribution | IntDistribution):
+        old, outermost = getattr(known, side), min if side == "low" else max
+        held = outermost(old, winner) if parameter.can_store(winner) else old
+        bound = _wider_bound(known, side, held)
+        if bound == old or outermost(bound, held) != bound:
+            return None
+        return _override(parameter.path, with_bound(parameter.entry, known, side, bound))
+    if (choices := _one_more(parameter.choices, side)) is None:
         return None
-    changes: dict[str, Any] = with_bound(parameter.entry, known, side, bound)
-    if all(re.fullmatch(r"[A-Za-z_][\w-]*", key, re.ASCII) for key in parameter.path):
-        entry = ".".join(["task.search_space", *parameter.path])
-        if len(changes) == 1:
-            return f"{entry}.{next(iter(changes))}={written(bound)}"
-        return f"{entry}={written(changes)}"
-    if not all(re.fullmatch(r"[\w+./@-]+", key, re.ASCII) for key in parameter.path):
+    if not isinstance(parameter.entry, dict):
+        return _override(parameter.path, choices)
+    return _override(
+        parameter.path, {"values" if "values" in parameter.entry else "choices": choices}
+    )
+
+
+def _override(path: tuple[str, ...], changes: Any) -> str | None:
+    if all(re.fullmatch(r"[A-Za-z_][\w-]*", key, re.ASCII) for key in path):
+        if isinstance(changes, dict) and len(changes) == 1:
+            ((key, changes),) = changes.items()
+            path = (*path, key)
+        return f"{'.'.join(['task.search_space', *path])}={written(changes)}"
+    if not all(re.fullmatch(r"[\w+./@-]+", key, re.ASCII) for key in path):
         return None
-    for key in reversed(parameter.path):  # Hydra merges a mapping, whose keys may hold more.
+    for key in reversed(path):  # Hydra merges a mapping, whose keys may hold more.
         changes = {key: changes}
     return f"task.search_space={written(changes)}"
+
+
+def _one_more(choices: list[Any], side: str) -> list[Any] | None:
+    """An ordered list of numbers, taken one step further in the manner of its last three."""
+    rising = sorted(choices)
+    first, middle, last = rising[:3] if side == "low" else rising[-3:]
+    is_log = first > 0 and abs(math.sqrt(first * last) - middle) < abs((first + last) / 2 - middle)
+    kind = IntDistribution if all(isinstance(c, int) for c in choices) else FloatDistribution
+    ends = (first, middle) if side == "low" else (middle, last)
+    new = _wider_bound(kind(*ends, log=is_log), side, first if side == "low" else last)
+    return None if new in choices else sorted([*choices, new], reverse=choices != rising)
 
 
 def _wider_bound(known: FloatDistribution | IntDistribution, side: str, held: float) -> float:

@@ -12,10 +12,11 @@ from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import baseline_of, role_of, sign_of, to_config
+from optuna_caboil.study.trials import role_of, sign_of, to_config
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import (
     FINISHING_RUN,
@@ -68,7 +69,7 @@ class Admission:
         trials = storage.all_trials(self._study)
         states = {trial.state for trial in trials}
         settled = TrialState.COMPLETE in states and TrialState.RUNNING not in states
-        return settled and not self._baseline_is_due(trials) and not self._limits.have_room(trials)
+        return settled and not self._owes_a_run(trials) and not self._limits.have_room(trials)
 
     def enter(self, number: int, worker: str) -> FrozenTrial | None:
         """Let the next worker in, now that the admitted trial exists.
@@ -80,6 +81,8 @@ class Admission:
         others = list(storage.all_trials(self._study))
         trial = others.pop(number)
         has_place = FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
+        # The queue is taken in order, so this one must not bar the way of a run that is owed.
+        has_place = has_place or self._owes_a_run(others)
         if has_place:
             self._start_heartbeat(trial, worker)
             storage.set_system_attr(self._study, trial, TRAINED_WITH, self._training.code)
@@ -116,7 +119,7 @@ class Admission:
         storage.set_system_attr(self._study, trial, keys.WORKER, worker)
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
-        if self._baseline_is_due(trials):
+        if self._owes_a_run(trials):
             return True
         limits, has_room = self._limits, self._limits.have_room(trials)
         if not self._needs_finishing_run(trials):
@@ -146,10 +149,9 @@ class Admission:
         if grid.points and (point := grid.next_point(storage.all_trials(self._study))):
             enqueue(self._study, point, {})
 
-    def _baseline_is_due(self, trials: Sequence[FrozenTrial]) -> bool:
-        """An attempt that was cut short may have used up ``n_trials`` or the budget."""
-        baseline = baseline_of(trials)
-        is_waiting = baseline is not None and baseline.state == TrialState.WAITING
+    def _owes_a_run(self, trials: Sequence[FrozenTrial]) -> bool:
+        """The baseline and what the user has queued are trained whatever else is used up."""
+        is_waiting = any(t.state == TrialState.WAITING and _is_asked_for(t) for t in trials)
         return is_waiting and self._limits.have_time(trials)
 
     def _needs_finishing_run(self, trials: Sequence[FrozenTrial]) -> bool:
@@ -157,7 +159,7 @@ class Admission:
         was_run = any(
             trial.state == TrialState.COMPLETE and FINISHING_RUN in trial.system_attrs
             for trial in trials
-            if keys.BASELINE not in trial.system_attrs  # The search did not choose it.
+            if role_of(trial) is Role.LEADER and not _is_asked_for(trial)  # It took up a run.
         )
         prunes = self._training.settings.method.prunes
         return prunes and not was_run and best_trial(self._study, trials) is None
@@ -171,6 +173,11 @@ class Admission:
         plan = {"role": Role.LEADER.value, "config": config, "repeats": leader.number}
         attrs = {FINISHING_RUN: True, keys.PLAN: plan, TAKES_UP: leader.number}
         enqueue(self._study, leader.params, attrs)
+
+
+def _is_asked_for(trial: FrozenTrial) -> bool:
+    """Whether the user chose it, and not the search."""
+    return keys.BASELINE in trial.system_attrs or is_users(trial)
 
 
 def _is_never_stopped(trial: FrozenTrial) -> bool:

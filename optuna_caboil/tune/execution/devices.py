@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 import sys
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from optuna_caboil.processes.children import usable_cores
-from optuna_caboil.tune.config.settings import Settings, torchrun_rank
+from optuna_caboil.tune.config.settings import Settings, gpus_needed, torchrun_rank
 from optuna_caboil.tune.errors import BadKeyError
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"  # On ROCm, the second comes first.
@@ -49,17 +50,21 @@ class Placement:
 
 
 def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
-    """Give each worker GPUs of its own, and its share of the cores."""
+    """Give each worker its share of the cores, and GPUs: its own, for as long as they last."""
     workers, devices = settings.workers, settings.devices
     if torchrun_rank() is not None:
         devices = int(os.environ["LOCAL_WORLD_SIZE"])
     accelerator = _accelerator(settings, wanted.lower(), hardware)
-    if accelerator == "cuda" and workers * devices > len(hardware.gpus):
+    needed, seen = gpus_needed(workers, devices, settings.workers_per_gpu), len(hardware.gpus)
+    if accelerator == "cuda" and needed > seen:
+        sharing = ""
+        if seen >= devices:
+            sharing = f"share with workers_per_gpu={math.ceil(workers / (seen // devices))}, "
         raise BadKeyError(
             "workers" if workers > 1 else "devices",
-            f"{workers} worker(s) with {devices} GPU(s) each need {workers * devices}, but "
-            f"{len(hardware.gpus)} can be seen. Ask for fewer, check {hardware.variable}, or "
-            "set the trainer's accelerator to cpu.",
+            f"{workers} worker(s) with {devices} GPU(s) each need {needed}, but {seen} can be "
+            f"seen. Ask for fewer, {sharing}check {hardware.variable}, or "
+            + ("empty it to use no GPU." if wanted == "auto" else "set the accelerator to cpu."),
         )
     if accelerator == "cuda" and devices > 1 and any(map(_is_slice, hardware.gpus)):
         raise BadKeyError(
@@ -75,15 +80,16 @@ def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
         threads = str(max(1, hardware.cores // (workers * devices)))
         environment = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", threads)}
         if accelerator == "cuda":
-            own = hardware.gpus[index * devices : (index + 1) * devices]
-            environment[hardware.variable] = ",".join(own)
+            first = index % (seen // devices) * devices
+            environment[hardware.variable] = ",".join(hardware.gpus[first : first + devices])
         environments.append(environment)
     return Placement(accelerator, devices, environments)
 
 
-def jobs_that_fit(devices_per_job: int) -> int:
+def jobs_that_fit(cores: int, gpus: int) -> int:
+    """Given what one job needs."""
     hardware = Hardware.detect()
-    return max(1, (len(hardware.gpus) or hardware.cores) // devices_per_job)
+    return max(1, len(hardware.gpus) // gpus if hardware.gpus else hardware.cores // cores)
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """Where work runs: in this process, or in children that are replaced when they are lost."""
 
 import functools
-import itertools
 import os
 import signal
 import threading
@@ -17,16 +16,17 @@ from optuna_caboil.processes.children import Child, ChildLostError, Children
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.errors import DeviceFaultError
 from optuna_caboil.tune.execution.failures import CrashWatch
+from optuna_caboil.tune.execution.overtime import Overtime
 from optuna_caboil.tune.execution.recovery import work
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
+from optuna_caboil.tune.output.progress import showing_progress
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.projects.project import Params
 from optuna_caboil.tune.storage.database import explaining_failures
 
 _POLL_SECONDS = 0.5
-_POLLS_PER_UPDATE = 4  # Reading the study takes processor time from the workers.
 
 # It outlasts the search, as a sweep runs its next one in the same process.
 own_device_is_broken = threading.Event()
@@ -38,12 +38,18 @@ def run_workers(
     study: optuna.Study,
     kind: type[Worker] = Worker,
 ) -> None:
-    if len(environments) == 1 and (training.settings.starts_ranks or _may_train_here(training)):
-        try:
-            return work(training, 0, kind, shows_progress=True)
-        except DeviceFaultError:
-            own_device_is_broken.set()
-    _run_pool(training, environments, study, kind)
+    settings, overtime = training.settings, Overtime(training, study)
+    with showing_progress(training, study):
+        if torchrun_rank() is not None:
+            with overtime.watching_own_process():
+                return work(training, 0, kind)
+        is_alone = len(environments) == 1 and settings.trial_timeout is None
+        if is_alone and (settings.starts_ranks or _may_train_here(training)):
+            try:
+                return work(training, 0, kind)
+            except DeviceFaultError:
+                own_device_is_broken.set()
+        _run_pool(training, environments, study, kind, overtime)
 
 
 def run_test(training: Training, params: Params, number: int, seed: int) -> dict[str, float]:
@@ -79,26 +85,39 @@ class _Job:
 
 
 def _run_pool(
-    training: Training, environments: list[dict[str, str]], study: optuna.Study, kind: type[Worker]
+    training: Training,
+    environments: list[dict[str, str]],
+    study: optuna.Study,
+    kind: type[Worker],
+    overtime: Overtime,
 ) -> None:
     crashes = CrashWatch(len(environments))
-    with closing(kind.progress_type(training, study)) as progress, closing(Children()) as children:
+    running: dict[int, Child] = {}
+    with closing(Children()) as children:
 
-        def start(index: int) -> Child:
+        def start(index: int) -> None:
             job = _Job(training, functools.partial(work, training, index, kind))
-            return children.start(f"Worker {index}", job, environments[index])
+            running[index] = children.start(f"Worker {index}", job, environments[index])
 
-        running = {index: start(index) for index in range(len(environments))}
-        polls = itertools.count()
+        def replace(index: int) -> None:
+            del running[index]
+            overtime.forget(index)
+            if time.time() < training.deadline:
+                start(index)
+
+        for index in range(len(environments)):
+            start(index)
         while running:
             raise_if_interrupted()
             time.sleep(_POLL_SECONDS)
             for index in [index for index in running if running[index].has_ended]:
-                is_lost = _needs_replacing(running.pop(index), crashes, study)
-                if is_lost and time.time() < training.deadline:
-                    running[index] = start(index)
-            if next(polls) % _POLLS_PER_UPDATE == 0 or not running:
-                progress.update()
+                if _needs_replacing(running[index], crashes, study):
+                    replace(index)
+                else:
+                    del running[index]
+            for index, trial in overtime.overdue().items():
+                if index in running and overtime.end(running[index], index, trial):
+                    replace(index)
 
 
 def _needs_replacing(worker: Child, crashes: CrashWatch, study: optuna.Study) -> bool:

@@ -18,13 +18,11 @@ from optuna_caboil.tune.storage.retries import last_of, requeue_last_of
 from optuna_caboil.tune.storage.studies import load_study
 
 
-def work(
-    training: Training, index: int, kind: type[Worker] = Worker, *, shows_progress: bool = False
-) -> None:
+def work(training: Training, index: int, kind: type[Worker] = Worker) -> None:
     """A group of ranks that breaks is started again. A broken device raises DeviceFaultError."""
     crashes = CrashWatch()
     while True:
-        worker = kind(training, index, shows_progress=shows_progress)
+        worker = kind(training, index)
         try:
             worker.run()
             return

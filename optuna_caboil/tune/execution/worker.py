@@ -5,6 +5,7 @@ import gc
 import math
 import sys
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
 import optuna
@@ -20,7 +21,7 @@ from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe, report_failure
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.output.progress import Progress
+from optuna_caboil.tune.output.best_files import keep_current
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects.project import TrialOptions
@@ -41,22 +42,38 @@ class TrialTakenAway(BaseException):
     """
 
 
+def seat_of(training: Training, index: int) -> str:
+    """How the names of a command's worker, and of those that replace it, begin."""
+    return f"{training.command_id}/{index}/"
+
+
+def trials_in_training(training: Training, trials: Sequence[FrozenTrial]) -> dict[int, FrozenTrial]:
+    """By the index of this command's worker that runs each."""
+    running = [trial for trial in trials if trial.state == TrialState.RUNNING]
+    return {
+        index: trial
+        for index in range(training.settings.workers)
+        for trial in running
+        if trial.system_attrs.get(keys.WORKER, "").startswith(seat_of(training, index))
+    }
+
+
 class Worker:
     """With several devices, every rank has a copy and rank 0 opens it."""
 
     admission_type: type[Admission] = Admission
-    progress_type: type[Progress] = Progress
 
-    def __init__(self, training: Training, index: int, *, shows_progress: bool) -> None:
-        self.seat = f"{training.command_id}/{index}/"
+    def __init__(self, training: Training, index: int) -> None:
+        self.seat = seat_of(training, index)
         self.name = self.seat + uuid.uuid4().hex[:8]
         self._training, self._settings = training, training.settings
-        self._index, self._shows_progress = index, shows_progress
+        self._index = index
         self._resources = ExitStack()
         self._error: BaseException | None = None
         self._is_broken = False
         self._can_write = True  # Checkpoints.
         self._study: optuna.Study | None = None
+        self._best_written: int | None = None
 
     def run(self) -> None:
         with self._resources:
@@ -98,8 +115,6 @@ class Worker:
         training.warm_up()
         self._resources.callback(gc.unfreeze)
         self._tracker = enter(Tracker.of(study, settings, self._index))
-        progress = self.progress_type(training, study, shown=self._shows_progress)
-        self._progress = enter(closing(progress))
         self._admission = enter(closing(self.admission_type(training, database, study)))
         if not self._admission.admit():
             self._resources.close()
@@ -207,13 +222,13 @@ class Worker:
             error, self._error = self._error, None
             if error is not None and self._is_broken:
                 raise error
+            if self._training.confirms is None:  # First, as they name a checkpoint.
+                self._best_written = keep_current(study, self._training, self._best_written)
             self._remove_beaten(study)
             self._tracker(study, trial)
-            self._progress.update()
             if error is not None:
                 report_failure(self._settings, study, trial, error, self.seat)
             if self._admission.admit():
                 ending.pop_all()
             else:
-                self._progress.update()
                 study.stop()

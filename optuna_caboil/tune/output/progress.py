@@ -1,58 +1,133 @@
-"""The one progress bar of a search."""
+"""What a running search shows. The command's process reads it all from the study."""
 
-import time
+import math
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import optuna
-from tqdm import tqdm
+from optuna.exceptions import StorageInternalError
+from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import costs, storage
-from optuna_caboil.study.table import best_trial
+from optuna_caboil.analysis.records import FAILED, FINISHED, INTERRUPTED, STOPPED, state_of
+from optuna_caboil.analysis.text import printable
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.spans import continued
+from optuna_caboil.study.table import Row, best_trial, read_table
+from optuna_caboil.study.trials import params_of
+from optuna_caboil.tune.config.settings import torchrun_rank
+from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.storage.retries import counted_trials
+from optuna_caboil.tune.output.live_table import LiveTable
+from optuna_caboil.tune.output.screen import Screen, open_screen
+from optuna_caboil.tune.output.words import (
+    params_text,
+    path_text,
+    score_text,
+    table_text,
+    time_text,
+    value_text,
+)
+from optuna_caboil.tune.start.enqueued import is_users
+from optuna_caboil.tune.storage.heartbeats import beating
+from optuna_caboil.tune.storage.retries import RERUN
 
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}{postfix}]"
+_REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.
+_STYLES = {STOPPED: "dim", FAILED: "red", INTERRUPTED: "yellow"}
+_NEW_BEST = "bold green"
 
 
-class Progress:
-    """Shows how near the nearest limit is."""
+def introduce(training: Training) -> None:
+    rows = {
+        "Study": printable(training.study_name),
+        "Folder": path_text(training.folder),
+        "Dashboard": shlex.join(["optuna-dashboard", training.settings.storage]),
+    }
+    print(table_text(rows), end="\n\n", file=sys.stderr, flush=True)
 
-    def __init__(self, training: Training, study: optuna.Study, *, shown: bool = True) -> None:
-        settings = self._settings = training.settings
-        self._deadline = training.deadline
-        self._study = study
-        done, self._status = self._measure()
-        self._bar = tqdm(
-            desc=f"{settings.task.name} {settings.method.label} seed={settings.seed}",
-            total=1.0,
-            initial=done,
-            postfix=self._status,
-            bar_format=_FORMAT,
-            dynamic_ncols=True,
-            smoothing=0,
-            disable=not shown,
-        )
+
+@contextmanager
+def showing_progress(training: Training, study: optuna.Study) -> Iterator[None]:
+    is_shared = training.settings.runs_beside_others or torchrun_rank() is not None
+    with open_screen(is_shared=is_shared) as screen:
+        progress = _Progress(training, study, screen)
+        try:
+            with beating(_REFRESH_SECONDS, progress.update):
+                yield
+        finally:
+            with suppress(StorageInternalError):  # The search meets it too, and explains it.
+                progress.update()
+
+
+class _Progress:
+    def __init__(self, training: Training, study: optuna.Study, screen: Screen) -> None:
+        self._training, self._study, self._screen = training, study, screen
+        self._table = LiveTable(training, study) if screen.is_live else None
+        self._told = {trial.number: trial for trial in _ended(storage.all_trials(study))}
 
     def update(self) -> None:
-        if self._bar.disable:
-            return
-        done, status = self._measure()
-        if status != self._status:
-            self._bar.n, self._status = done, status
-            self._bar.set_postfix_str(status)
-
-    def close(self) -> None:
-        self._bar.close()
-
-    def _measure(self) -> tuple[float, str]:
-        n_trials, budget, task = self._settings.n_trials, self._settings.budget, self._settings.task
         trials = storage.all_trials(self._study)
-        count = sum(trial.state.is_finished() for trial in counted_trials(trials))
-        cost = costs.total_cost(trials)
-        done = max(count / n_trials if n_trials else 0, cost / budget if budget else 0)
-        if timeout := self._settings.timeout:
-            done = max(done, 1 - (self._deadline - time.time()) / timeout)
-        status = f"trials {count}" + (f"/{n_trials}" if n_trials else "")
-        status += f", cost {cost:.1f}" + (f"/{budget:g} s" if budget else " s")
-        if best := best_trial(self._study, trials):
-            status += f", best {task.metric} {best.value:.4g}"
-        return min(done, 1.0), status
+        if news := {trial.number for trial in _ended(trials)} - self._told.keys():
+            for row in read_table(self._study, trials).rows:
+                if row.trial.number in news:
+                    self._tell(row)
+        if self._table is not None:
+            self._screen.draw(self._table.of(trials))
+
+    def _tell(self, row: Row) -> None:
+        training, trial = self._training, row.trial
+        is_best = training.confirms is None and is_new_best(
+            self._study, trial, [*self._told.values()]
+        )
+        self._told[trial.number] = trial
+        line = trial_line(training.settings.task, row, is_best=is_best)
+        if training.settings.runs_beside_others:
+            line = f"{printable(training.study_name)}: {line}"
+        self._screen.say(line, _NEW_BEST if is_best else _STYLES.get(state_of(trial), ""))
+
+
+def is_new_best(study: optuna.Study, trial: FrozenTrial, before: Sequence[FrozenTrial]) -> bool:
+    if trial.state != TrialState.COMPLETE:
+        return False
+    best = best_trial(study, sorted([*before, trial], key=lambda each: each.number))
+    return best is not None and best.number == trial.number
+
+
+def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
+    """How a trial ended, what it cost, its parameters, and what else there is to know."""
+    trial, state = row.trial, state_of(row.trial)
+    subject, params = f"Trial {trial.number}", params_of(trial)
+    if rerun := trial.user_attrs.get(RERUN):
+        subject, params = f"A confirming run of trial {rerun['trial']}", {"seed": rerun["seed"]}
+    if state in (FINISHED, STOPPED):
+        score = trial.value if math.isnan(row.score) else row.score
+        result = "no score" if score is None else score_text(task, score)
+    else:
+        result = value_text(trial.user_attrs.get(keys.ERROR, "its worker ended"))
+    parts = [
+        f"{subject} {state}: {result}{' (new best)' * is_best}",
+        row.cost is not None and time_text(row.cost),
+        params_text(params),
+        *map(value_text, _remarks(trial)),
+    ]
+    return " | ".join(part for part in parts if part)
+
+
+def _remarks(trial: FrozenTrial) -> Iterator[str]:
+    if keys.BASELINE in trial.system_attrs:
+        yield "baseline"
+    if is_users(trial):
+        yield "enqueued"
+    if (earlier := continued(trial)) is not None and RERUN not in trial.user_attrs:
+        yield f"resumed from trial {earlier}"
+    if trial.state == TrialState.PRUNED:
+        # Only Optuna's MedianPruner gives no reason.
+        yield trial.user_attrs.get(keys.STOP_REASON, "it is behind the median run")
+    elif trial.state == TrialState.COMPLETE:
+        excesses = storage.constraints_of(trial)
+        yield from (f"breaks {limit}" for limit in excesses if not excesses[limit] <= 0)
+
+
+def _ended(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    return [trial for trial in trials if trial.state.is_finished()]

@@ -24,7 +24,8 @@ def quiet_libraries(project: Project, shown: Path) -> Iterator[None]:
         logger.setLevel(logging.ERROR if logger.name == "optuna" else logging.WARNING)
     try:
         with warnings.catch_warnings():
-            for pattern in project.idle_warnings:
+            # An enqueued number may lie outside its range.
+            for pattern in ("Fixed parameter .* is out of range", *project.idle_warnings):
                 warnings.filterwarnings("ignore", message=f".*{pattern}")
             if not isinstance(warnings.showwarning, _ShowOnce):
                 warnings.showwarning = _ShowOnce(shown)

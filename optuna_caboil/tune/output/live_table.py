@@ -1,0 +1,91 @@
+"""What each worker is training, the best so far, and what is left of the limits."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import optuna
+from optuna.trial import FrozenTrial
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from optuna_caboil.study.ledger import seconds_running
+from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.trials import params_of
+from optuna_caboil.tune.confirm.reruns import Reruns
+from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.execution.worker import trials_in_training
+from optuna_caboil.tune.output.words import params_text, score_text, time_text, value_text
+from optuna_caboil.tune.storage.retries import RERUN, counted_trials
+from optuna_caboil.tune.storage.studies import full_steps
+
+_MOST_ROWS = 16
+_BAR_WIDTH = 20
+
+
+class LiveTable:
+    """Every cell is a ``Text``, as Rich would read markup in a string."""
+
+    def __init__(self, training: Training, study: optuna.Study) -> None:
+        self._training, self._settings, self._study = training, training.settings, study
+        self._reruns = None if training.confirms is None else Reruns(study, training.folder)
+
+    def of(self, trials: Sequence[FrozenTrial]) -> RenderableType:
+        shares, amounts = zip(*self._left(trials), strict=True)
+        bar = ProgressBar(total=1, completed=1 - min(shares), width=_BAR_WIDTH)
+        limits = Table.grid(Column(), Column(no_wrap=True), padding=(0, 1))
+        limits.add_row(bar, Text(f"Left: {', '.join(amounts)}"))
+        best = Text(self._best(trials), "bold", no_wrap=True, overflow="ellipsis")
+        return Group(Text(), self._workers(trials), best, limits)
+
+    def _workers(self, trials: Sequence[FrozenTrial]) -> Table:
+        workers = self._settings.workers
+        table = Table(box=None, pad_edge=False, expand=True, caption_justify="left")
+        for title in ("Worker", "Trial", "Step", value_text(self._settings.task.metric), "Time"):
+            table.add_column(Text(title), no_wrap=True)
+        table.add_column("Parameters", no_wrap=True, ratio=1)
+        running = trials_in_training(self._training, trials)
+        steps = full_steps(self._study) or self._training.max_steps
+        for index in range(min(workers, _MOST_ROWS)):
+            cells = _cells(running[index], steps) if index in running else ["waiting"]
+            table.add_row(*map(Text, [str(index), *cells]))
+        if workers > _MOST_ROWS:
+            table.caption = f"and {workers - _MOST_ROWS} more workers"
+        return table
+
+    def _best(self, trials: Sequence[FrozenTrial]) -> str:
+        if self._reruns is not None:
+            return f"Confirming trials {', '.join(map(str, self._reruns.contenders))}"
+        if (best := best_trial(self._study, trials)) is None:
+            return "Best so far: none"
+        score = score_text(self._settings.task, best.values[0])
+        return f"Best so far: {score} in trial {best.number}, {params_text(params_of(best))}"
+
+    def _left(self, trials: Sequence[FrozenTrial]) -> Iterator[tuple[float, str]]:
+        """Of each limit: as a share, and in words."""
+        settings = self._settings
+        if self._reruns is not None:
+            runs = len(self._reruns.wanted(settings.confirm))
+            done = sum(map(len, self._reruns.ended().values()))
+            yield runs / max(runs + done, 1), f"up to {runs} of {runs + done} runs"
+        if total := settings.n_trials:
+            count = max(total - sum(t.state.is_finished() for t in counted_trials(trials)), 0)
+            yield count / total, f"{count} of {total} trials"
+        if budget := settings.budget:
+            seconds = max(budget - read_table(self._study, trials).tally.total, 0)
+            yield seconds / budget, f"{time_text(seconds)} of the budget"
+        if timeout := settings.timeout:
+            seconds = max(self._training.deadline - time.time(), 0)
+            yield seconds / timeout, f"{time_text(seconds)} until the timeout"
+
+
+def _cells(trial: FrozenTrial, full_steps: int | None) -> list[str]:
+    rerun, step = trial.user_attrs.get(RERUN), trial.last_step
+    return [
+        str(rerun["trial"] if rerun else trial.number),
+        f"{step or 0}/{full_steps}" if full_steps else str(step or 0),
+        "" if step is None else value_text(trial.intermediate_values[step]),
+        time_text(seconds_running(trial)),
+        params_text(rerun["params"] if rerun else params_of(trial)),
+    ]

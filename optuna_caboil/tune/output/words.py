@@ -1,0 +1,41 @@
+"""Scores, parameters, times and paths as the command prints them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from optuna_caboil.analysis.text import printable
+from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.tune.config.environment import unresolved
+from optuna_caboil.tune.config.task import Task
+
+
+def value_text(value: Any) -> str:
+    """One line that holds no secret, and nothing that a terminal would obey."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return printable(hide_passwords(unresolved(str(value))))
+
+
+def score_text(task: Task, score: float) -> str:
+    return f"{printable(task.metric)} {value_text(score)}"
+
+
+def params_text(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{printable(name)}={value_text(value)}" for name, value in params.items())
+
+
+def time_text(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def path_text(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def table_text(rows: Mapping[str, str], indent: str = "") -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{indent}{name:<{width}}  {value}" for name, value in rows.items())
