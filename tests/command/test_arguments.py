@@ -153,6 +153,7 @@ def write_sweep(*macros):
         ("${args_no_boolean_flags}", ["--a.lr=0.5", "--b.on"]),
         ("${args_append_hydra}", ["+a.lr=0.5", "+b.on=True"]),
         ("${args_override_hydra}", ["++a.lr=0.5", "++b.on=True"]),
+        ("-v", ["-v"]),
         ("${args_json}", ['{"a.lr": 0.5, "b": {"on": true}}']),
     ],
 )

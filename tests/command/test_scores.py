@@ -66,6 +66,12 @@ def test_a_bar_gives_the_score_if_nothing_else_does(folder):
     assert curve(train_on(folder, "\r1/2 val_loss=1\r2/2 val_loss=2")) == [2]
 
 
+def test_so_does_the_summary_of_wandb(folder):
+    summary = "wandb: val_loss █▃▁\nwandb: best val_loss 1\nwandb:      val_loss 2.5\n"
+    assert curve(train_on(folder, summary)) == [2.5]
+    assert curve(train_on(folder, "val_loss: 3\n" + summary)) == [3]
+
+
 def test_a_bar_on_one_stream_does_not_run_into_a_line_on_the_other(folder):
     folder.script("os.write(1, b'\\r50% loss'); os.write(2, b'val_loss: 2\\n')")
     assert curve(folder.train()) == [2]

@@ -89,7 +89,8 @@ class Task:
     space: SearchSpace
     constraints: list[Constraint]
     folders: list[Path]  # Where its relative paths are looked for, in this order.
-    unused_keys: tuple[str, ...] = ()  # Of a W&B sweep file.
+    is_sweep: bool = False  # Whether its file is W&B's.
+    unused_keys: tuple[str, ...] = ()  # Of such a file.
 
     @property
     def name(self) -> str:
@@ -133,6 +134,7 @@ def blaming(source: str) -> Iterator[None]:
 def read_task(node: Mapping[str, Any]) -> Task:
     """Check all of a task that can be checked without the user's code and configs."""
     config = dict(node)
+    is_sweep = UNUSED in config
     file, unused = config.pop(SOURCE, None), tuple(config.pop(UNUSED, ()))
     source = file or f"task/{config.get('name')}.yaml"
     with blaming(source):
@@ -145,7 +147,7 @@ def read_task(node: Mapping[str, Any]) -> Task:
         places = [file and Path(file).parent, keys.code_dir, "."]
         folders = [Path(place).resolve() for place in places if place]
         constraints = read_constraints(keys.constraints)
-        return Task(source, config, keys, kind, space, constraints, folders, unused)
+        return Task(source, config, keys, kind, space, constraints, folders, is_sweep, unused)
 
 
 def _kind_of(config: Mapping[str, Any]) -> str:

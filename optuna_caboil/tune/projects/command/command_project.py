@@ -54,8 +54,7 @@ class CommandProject(Project):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         keys = task.keys
-        assert keys.command is not None
-        self._template = Template(keys.command, keys.program, task.space)
+        self._template = Template(task)
         patterns = {task.metric: keys.pattern} if isinstance(keys.pattern, str) else keys.pattern
         for name in (patterns or {}).keys() - task.printed_metrics:
             problem = f"is neither the metric nor a constraint. {hint(name, task.printed_metrics)}"
@@ -75,8 +74,8 @@ class CommandProject(Project):
         if seeds and task.keys.seed is not None:
             raise BadKeyError("seed", "would replace the seed that the search sets. Remove it.")
         parts = [task.keys.program, task.keys.pattern, task.config.get("search_space")]
-        is_sweep = task.keys.program is not None  # Its words depend on where Python is.
-        identity = identity_of(task, [task.keys.command if is_sweep else words, *parts])
+        # A sweep's words depend on where Python is.
+        identity = identity_of(task, [task.keys.command if task.is_sweep else words, *parts])
         unused = ", ".join(task.unused_keys)
         sources = [self._home / word for word in words if word.lower().endswith(_SOURCES)]
         return RunSpec(
@@ -146,7 +145,7 @@ class CommandProject(Project):
             self._template.nested(values),
         )
         files = {json_file: json.dumps(config)} if JSON_FILE in self._template.words else {}
-        if self.task.keys.program is not None:
+        if self.task.is_sweep:
             entries = {name: {"value": value} for name, value in config.items()}
             files[sweep_file] = yaml.safe_dump({"wandb_version": 1, **entries})
             words.insert(0, template.escaped(f"{_SWEEP_CONFIG}={sweep_file}"))

@@ -11,6 +11,7 @@ _NUMBER = r"[-+]?(?:(?:\d++\.\d*+|\.\d++|\d++(?!,\d))(?:[eE][-+]?\d+)?|(?i:nan|i
 _VALUE = rf"""["']?\s*[:=]\s*(?:[\w.]+\(\[?)?["']?({_NUMBER})"""  # Also as in tensor(0.3).
 _NOT_WITHIN_A_NAME = r"(?<![\w/@-])(?<!\w\.)(?<![Bb]est )"
 _ANY_METRIC = re.compile(rf"(?<![\w/@.-])([^\W\d][\w/@.-]{{0,80}}+){_VALUE}")
+_WANDB_SUMMARY = re.compile(rf"wandb: +(\S+(?: \S+)*) ({_NUMBER})")
 
 
 class MetricReader:
@@ -44,6 +45,11 @@ class MetricReader:
                     stacklevel=1,
                 )
         return found
+
+    def read_summary(self, line: str) -> dict[str, float]:
+        """A line of the table that wandb prints when its run ends."""
+        match = _WANDB_SUMMARY.fullmatch(line)
+        return {match[1]: float(match[2])} if match and match[1] in self._patterns else {}
 
 
 def names_in(line: str) -> list[str]:

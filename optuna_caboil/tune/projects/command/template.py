@@ -12,7 +12,8 @@ from typing import Any
 
 from optuna_caboil.tune.config.command_line import words_of
 from optuna_caboil.tune.config.secret_values import in_variables
-from optuna_caboil.tune.config.space import Parameter, SearchSpace
+from optuna_caboil.tune.config.space import Parameter
+from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
 
 SEED, FOLDER = "seed", "folder"
@@ -47,9 +48,12 @@ class Template:
         written: The values that it gives to searched arguments, as in ``--lr 0.1``.
     """
 
-    def __init__(self, command: str | list[Any], program: str | None, space: SearchSpace) -> None:
-        self._space = space
-        self.words = list(_with_program(_split(command), program))
+    def __init__(self, task: Task) -> None:
+        assert task.keys.command is not None
+        space = self._space = task.space
+        self.words = list(_with_program(_split(task.keys.command), task.keys.program))
+        # W&B appends nothing: without a macro, the script reads wandb.config.
+        self._appends = not task.is_sweep and set(_MACROS).isdisjoint(self.words)
         self._named = {name for word in self.words for name in _placeholders(word)}
         for name in sorted(self._named - {*space.names, SEED, FOLDER}):
             near = hint(name, [*space.names, SEED, FOLDER])
@@ -84,7 +88,7 @@ class Template:
                 words.append(prefix + escaped(_spelt(values[name])))
             else:
                 words.append(_PLACEHOLDER.sub(lambda match: _filled(match, values), word))
-        if set(_MACROS).isdisjoint(self.words):
+        if self._appends:
             rest = (name for name in values if name not in {*self._named, *self.written})
             words += [escaped(f"--{name}={_spelt(values[name])}") for name in rest]
         return words

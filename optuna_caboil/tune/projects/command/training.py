@@ -29,7 +29,8 @@ class CommandRun:
     ) -> None:
         self._task, self._reader, self._run, self._trial = task, reader, run, trial
         self._reporter = Reporter(trial, task, options)
-        self._in_bars: dict[str, float] = {}
+        # From bars and summaries, which add no steps. They count if nothing else gives a metric.
+        self._last_resort: dict[str, float] = {}
         self._printed: dict[str, None] = {}  # The latest names, while a wanted one is missing.
         self._charged = 0.0
         self._is_pruned = self._is_cut_short = False
@@ -49,10 +50,7 @@ class CommandRun:
             status = 0 if self._is_cut_short else program.status
         reporter = self._reporter
         if not self._is_pruned and not status:
-            # A bar adds no steps. But where nothing else gives a metric, its last state does.
-            reporter.note(
-                {name: self._in_bars[name] for name in reporter.unread & self._in_bars.keys()}
-            )
+            reporter.note({k: v for k, v in self._last_resort.items() if k in reporter.unread})
         reporter.end()
         if self._is_pruned:
             raise optuna.TrialPruned(f"Stopped at step {reporter.steps}.")
@@ -77,8 +75,9 @@ class CommandRun:
             values = self._reader.read(line.text)
             if reporter.unread:
                 self._note_names(line.text)
+                self._last_resort |= self._reader.read_summary(line.text)
             if line.is_bar:
-                self._in_bars |= values
+                self._last_resort |= values
             # Nothing is saved by stopping a command that has ended.
             elif values and reporter.note(values) and program.status is None:
                 if program.seconds > self._charged + _COST_SECONDS:
