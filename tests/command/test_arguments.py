@@ -25,7 +25,7 @@ AWKWARD = ["a b; touch owned", "$(touch owned) 'x' \"y\"", "{seed} {{lr}} {other
         ("--lr 0.5 -v", ["--lr", "0.001", "-v"]),
         ("lr=0.5", ["lr=0.001"]),
         ("""'{"a": {"lr": {lr}}}' {{lr}} ${a.b}""", ['{"a": {"lr": 0.001}}', "{lr}", "${a.b}"]),
-        ("\\\n  -v '|'", ["-v", "|", "--lr=0.001"]),
+        ("\\\n\xa0 -v '|'", ["-v", "|", "--lr=0.001"]),
     ],
 )
 def test_parameters_are_appended_or_filled_in(folder, written, expected):

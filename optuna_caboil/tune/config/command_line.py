@@ -10,9 +10,12 @@ _OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
 
 
 def words_of(command: str) -> list[str]:
+    # YAML may have folded the line break that follows a backslash.
+    lexer = shlex.shlex(re.sub(r"(?<=\s)\\(\s|$)", " ", command), posix=True)
+    lexer.whitespace += "\N{NO-BREAK SPACE}"  # As pasted from a web page.
+    lexer.whitespace_split, lexer.commenters = True, ""
     try:
-        # YAML may have folded the line break that follows a backslash.
-        words = shlex.split(re.sub(r"(?<=\s)\\(\s|$)", " ", command))
+        words = list(lexer)
     except ValueError as error:
         raise BadKeyError("command", f"cannot be split into arguments: {error}.") from None
     for word in words:
