@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -121,6 +122,7 @@ def folder(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.setattr(gc, "unfreeze", lambda: None)  # Or each search would walk the libraries.
     environment = dict(os.environ)
     yield Folder(path, capfd)
     os.environ.clear()  # The application passes secrets through the environment.

@@ -80,6 +80,14 @@ def test_a_run_that_is_killed_fails_whatever_it_printed(folder):
         folder.train()
 
 
+@pytest.mark.slow
+def test_trial_timeout_ends_a_command_that_hangs(folder):
+    folder.script(f"if len(open('calls').readlines()) == 1: exec({HANGS!r})\nprint('val_loss: 1')")
+    folder.tune("trial_timeout=10", "n_trials=1")
+    assert [trial.state.name for trial in folder.studies()[0].trials] == ["FAIL", "COMPLETE"]
+    assert_all_were_asked_and_are_gone(folder)
+
+
 @pytest.mark.parametrize(
     ("number", "workers"),
     [

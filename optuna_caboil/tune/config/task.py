@@ -154,10 +154,8 @@ def _kind_of(config: Mapping[str, Any]) -> str:
     given = [key for key, value in config.items() if value is not None]
     kind = next((kind for kind in _KINDS if kind in given), None)
     if kind is None:
-        raise BadKeyError(
-            "module",
-            "is missing. Or give a command, or name a config: lightning_cli or hydra_config.",
-        )
+        problem = "is missing. Or name a Lightning project: module, lightning_cli or hydra_config."
+        raise BadKeyError("command", problem)
     for key in given:
         if key not in _KINDS[kind] and any(key in keys for keys in _KINDS.values()):
             has_config = kind not in ("module", "command")

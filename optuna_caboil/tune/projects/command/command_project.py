@@ -130,7 +130,7 @@ class CommandProject(Project):
         again = folder / "again"  # The winner's own folder keeps the run that won.
         if template.takes_folder(words):
             again.mkdir(parents=True, exist_ok=True)
-        command = template.for_shell(template.for_run(words, seed, relative(again, self._home)))
+        command = template.for_shell(template.for_run(words, seed, str(again)))
         if self._home != Path.cwd().resolve():
             command = f"cd {shlex.quote(str(self._home))} && {command}"
         return Export(task, files, command)
