@@ -78,10 +78,10 @@ class Template:
         """An argument whose parameter has no value is left out, with its option."""
         words: list[str] = []
         for index, word in enumerate(self.words):
-            name, prefix = self._places.get(index, (None, ""))
+            name, prefix = self._places.get(index, ("", ""))
             missing = {name, *_placeholders(word)} & set(self._space.names) - {*values, SEED}
             if missing:
-                self._leave_out(index, min(map(str, missing)), words)
+                self._leave_out(index, min(missing), words)
             elif word in _MACROS:
                 words += map(escaped, self._expanded(word, values, json_file))
             elif name in values and repr(values[name]) != repr(self.written[name]):
