@@ -49,7 +49,7 @@ OPENING = "caboil:opening"
 # if there was such a trial, but this one had to start afresh.
 CONTINUES = "caboil:continues"
 
-# Trial system attribute of a trial that was paused, and so has left a checkpoint. Format 2 makes
+# Trial system attribute of a trial that was stopped with a checkpoint to resume. Format 2 makes
 # it a mapping with a "price", which may be None and which this release does not read.
 PAUSED = "caboil:paused"
 

@@ -108,6 +108,17 @@ def test_ctrl_c_before_any_result_says_so(project):
     assert (result.code, "no answer yet" in result.out) == (130, True)
 
 
+def test_ctrl_c_while_confirming_goes_by_the_runs_that_there_are(project):
+    result = project.run(
+        "n_trials=1", "confirm=3", "task.module.accident=SIGINT", "task.module.at=[3]"
+    )
+
+    assert "A confirming run of trial 0 finished: val_loss " in result.err
+    assert result.line("  val_loss").endswith("as the mean of 2 fresh seeds")
+    assert result.line("Unfinished").startswith("The interruption left up to 1 runs.")
+    assert len(json.loads(best_file("best.json"))["confirmed"]["values"]) == 2
+
+
 def test_a_second_terminal_sees_current_files_and_adds_a_run(project):
     search = ("task=line.yaml", "method=random", "task.module.accident=wait", "task.module.at=[1]")
     running = forked.CONTEXT.Process(target=main, args=([*search, "n_trials=2", "budget=1h"],))
@@ -137,6 +148,7 @@ def test_an_enqueued_run_is_trained_once_even_past_the_limit_and_behind_a_retry(
     accident = ("task.module.accident=SIGINT", "task.module.at=[1]")
     project.run(*accident)
     arguments = (*accident, "n_trials=1", "enqueue={module: {lr: 0.25}}")
+    assert "Not all that was enqueued" in project.tune(*arguments, "timeout=1e-9").out
 
     project.tune(*arguments)
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]

@@ -87,7 +87,7 @@ class Settings:
     confirm: int
     pause: bool  # Whether stopped runs are saved, and may go on.
     checkpoint_every: float | None
-    checkpoint_space: float  # Bytes, for the files of paused runs.
+    checkpoint_space: float  # Bytes, for the files of stopped runs.
     results_dir: Path
     storage: str  # A URL without its secrets.
     heartbeat: int

@@ -125,7 +125,8 @@ class Admission:
         if not self._needs_finishing_run(trials):
             return has_room
         # The user must leave with a finished run, however short the search.
-        rows = read_table(self._study, trials).standing(TrialState.PRUNED)
+        table = read_table(self._study, trials)
+        rows = table.standing(TrialState.PRUNED)
         fitting = [row for row in rows if limits.have_time([row.trial], _LEAST_TIME_FOR_LAST_RUN)]
         if not limits.have_time([]):
             return False
@@ -138,7 +139,10 @@ class Admission:
         if leader is None and any(trial.state == TrialState.COMPLETE for trial in trials):
             return has_room
         is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)
-        is_coming = any(t.state == TrialState.RUNNING and _is_never_stopped(t) for t in trials)
+        is_coming = any(
+            row.run.is_exempt or FINISHING_RUN in row.trial.system_attrs
+            for row in table.standing(TrialState.RUNNING)
+        )
         if is_last and not is_coming and (limits.have_means(trials) or not running):
             self._enqueue_finishing_run(leader)
             return True
@@ -178,7 +182,3 @@ class Admission:
 def _is_asked_for(trial: FrozenTrial) -> bool:
     """Whether the user chose it, and not the search."""
     return keys.BASELINE in trial.system_attrs or is_users(trial)
-
-
-def _is_never_stopped(trial: FrozenTrial) -> bool:
-    return FINISHING_RUN in trial.system_attrs or role_of(trial) in (Role.LEADER, Role.HEDGE)

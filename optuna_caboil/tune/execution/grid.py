@@ -1,4 +1,8 @@
-"""A small search space under a fixed seed: a repeat tells nothing, so each point has one run."""
+"""A small search space under a fixed seed: a repeat tells nothing, so each point has one run.
+
+Our samplers avoid repeats among the parameters that they have met. This knows the task's whole
+space before any trial, and so serves Optuna's samplers, and workers that start at once, too.
+"""
 
 import random
 from collections.abc import Mapping, Sequence

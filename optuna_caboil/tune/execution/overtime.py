@@ -114,22 +114,22 @@ class Overtime:
                 storage.record_heartbeat(cast(RDBStorage, storage.storage_of(self._study)), trial)
 
     def _blame(self, trial: FrozenTrial) -> bool:
-        """With an error stored, the trial counts as failed and is not run again."""
+        """With an error stored, it is not run again. It pays for the time for which it hung."""
+        study = self._study
         try:
-            storage.set_user_attr(self._study, trial, keys.ERROR, describe(self._error))
+            storage.set_user_attr(study, trial, keys.ERROR, describe(self._error))
+            if any(map(costs.supplies_cost, storage.all_trials(study))):
+                seconds = ledger.seconds_running(trial) * self._settings.devices
+                storage.set_user_attr(study, trial, keys.COST, seconds)
         except UpdateFinishedTrialError:
             return False
         return True
 
     def _fail(self, trial: FrozenTrial) -> None:
-        """Unless its worker has. The time for which it hung counts against the budget."""
+        """Unless its worker has."""
         study, trial = self._study, storage.stored_trial(self._study, trial)
         with suppress(UpdateFinishedTrialError):
-            if any(map(costs.supplies_cost, storage.all_trials(study))):
-                seconds = ledger.seconds_running(trial) * self._settings.devices
-                storage.set_user_attr(study, trial, keys.COST, seconds)
-            think_seconds = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
-            ledger.settle_cost(study, storage.stored_trial(study, trial), think_seconds)
+            ledger.settle_cost(study, trial, trial.user_attrs.get(keys.THINK_SECONDS, 0.0))
             storage.set_state(study, trial, TrialState.FAIL)
 
 

@@ -28,6 +28,7 @@ from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.output.words import path_text, table_text, value_text
 from optuna_caboil.tune.projects.project import CONSTRAINED, MAY_DRAW_OTHERWISE
+from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.retries import counted_trials
 
 
@@ -62,6 +63,8 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
         "Report": shlex.join(["caboil-report", settings.storage]),
     }
+    if any(t.state == TrialState.WAITING and is_users(t) for t in storage.all_trials(study)):
+        places["Still queued"] = "Not all that was enqueued is trained. Run the command again."
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
     offer_widening(study, training, found)
