@@ -20,7 +20,7 @@ data: .venv/installed
 test: .venv-dev/installed
 	$(PYTEST) -m 'not slow'
 
-# Those that need PostgreSQL, Slurm or a browser, or that take many seeds or processes.
+# Those that need PostgreSQL, Slurm or a browser, or that take many seeds, processes or commands.
 test-slow: .venv-dev/installed
 	$(PYTEST) -m slow
 

@@ -4,7 +4,7 @@ import gc
 def pytest_configure(config):
     config.addinivalue_line(
         "markers",
-        "slow: needs PostgreSQL, Slurm or a browser, or takes many seeds or processes. "
+        "slow: needs PostgreSQL, Slurm or a browser, or takes many seeds, processes or commands. "
         "`make test-slow` runs these, and `make test` the others.",
     )
 

@@ -17,6 +17,7 @@ from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.config.widening import widening_override
 
 
+@pytest.mark.slow
 def test_the_pasted_overrides_widen_the_range_and_improve_on_the_study(project):
     project.edit("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-2")
     arguments = ("task.seed=1", "task.name='my $line'", "task.max_epochs=2")
@@ -108,13 +109,13 @@ def test_an_ordered_list_in_any_form_gets_one_more_value(entry, side, expected):
 
 def test_the_advice_reaches_beyond_a_winning_baseline(project):
     project.edit("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-2")
-    arguments = ("task.seed=1", "task.max_epochs=2", "baseline=true", "task.module.lr=0.2")
+    arguments = ("task.seed=1", "task.max_epochs=1", "baseline=true", "task.module.lr=0.2")
     assert "module.lr.high=0.6 " in project.tune(*arguments, "n_trials=14").out
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_tolerance_ends_a_settled_search_and_the_same_command_adds_nothing(project, workers):
-    crowd = (f"workers={workers}", f"task.module.crowd={workers}")
+    crowd = (f"workers={workers}", f"task.module.crowd={workers}", "task.max_epochs=5")
     result = project.tune("tolerance=100", "n_trials=40", *crowd)
     trials = project.study().trials
     assert len(trials) < 40

@@ -38,7 +38,7 @@ def test_it_is_first_is_the_samplers_guess_and_the_gain_is_told(project, monkeyp
     monkeypatch.setattr(optuna_caboil, "CABOILSampler", sampler)
     project.edit("low: 1e-3", "low: 0.2")
     project.stop(0)  # As it would be, were it not the baseline.
-    arguments = ("method=caboil_pruned", "task.module.lr=1e-30", "task.max_epochs=12")
+    arguments = ("method=caboil_pruned", "task.module.lr=1e-30", "task.max_epochs=4")
     project.tune(*arguments, "n_trials=1")
     result = project.tune(*arguments, "n_trials=3")
 
@@ -47,7 +47,7 @@ def test_it_is_first_is_the_samplers_guess_and_the_gain_is_told(project, monkeyp
     assert (baseline.number, len(study.trials)) == (0, 3)
     assert [row["val_rate"] for row in baseline.system_attrs[keys.EPOCHS]] == [
         pytest.approx(1e-30, rel=1e-6, abs=0)
-    ] * 12
+    ] * 4
     assert guesses == [{"module.lr": 1e-30}] * 2
     assert all(0.2 <= trial.params["module.lr"] <= 0.5 for trial in study.trials[1:])
     assert f"beats the baseline by {baseline.value - study.best_value:.4g} in" in result.out

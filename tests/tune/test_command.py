@@ -154,6 +154,7 @@ def test_every_folder_is_shipped_and_conf_only_inside_the_package():
     assert set(shipped) == {".".join(parts) for parts in folders}
 
 
+@pytest.mark.slow
 def test_the_fashion_mnist_example(project, monkeypatch):
     if not Path("/usr/share/datasets/fashion-mnist").is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")
@@ -179,6 +180,7 @@ def test_the_modular_example(project, monkeypatch):
     assert len(study.best_params) == 4
 
 
+@pytest.mark.slow
 def test_the_cifar10_example_on_files_in_its_format(project, monkeypatch):
     pixels = np.random.default_rng(0).integers(256, size=(2, 3072), dtype=np.uint8)
     for name in [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]:

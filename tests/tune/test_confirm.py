@@ -82,6 +82,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert "too small" not in again.out
 
 
+@pytest.mark.slow
 def test_it_holds_until_the_search_finds_a_new_contender_and_then_runs_only_that(project):
     project.tune("n_trials=1", "confirm=2")
     project.tune("n_trials=1")
@@ -142,6 +143,7 @@ def edit_model(old, new):
     del sys.modules["toy_model"]
 
 
+@pytest.mark.slow
 def test_runs_of_old_code_count_in_no_new_confirmation_and_an_old_winner_is_named(project):
     assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
     old = best_json()[0]
@@ -160,6 +162,7 @@ def test_runs_of_old_code_count_in_no_new_confirmation_and_an_old_winner_is_name
     assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
 
 
+@pytest.mark.slow
 def test_a_confirmation_that_an_edit_broke_is_run_again_once_that_is_mended(project):
     project.tune("n_trials=1", "confirm=1")
     edit_model("return self._loss(batch)", "return self._lost(batch)")
@@ -194,6 +197,7 @@ def test_each_rivals_mean_is_beside_the_winners_on_the_same_seeds():
     )
 
 
+@pytest.mark.slow
 def test_workers_share_the_runs_and_repeat_none(project):
     project.tune("task.module.crowd=1", "task.seed=1")
     # So that toy_model's wait for a crowd begins anew, and needs both workers.

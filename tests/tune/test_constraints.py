@@ -1,6 +1,7 @@
 """Limits on other metrics. In the toy model a higher rate is better, and ``val_rate`` logs it."""
 
 import json
+import statistics
 from pathlib import Path
 
 import optuna
@@ -9,25 +10,35 @@ from optuna.trial import TrialState
 
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.table import best_trial
 from optuna_caboil.tune.projects.constraint_watch import lost_limit
+from tests.tune.test_task_file import RANGE
 
 
 def limit(project, constraints):
     project.edit("metric:", f"seed: 1\nconstraints: {constraints}\nmetric:")
 
 
-def test_the_search_the_answer_and_the_report_respect_a_limit(project):
+@pytest.mark.slow
+def test_the_search_closes_in_on_a_limit_and_seldom_goes_far_past_it(project):
     limit(project, "{val_rate: {max: 0.05}}")
-    result = project.tune("method=caboil_pruned", "n_trials=20")
+    result = project.tune("-m", "seed=range(3)", "method=caboil_pruned", "n_trials=20")
+
+    studies = project.studies()
+    late = [trial.params["module.lr"] for study in studies for trial in study.trials[10:]]
+    assert statistics.fmean(best_trial(study).params["module.lr"] for study in studies) > 0.03
+    assert statistics.fmean(rate > 0.1 for rate in late) <= 0.2
+    assert "The limit val_rate <= 0.05 binds" in result.out
+
+
+def test_the_answer_and_the_report_respect_a_limit(project):
+    limit(project, "{val_rate: {max: 0.05}}")
+    project.edit(RANGE, "[0.01, 0.04, 0.2]")
+    result = project.tune("n_trials=3", "task.max_epochs=1")
 
     study = project.study()
-    finished = [trial for trial in study.trials if trial.state.name == "COMPLETE"]
-    allowed = [trial for trial in finished if trial.params["module.lr"] <= 0.05]
-    best = min(allowed, key=lambda trial: trial.value)
-    assert "The limit val_rate <= 0.05 binds" in result.out
-    assert best.params["module.lr"] > 0.03
-    assert sum(trial.params["module.lr"] > 0.1 for trial in study.trials[10:]) <= 2
-
+    best, breaking = sorted(study.trials, key=lambda trial: trial.params["module.lr"])[1:]
+    assert breaking.value < best.value
     (checkpoint,) = Path("results").rglob("*.ckpt")
     record = json.loads(checkpoint.with_name("best.json").read_text())
     assert (record["trial"], checkpoint.name) == (best.number, f"trial-{best.number}.ckpt")

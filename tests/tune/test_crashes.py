@@ -5,6 +5,7 @@ import resource
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import optuna
 import pytest
@@ -16,9 +17,12 @@ from optuna_caboil.tune.execution.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import WAS_SAVED, counted_trials, retry_lost
 from optuna_caboil.tune.storage.urls import storage_url
+from tests.marks import slow_after_the_first
 
 
-@pytest.mark.parametrize(("name", "method"), [("SIGINT", "caboil"), ("SIGTERM", "random")])
+@pytest.mark.parametrize(
+    ("name", "method"), slow_after_the_first([("SIGINT", "caboil"), ("SIGTERM", "random")])
+)
 def test_a_signal_stops_cleanly_and_the_trial_is_run_again(project, name, method):
     arguments = (f"method={method}", "n_trials=3", "task.module.at=[1,2]")
     arguments += (f"task.module.accident={name}", *["method.fidelity=null"] * (method == "caboil"))
@@ -83,6 +87,7 @@ def test_a_full_disk_in_training_is_named(project):
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
+@pytest.mark.slow
 def test_a_database_that_cannot_grow_is_named_and_loses_nothing(project):
     project.tune("heartbeat=1")
     before = project.study().trials
@@ -109,7 +114,7 @@ def test_a_closed_database_is_one_plain_file(tmp_path):
 
 
 def test_tables_of_an_older_optuna_are_refused_with_the_remedy(project):
-    project.tune()
+    Database(storage_url(None, Path("results")), 10).close()
     with closing(sqlite3.connect("results/studies.db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = 'v2.4.0.a'")
     assert "optuna storage upgrade" in project.refuse()

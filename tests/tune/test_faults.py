@@ -7,20 +7,21 @@ import pytest
 
 from optuna_caboil.study import keys
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
+from tests.marks import slow_after_the_first
 
 
 @pytest.mark.parametrize("accident", ["memory", "bug"])
 def test_models_and_activations_are_freed_before_the_next_is_built(project, accident):
-    project.stop(2, 5)
-    arguments = (f"task.module.accident={accident}", "task.module.at=[1,4]")
-    project.tune("method=caboil_pruned", "n_trials=8", *arguments)
+    project.stop(2)
+    arguments = (f"task.module.accident={accident}", "task.module.at=[1]", "task.min_steps=2")
+    project.tune("method=caboil_pruned", "n_trials=4", *arguments)
 
     assert set(project.states()) == {"COMPLETE", "PRUNED", "FAIL"}
     rows = [trial.system_attrs[keys.EPOCHS][0] for trial in project.study().trials]
-    assert [row["val_alive"] for row in rows] == [0] * 8
+    assert [row["val_alive"] for row in rows] == [0] * 4
 
 
-@pytest.mark.parametrize("processes", ["workers=1", "workers=2", "devices=2"])
+@pytest.mark.parametrize("processes", slow_after_the_first(["workers=1", "workers=2", "devices=2"]))
 def test_a_broken_device_costs_its_process_and_one_trial(project, processes):
     result = project.tune(
         processes, "n_trials=4", "task.module.accident=device", "task.module.at=[1]"
@@ -52,6 +53,7 @@ def test_building_the_model_is_in_the_cost(project, method):
     assert all(trial.user_attrs["cost"] > 1 for trial in project.study().trials)
 
 
+@pytest.mark.slow
 def test_several_workers_train_a_stopped_leader_in_full_once(project):
     project.stop(0, 1, 2)
     arguments = ("method=caboil_pruned", "task.max_epochs=30", "task.module.crowd=3")

@@ -13,6 +13,7 @@ from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.lightning.outputs import redirect
 from optuna_caboil.tune.projects.project import Run
+from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -63,11 +64,13 @@ def trainer_in(kind):
 
 @pytest.mark.parametrize(
     ("kind", "file", "section"),
-    [
-        ("module", "line.yaml", "trainer"),
-        ("cli", "fit.yaml", "trainer"),
-        ("template", "configs/trainer/default.yaml", None),
-    ],
+    slow_after_the_first(
+        [
+            ("module", "line.yaml", "trainer"),
+            ("cli", "fit.yaml", "trainer"),
+            ("template", "configs/trainer/default.yaml", None),
+        ]
+    ),
 )
 def test_callbacks_loggers_profilers_and_plugins_leave_the_users_files_alone(
     project, monkeypatch, kind, file, section

@@ -65,6 +65,7 @@ def test_a_resumed_winner_gets_the_same_curve_through_the_projects_own_entry_poi
     assert pd.read_csv(log)["val/loss"].dropna().tolist() == pytest.approx(curve, rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "more", "values"),
     [
@@ -102,6 +103,7 @@ def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, mor
     assert own.studies()[1].trials[0].intermediate_values == baseline.intermediate_values
 
 
+@pytest.mark.slow
 @BOTH
 def test_best_yaml_trains_and_the_study_goes_on_after_the_project_is_moved(own, monkeypatch):
     best = own.tune("n_trials=1").line("Train again").removeprefix("caboil-tune task=")
@@ -129,6 +131,7 @@ def test_other_processes_load_it_the_sampler_sets_its_epochs_and_an_edit_begins_
     assert len(own.studies()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["template"], indirect=True)
 def test_a_config_group_is_a_choice(own):
     own.edit("tag(log, interval(1e-2, 0.5))", "[0.1]")
@@ -145,10 +148,11 @@ def test_several_configs_merge_and_need_no_script(own):
     edit("fit.yaml", "data:\n  features: 5", "data: {class_path: regression.Sums}")
     Path("short.yaml").write_text("trainer: {max_epochs: 2}")
     own.edit("fit.yaml", "[fit.yaml, short.yaml]")
-    own.tune()
-    assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]] * 2
+    own.tune("n_trials=1")
+    assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["cli"], indirect=True)
 def test_a_link_made_on_instantiation_holds_and_its_target_cannot_be_searched(own):
     edit("main.py", 'args.features")', 'args.features", apply_on="instantiate")')
@@ -163,12 +167,13 @@ def test_a_secret_deep_in_the_hyperparameters_is_not_saved(own, monkeypatch):
     monkeypatch.setenv("TOKENIZER", "tanh-net")
     edit("configs/model/adam.yaml", "hub:", "hub:\n  name: tanh-net")
     own.edit("choice(sgd, adam)", "[adam]")
-    own.tune()
+    own.tune("n_trials=1")
     assert own.files_holding(LICENCE) == []
     saved = torch.load(own.files_holding("tanh-net")[0], weights_only=False)["hyper_parameters"]
     assert saved["hub"]["token"] == LICENCE  # Read from the environment again.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["cli"], indirect=True)
 def test_trials_neither_build_the_projects_logger_nor_touch_its_crash_checkpoint(own):
     Path("remote.py").write_text(
@@ -188,6 +193,7 @@ def test_trials_neither_build_the_projects_logger_nor_touch_its_crash_checkpoint
     assert files_outside_results() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["cli"], indirect=True)
 def test_a_script_in_a_package_is_found_and_one_for_another_job_is_not_run(own):
     Path("fetch.py").write_text("from jsonargparse import CLI\nCLI(lambda: open('ran', 'x'))")
@@ -199,6 +205,7 @@ def test_a_script_in_a_package_is_found_and_one_for_another_job_is_not_run(own):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", ["template"], indirect=True)
 def test_a_script_may_hold_a_dataclass_and_a_bad_corner_costs_only_its_trials(own):
     structured = "import dataclasses\n@dataclasses.dataclass\nclass Config:\n    size: int = 1"

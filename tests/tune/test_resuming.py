@@ -22,6 +22,8 @@ from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.projects.lightning import reporter, saver
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
+from tests.marks import slow_after_the_first
+from tests.tune.toy_model import first_runs_stopped
 
 pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")
 
@@ -50,14 +52,16 @@ def interrupt(project, *arguments, before):
 
 @pytest.mark.parametrize(
     ("options", "step"),
-    [
-        (["task.trainer.num_sanity_val_steps=2"], 2),
-        (["task.module.plateau=false", "task.trainer.check_val_every_n_epoch=2"], 2),
-        (["task.datamodule.own_generator=true"], 1),
-        (["task.trainer.reload_dataloaders_every_n_epochs=2"], 2),
-        (["task.trainer.val_check_interval=2"], 6),
-        (["task.trainer.max_steps=15", "task.max_epochs=null"], 4),
-    ],
+    slow_after_the_first(
+        [
+            (["task.trainer.num_sanity_val_steps=2"], 2),
+            (["task.module.plateau=false", "task.trainer.check_val_every_n_epoch=2"], 2),
+            (["task.datamodule.own_generator=true"], 1),
+            (["task.trainer.reload_dataloaders_every_n_epochs=2"], 2),
+            (["task.trainer.val_check_interval=2"], 6),
+            (["task.trainer.max_steps=15", "task.max_epochs=null"], 4),
+        ]
+    ),
 )
 def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at, options, step):
     pause_at(step)
@@ -76,13 +80,15 @@ def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at,
 
 @pytest.mark.parametrize(
     "options",
-    [
-        ["method=random"],
-        ["method=tpe", "task.datamodule.own_generator=true"],
-        ["method=caboil_pruned", "task.module.lr=0.1", "task.trainer.val_check_interval=2"],
-        ["method=gp", "task.datamodule._target_=toy_model.Counted"],
-        ["method=random", "task.trainer.accumulate_grad_batches=2"],
-    ],
+    slow_after_the_first(
+        [
+            ["method=random"],
+            ["method=tpe", "task.datamodule.own_generator=true"],
+            ["method=caboil_pruned", "task.module.lr=0.1", "task.trainer.val_check_interval=2"],
+            ["method=gp", "task.datamodule._target_=toy_model.Counted"],
+            ["method=random", "task.trainer.accumulate_grad_batches=2"],
+        ]
+    ),
 )
 def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options):
     shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, *options, before=[3, 8]))
@@ -96,6 +102,7 @@ def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options):
     assert [row["train_loss"] for row in rows] == [row["train_loss"] for row in unbroken]
 
 
+@pytest.mark.slow
 def test_the_examples_batches_go_on_in_their_order(project, pause_at):
     pause_at(1)
     project.tune(*PAUSING, "task=modular", "task.max_epochs=3", defaults=())
@@ -103,6 +110,7 @@ def test_the_examples_batches_go_on_in_their_order(project, pause_at):
     assert project.best_curve() == project.curve_of_best_yaml()
 
 
+@pytest.mark.slow
 def test_a_confirming_run_goes_on_too(shaky):
     arguments = ("n_trials=1", ALWAYS, "task.module.accident=SIGINT", "task.module.before=[9]")
     Path("hit-9").touch()
@@ -114,6 +122,7 @@ def test_a_confirming_run_goes_on_too(shaky):
     assert shaky.trained_twice() == []
 
 
+@pytest.mark.slow
 def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone(project):
     project.pause_first_runs()
     arguments = ("method=caboil_pruned", "task.max_epochs=16", "n_trials=9")
@@ -159,7 +168,10 @@ def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "error", ["torch.OutOfMemoryError('out of memory')", "RuntimeError('the data server is down')"]
+    "error",
+    slow_after_the_first(
+        ["torch.OutOfMemoryError('out of memory')", "RuntimeError('the data server is down')"]
+    ),
 )
 def test_a_run_outlasts_a_fault_that_fails_every_trial(shaky, error):
     fault = f"        if Path('down').exists():\n            raise {error}\n        noise = "
@@ -239,13 +251,15 @@ def changing(change):
 
 @pytest.mark.parametrize(
     ("harm", "cause"),
-    [
-        (cut_short, "zip"),
-        (flip_a_bit, "checksum"),
-        (changing(lambda saved: saved["caboil_ranks"][0]["setup"].update(model={})), "model"),
-        (changing(lambda saved: saved.pop("caboil_ranks")), "earlier release"),
-        (Path.unlink, None),
-    ],
+    slow_after_the_first(
+        [
+            (cut_short, "zip"),
+            (flip_a_bit, "checksum"),
+            (changing(lambda saved: saved["caboil_ranks"][0]["setup"].update(model={})), "model"),
+            (changing(lambda saved: saved.pop("caboil_ranks")), "earlier release"),
+            (Path.unlink, None),
+        ]
+    ),
 )
 def test_a_checkpoint_that_cannot_be_used_costs_a_fresh_start(shaky, harm, cause):
     arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
@@ -260,7 +274,7 @@ def test_a_checkpoint_that_cannot_be_used_costs_a_fresh_start(shaky, harm, cause
     assert lost.intermediate_values.items() < retry.intermediate_values.items()
 
 
-@pytest.mark.parametrize("cause", ["No space left", "pickle"])
+@pytest.mark.parametrize("cause", slow_after_the_first(["No space left", "pickle"]))
 def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch, cause):
     def fill_the_disk(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -269,9 +283,8 @@ def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch,
         project.edit("toy_model.Line", "toy_model.Unpicklable")
     else:
         monkeypatch.setattr(os, "fsync", fill_the_disk)
-    result = project.tune(
-        "method=caboil_pruned", "pause=true", "task.max_epochs=8", "n_trials=6", ALWAYS
-    )
+    with first_runs_stopped():
+        result = project.tune("method=caboil_pruned", "pause=true", "n_trials=4", ALWAYS)
 
     (said,) = (line for line in result.err.splitlines() if "could not be written" in line)
     assert cause in said
@@ -296,6 +309,7 @@ def test_a_failed_save_leaves_the_last_one_whole(shaky, monkeypatch):
     assert len(shaky.trained_twice()) == 9 - 5
 
 
+@pytest.mark.slow
 def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeypatch):
     monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
     arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
@@ -314,6 +328,7 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
     assert files("trial-*") == ["trial-0.ckpt"]
 
 
+@pytest.mark.slow
 def test_the_projects_own_checkpoints_of_stopped_runs_count_in_the_cap(project, monkeypatch):
     monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
     saves = "{_target_: lightning.pytorch.callbacks.ModelCheckpoint, dirpath: own, save_last: true}"

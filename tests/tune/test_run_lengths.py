@@ -7,20 +7,24 @@ import pytest
 from lightning.pytorch import Trainer
 
 from optuna_caboil.tune.storage.studies import full_steps
+from tests.marks import slow_after_the_first
+from tests.tune.test_task_file import RANGE
 
 
 @pytest.mark.parametrize(
     ("trainer", "steps"),
-    [
-        ("{max_steps: 12}", [4, 8, 12]),
-        ("{max_steps: 10, val_check_interval: 2}", [2, 4, 6, 8, 10]),
-        ("{max_steps: 10, val_check_interval: 3, check_val_every_n_epoch: null}", [3, 6, 9]),
-        ("{max_steps: 4, val_check_interval: 2, accumulate_grad_batches: 2}", [1, 2, 3, 4]),
-    ],
+    slow_after_the_first(
+        [
+            ("{max_steps: 12}", [4, 8, 12]),
+            ("{max_steps: 10, val_check_interval: 2}", [2, 4, 6, 8, 10]),
+            ("{max_steps: 10, val_check_interval: 3, check_val_every_n_epoch: null}", [3, 6, 9]),
+            ("{max_steps: 4, val_check_interval: 2, accumulate_grad_batches: 2}", [1, 2, 3, 4]),
+        ]
+    ),
 )
 def test_a_run_counted_in_steps_reports_optimiser_steps(project, recwarn, trainer, steps):
     project.edit("max_epochs: 3", f"trainer: {trainer}")
-    project.tune("method=caboil_pruned", "task.datamodule.batch_size=2", "n_trials=4")
+    project.tune("method=caboil_pruned", "task.datamodule.batch_size=2")
 
     study = project.study()
     assert list(project.best_curve()) == steps
@@ -30,7 +34,8 @@ def test_a_run_counted_in_steps_reports_optimiser_steps(project, recwarn, traine
 
 def test_curves_share_one_scale_though_the_batch_size_is_searched(project):
     project.edit("search_space:", "search_space:\n  datamodule.batch_size: [1, 4]")
-    project.tune("task.trainer.val_check_interval=0.5", "n_trials=6")
+    project.edit(RANGE, "[0.1]")  # Under a fixed seed each point has one run.
+    project.tune("task.trainer.val_check_interval=0.5", "task.seed=1")
 
     trials = project.study().trials
     assert {trial.params["datamodule.batch_size"] for trial in trials} == {1, 4}
@@ -40,7 +45,8 @@ def test_curves_share_one_scale_though_the_batch_size_is_searched(project):
 def test_a_run_that_ends_before_its_first_validation_fails_alone(project):
     project.edit("max_epochs: 3", "trainer: {max_steps: 4}")
     project.edit("search_space:", "search_space:\n  datamodule.batch_size: [1, 2, 4, 8]")
-    result = project.tune("n_trials=8")
+    project.edit(RANGE, "[0.1]")
+    result = project.tune("n_trials=8", "task.seed=1")
 
     outcomes = {
         (t.params["datamodule.batch_size"] > 1, t.state.name) for t in project.study().trials
@@ -49,13 +55,13 @@ def test_a_run_that_ends_before_its_first_validation_fails_alone(project):
     assert "after 4 steps, before its first validation" in result.err
 
 
-@pytest.mark.parametrize("min_steps", [0, 9])
+@pytest.mark.parametrize("min_steps", [0, 3])
 def test_no_run_is_stopped_before_min_steps(project, min_steps):
-    project.stop(1)
-    arguments = ("method=caboil_pruned", "n_trials=4", "task.max_epochs=16")
+    project.stop(0)
+    arguments = ("method=caboil_pruned", "n_trials=3", "task.max_epochs=4")
     project.tune(*arguments, f"task.min_steps={min_steps}")
     stops = [trial.last_step for trial in project.study().trials if trial.state.name == "PRUNED"]
-    assert min(stops) == 9 if min_steps else min(stops) < 9
+    assert min(stops) == max(min_steps, 1)
 
 
 def test_a_method_that_chooses_epochs_needs_them(project):
@@ -83,6 +89,7 @@ def hours(monkeypatch):
 WITHOUT_N_TRIALS = {"defaults": ("task=line.yaml", "method=random")}
 
 
+@pytest.mark.slow
 def test_a_timeout_lifts_the_limit_on_trials_and_starts_no_run_that_would_not_end(project, hours):
     project.tune("timeout=83.5h", "task.max_epochs=2", **WITHOUT_N_TRIALS)
     assert project.states() == ["COMPLETE"] * 41

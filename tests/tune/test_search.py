@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from optuna_caboil.study import costs, keys, storage
+from tests.marks import slow_after_the_first
 
 
 def test_the_user_leaves_with_checkpoint_test_metrics_and_commands(project):
@@ -67,7 +68,7 @@ def test_the_study_describes_itself_and_holds_curves_costs_and_rows(project):
         assert [row["epoch"] for row in trial.system_attrs[keys.EPOCHS]] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("method", ["boil", "caboil"])
+@pytest.mark.parametrize("method", slow_after_the_first(["boil", "caboil"]))
 def test_the_published_methods_choose_each_length(project, method):
     project.tune(f"method={method}", "n_trials=4")
     for trial in project.study().trials:
@@ -80,6 +81,7 @@ def test_a_chosen_length_always_ends_on_a_validation(project):
         assert max(trial.intermediate_values) == trial.params["epochs"]
 
 
+@pytest.mark.slow
 def test_one_study_for_each_method_settings_and_seed(project):
     project.tune("-m", "seed=range(2)", "method=boil,caboil", "n_trials=1")
     project.tune("method=caboil", "method.kappa=1", "n_trials=1")
@@ -136,11 +138,11 @@ def test_a_budget_ends_the_search_and_a_spent_study_starts_no_trial(project):
 @pytest.mark.usefixtures("tpe_stops_every_run")
 @pytest.mark.parametrize("n_trials", [1, 3])
 def test_the_shortest_pruned_search_still_finishes_a_run(project, n_trials):
-    project.tune("method=tpe", f"n_trials={n_trials}", "task.max_epochs=30")
+    project.tune("method=tpe", f"n_trials={n_trials}")
 
     *stopped, finished = project.study().trials
     assert project.states() == ["PRUNED"] * (n_trials - 1) + ["COMPLETE"]
-    assert len(project.best_curve()) == 30
+    assert len(project.best_curve()) == 3
     if stopped:
         assert finished.params == min(stopped, key=lambda trial: trial.value).params
     assert len(list(Path("results").rglob("*.ckpt"))) == 1
@@ -148,7 +150,7 @@ def test_the_shortest_pruned_search_still_finishes_a_run(project, n_trials):
 
 def test_the_smallest_budget_still_finishes_a_run(project):
     project.stop(0)
-    project.tune("method=caboil_pruned", "budget=0.0001", "n_trials=null", "task.max_epochs=30")
+    project.tune("method=caboil_pruned", "budget=0.0001", "n_trials=null")
     assert project.states() == ["PRUNED", "COMPLETE"]
 
 
@@ -166,17 +168,13 @@ def test_trial_mode_is_short_apart_and_never_tracked(project):
     assert not list(Path().rglob("wandb"))
 
 
-@pytest.mark.parametrize("change", ["task.metric=val_slope", "task.direction=maximize"])
-def test_resuming_with_another_goal_is_refused(project, change):
+def test_resuming_with_another_goal_or_in_a_newer_format_is_refused(project):
     project.tune()
-    message = project.refuse(change, "n_trials=3")
-    assert "line.yaml" in message
-    assert "begun to minimize val_loss" in message
-    assert len(project.study().trials) == 2
+    for change in ("task.metric=val_slope", "task.direction=maximize"):
+        message = project.refuse(change, "n_trials=3")
+        assert "line.yaml" in message
+        assert "begun to minimize val_loss" in message
 
-
-def test_a_study_in_a_newer_format_is_refused(project):
-    project.tune()
     storage.set_study_attr(project.study(), keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
     assert "Upgrade optuna-caboil" in project.refuse("n_trials=3")
     assert len(project.study().trials) == 2
@@ -218,6 +216,7 @@ def test_names_stay_text_in_paths(project):
     assert (checkpoint.parent.parent / "studies.db").stat().st_size > 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project", "private_wandb")
 def test_a_finished_study_sends_what_wandb_missed_and_only_once(project):
     assert "wandb run:" not in project.tune("wandb.mode=offline", "wandb.project=no/slashes").out

@@ -10,6 +10,7 @@ from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.lightning.cli_files import followers
 from optuna_caboil.tune.projects.project import Run
+from tests.marks import slow_after_the_first
 from tests.tune.test_projects import edit, own  # noqa: F401  (A fixture.)
 from tests.tune.test_task_file import RANGE, load
 
@@ -26,6 +27,7 @@ def searching(own):  # noqa: F811
     return open_with
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "key"), [("template", "seed"), ("cli", "seed_everything")], indirect=["own"]
 )
@@ -158,7 +160,7 @@ def test_the_points_of_a_space_with_steps_and_conditions():
     assert space.points(3) == read_space({"lr": "interval(0, 1)"}).points(100) == []
 
 
-@pytest.mark.parametrize("method", ["caboil_pruned", "random"])
+@pytest.mark.parametrize("method", slow_after_the_first(["caboil_pruned", "random"]))
 def test_under_a_fixed_seed_each_point_is_trained_once(project, method):
     project.edit(RANGE, "[0.1, 0.2]\n  datamodule.batch_size: range(4, 9, 4)")
     arguments = (f"method={method}", "n_trials=12", "task.seed=1", "task.module.lr=0.1")

@@ -149,6 +149,7 @@ def test_a_changed_task_is_offered_its_largest_studies_and_its_newest(project):
     assert found(offer.removeprefix("warm_start="), method) == [names[n] for n in (1, 3, 0, 4)]
 
 
+@pytest.mark.slow
 def test_a_sweep_starts_warm_from_its_own_results_folder_and_goes_on(project):
     project.tune("n_trials=1")
     arguments = ("-m", "seed=0,1", "method=caboil_pruned", "warm_start=results")

@@ -71,6 +71,7 @@ def test_workers_end_with_their_killed_parent(project):
     assert Counter(project.states())["COMPLETE"] == 4
 
 
+@pytest.mark.slow
 def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multirun(project):
     project.pause_first_runs()
     pausing = ("method=caboil_pruned", "pause=true")
