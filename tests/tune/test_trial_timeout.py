@@ -79,7 +79,8 @@ def test_a_run_that_hangs_fails_and_the_search_goes_on(hanging, monkeypatch, how
 
     assert hanging.states() == ["COMPLETE", "FAIL", "COMPLETE"]
     assert errors(hanging) == ["", ERROR, ""]
-    assert hanging.study().trials[1].user_attrs["cost"] > 0
+    if how == "in C":  # Else its worker stores the real seconds.
+        assert hanging.study().trials[1].user_attrs["cost"] > 3600
     assert f"Trial 1 failed: {ERROR}3600 | " in result.err
     assert "crash" not in result.err
     assert hanging.survivors() == []

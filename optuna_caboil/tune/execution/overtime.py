@@ -20,7 +20,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.processes.children import Child
-from optuna_caboil.study import clock, costs, keys, ledger, storage
+from optuna_caboil.study import clock, keys, storage
 from optuna_caboil.tune.errors import GOES_ON
 from optuna_caboil.tune.execution.failures import describe, report_failure
 from optuna_caboil.tune.execution.training import Training
@@ -115,22 +115,18 @@ class Overtime:
 
     def _blame(self, trial: FrozenTrial) -> bool:
         """With an error stored, it is not run again. It pays for the time for which it hung."""
-        study = self._study
+        cost = (clock.now() - self._first_seen[trial.number]) * self._settings.devices
         try:
-            storage.set_user_attr(study, trial, keys.ERROR, describe(self._error))
-            if any(map(costs.supplies_cost, storage.all_trials(study))):
-                seconds = ledger.seconds_running(trial) * self._settings.devices
-                storage.set_user_attr(study, trial, keys.COST, seconds)
+            storage.set_user_attr(self._study, trial, keys.ERROR, describe(self._error))
+            storage.set_user_attr(self._study, trial, keys.COST, cost)
         except UpdateFinishedTrialError:
             return False
         return True
 
     def _fail(self, trial: FrozenTrial) -> None:
         """Unless its worker has."""
-        study, trial = self._study, storage.stored_trial(self._study, trial)
         with suppress(UpdateFinishedTrialError):
-            ledger.settle_cost(study, trial, trial.user_attrs.get(keys.THINK_SECONDS, 0.0))
-            storage.set_state(study, trial, TrialState.FAIL)
+            storage.set_state(self._study, trial, TrialState.FAIL)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from optuna_caboil.study.ledger import seconds_running
 from optuna_caboil.study.table import best_trial, read_table
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.confirm.reruns import Reruns
@@ -86,6 +85,6 @@ def _cells(trial: FrozenTrial, full_steps: int | None) -> list[str]:
         str(rerun["trial"] if rerun else trial.number),
         f"{step or 0}/{full_steps}" if full_steps else str(step or 0),
         "" if step is None else value_text(trial.intermediate_values[step]),
-        time_text(seconds_running(trial)),
+        time_text(time.time() - trial.datetime_start.timestamp()) if trial.datetime_start else "",
         params_text(rerun["params"] if rerun else params_of(trial)),
     ]
