@@ -1,5 +1,6 @@
 """Gives a trial the steps that a command prints, and says when to stop it."""
 
+import functools
 import math
 import time
 from collections.abc import Mapping
@@ -30,11 +31,15 @@ class Reporter:
         # A metric that was first printed before the first step precedes every step that it is of.
         self._precede: set[str] = set()
         self._awaited: set[str] = set()
-        trials = storage.all_trials(trial.study)
-        lengths = (t.last_step or 0 for t in trials if t.state == TrialState.COMPLETE)
-        self._full_steps = max(lengths, default=0) or None
-        if self._full_steps and options.settle_steps:
-            options.settle_steps(self._full_steps)
+
+    @functools.cached_property
+    def _full_steps(self) -> int | None:
+        """Those of the longest finished run. They are read while the command is already running."""
+        trials = storage.all_trials(self._trial.study)
+        steps = max((t.last_step or 0 for t in trials if t.state == TrialState.COMPLETE), default=0)
+        if steps and self._options.settle_steps:
+            self._options.settle_steps(steps)  # So that the pruner knows too.
+        return steps or None
 
     @property
     def unread(self) -> list[str]:
