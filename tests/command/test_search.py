@@ -175,12 +175,12 @@ def test_the_example_is_tuned_warm_started_and_reported_on_without_lightning(fol
     environment = hide(folder, "lightning", "pytorch_lightning", "torchvision")
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     task = [f"task={EXAMPLES / 'plain_script.yaml'}", "method=caboil_pruned"]
-    assert folder.start(*task, "n_trials=10", env=environment).wait(600) == 0
+    assert folder.start(*task, "n_trials=7", env=environment).wait(600) == 0
     (first,) = folder.studies()
     assert first.best_value < first.trials[0].value
     assert "PRUNED" in {trial.state.name for trial in first.trials}
 
-    warm = ["seed=1", "n_trials=1", "baseline=false", f"warm_start={first.study_name}"]
+    warm = ["seed=1", "n_trials=2", "baseline=false", f"warm_start={first.study_name}"]
     assert folder.start(*task, *warm, env=environment).wait(600) == 0
     assert folder.studies()[1].trials[0].params == pytest.approx(first.best_params)
     report = [sys.executable, "-c", "from optuna_caboil.analysis.cli import main; main()"]
