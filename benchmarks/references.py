@@ -4,12 +4,15 @@ The Sobol runs are kept as a corpus for ``benchmarks.fit_prior``. The same comma
 """
 
 import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import qmc
 
 from benchmarks.suites.generated import PUBLISHED_SEEDS, REFERENCES, TUNING_SEEDS, Generated
+from benchmarks.suites.trade_offs import BEST_VOLUMES, widths
+from optuna_caboil.models.front import undominated
 
 _CORPUS = Path("results/corpus")
 _SOBOL_RUNS = 256
@@ -49,10 +52,32 @@ def reference(seed: int) -> list[float]:
     return [round(float(number), 4) for number in (median, scores.max(), runs["costs"].mean())]
 
 
-if __name__ == "__main__":
-    known = json.loads(REFERENCES.read_text()) if REFERENCES.exists() else {}
-    for seed in (*TUNING_SEEDS, *PUBLISHED_SEEDS):
+def best_volume(seed: int) -> float:
+    """For two objectives: that of the front after as many rounds of mutating its runs."""
+    trade, runs, rng = widths(seed), corpus(seed), np.random.default_rng(seed)
+    task, points, scores = Generated(seed), runs["points"], final_scores(runs["curves"])
+
+    def sizes() -> np.ndarray:
+        return np.log([task.config_at(point)["width"] for point in points])
+
+    for size in _STEP_SIZES:
+        front = undominated(np.column_stack([scores, -sizes()]))
+        children = rng.normal(points[rng.choice(front, 2 * _CHILDREN)], size).clip(0, 1)
+        points = np.vstack([points, children])
+        scores = np.append(scores, [task.score_of(task.config_at(child)) for child in children])
+    return round(trade.volume(np.column_stack([scores, sizes()])), 5)
+
+
+def fill(path: Path, seeds: Iterable[int], measure: Callable[[int], object]) -> None:
+    known = json.loads(path.read_text())
+    for seed in seeds:
         if str(seed) not in known:
-            known[str(seed)] = reference(seed)
-            REFERENCES.write_text(json.dumps(known).replace("], ", "],\n ") + "\n")
-            print(seed, *known[str(seed)], flush=True)
+            known[str(seed)] = measure(seed)
+            path.write_text(json.dumps(known).replace(', "', ',\n "') + "\n")
+            print(seed, known[str(seed)], flush=True)
+
+
+if __name__ == "__main__":
+    all_seeds = (*TUNING_SEEDS, *PUBLISHED_SEEDS)
+    fill(REFERENCES, all_seeds, reference)
+    fill(BEST_VOLUMES, (seed for seed in all_seeds if not Generated(seed).fine_tunes), best_volume)

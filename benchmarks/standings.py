@@ -1,6 +1,6 @@
 """Tables and figures of a race."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.protocol import cost_grid
 from benchmarks.suites import SUITES
 from benchmarks.suites.generated import Generated
-from benchmarks.tuners import PEERS, TUNERS
+from benchmarks.tuners import PEERS, TUNERS, Entry
 
 _COLOURS = {
     "pruned": "#0072b2",
@@ -49,10 +49,13 @@ def cost_to_reach(curve: np.ndarray, moments: np.ndarray, regret: float) -> floa
 
 
 def collect(
-    suite: str, rows: Sequence[dict[str, Any]], tuners: Iterable[str] = TUNERS
+    suite: str,
+    rows: Sequence[dict[str, Any]],
+    tuners: Iterable[str] = TUNERS,
+    tasks: Sequence[str] = (),
 ) -> dict[str, Result]:
     """Each tuner's results, over the seeds that it has finished on every task."""
-    results, tasks = {}, SUITES[suite].tasks
+    results, tasks = {}, tasks or SUITES[suite].tasks
     for tuner in tuners:
         own = {
             (r["task"], r["seed"]): r for r in rows if (r["suite"], r["tuner"]) == (suite, tuner)
@@ -64,13 +67,13 @@ def collect(
     return results
 
 
-def table(results: dict[str, Result]) -> str:
+def table(results: dict[str, Result], entries: Mapping[str, Entry] = TUNERS) -> str:
     budgets = [budget for budget in _BUDGETS if budget <= _moments(results)[-1]]
     rows = [["Tuner", "Seeds", *(f"Area, budget {b}" for b in budgets), "Final regret", "Trials"]]
     for name, (regret, trials) in results.items():
         areas = [_area(regret, budget) for budget in budgets]
         final = f"{regret[..., -1].mean():.3f}"
-        rows.append([TUNERS[name].label, str(regret.shape[1]), *areas, final, f"{trials:.0f}"])
+        rows.append([entries[name].label, str(regret.shape[1]), *areas, final, f"{trials:.0f}"])
     return _markdown(rows)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from optuna_caboil.adapters.budgets import CostBudget, StopWhenSettled
     from optuna_caboil.adapters.pruner import CABOILPruner
+    from optuna_caboil.adapters.reporting import report, should_prune
     from optuna_caboil.adapters.samplers import BOILSampler, CABOILSampler
     from optuna_caboil.study.spans import resumed_from
 
@@ -15,7 +16,9 @@ __all__ = [
     "CABOILSampler",
     "CostBudget",
     "StopWhenSettled",
+    "report",
     "resumed_from",
+    "should_prune",
 ]
 
 _HOMES = {
@@ -24,7 +27,9 @@ _HOMES = {
     "CABOILSampler": "adapters.samplers",
     "CostBudget": "adapters.budgets",
     "StopWhenSettled": "adapters.budgets",
+    "report": "adapters.reporting",
     "resumed_from": "study.spans",
+    "should_prune": "adapters.reporting",
 }
 
 

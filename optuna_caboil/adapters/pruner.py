@@ -1,7 +1,7 @@
 """The pruner: it asks `policy.stop` about a running trial."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from optuna.pruners import BasePruner
 from optuna.study import Study
@@ -13,6 +13,7 @@ from optuna_caboil.models.cost import RiskAdjustedCost
 from optuna_caboil.policy import stop
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.reports import Values, last_report
 from optuna_caboil.study.trials import span_in, to_run
 
 _WATCHES_KEPT = 1024
@@ -31,7 +32,7 @@ class _Watch:
     """What is remembered of a running trial, so that most calls return at once."""
 
     next_check: float = 0.0
-    magnitude: float = 0.0
+    magnitudes: dict[int, float] = field(default_factory=dict)  # By objective.
     stopped: bool = False
 
 
@@ -63,13 +64,13 @@ class CABOILPruner(BasePruner):
         self._watches: dict[object, _Watch] = {}
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        if not trial.intermediate_values:
+        if (last := last_report(trial)) is None:
             return False
         search, watch = self._search(study), self._watch(study, trial)
         if watch.stopped:
             return True
-        step, value = next(reversed(trial.intermediate_values.items()))
-        if cause := _divergence(search, study, trial, watch, search.reader.sign * value):
+        step, values = last
+        if cause := _divergence(search, study, trial, watch, values):
             reason = f"diverged: {cause}"
         elif step < max(self._min_steps, watch.next_check):
             return False
@@ -124,9 +125,8 @@ def pruner_of(study: Study) -> CABOILPruner | None:
 def _reason_to_stop(search: Search, study: Study, trial: FrozenTrial) -> str | None:
     with search.thinking(trial):
         try:
-            endings = search.forecast(study, trial).endings
-            run = to_run(span_in(study, trial), search.reader.sign)
-            return stop.reason_to_stop(endings, run, search.setup.settings)
+            run = to_run(span_in(study, trial), search.reader.signs)
+            return stop.verdict(search.forecast(study, trial), run, search.setup.settings)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # A fault of ours must not end a study of days. The storage's faults pass.
             search.notices.warn_once(
@@ -138,11 +138,17 @@ def _reason_to_stop(search: Search, study: Study, trial: FrozenTrial) -> str | N
 
 
 def _divergence(
-    search: Search, study: Study, trial: FrozenTrial, watch: _Watch, score: float
+    search: Search, study: Study, trial: FrozenTrial, watch: _Watch, values: Values
 ) -> str | None:
-    own, watch.magnitude = watch.magnitude, max(watch.magnitude, abs(score))
-    # Other runs can only acquit this one, so they are read only if it stands accused.
-    if stop.divergence(score, own, own) is None:
-        return None
-    with search.thinking(trial):
-        return stop.divergence(score, own, search.forecast(study, trial).runs.usual_magnitude)
+    for k, value in enumerate(values):
+        if value is None:
+            continue
+        score, own = search.reader.signs[k] * value, watch.magnitudes.get(k, 0.0)
+        watch.magnitudes[k] = max(own, abs(score))
+        # Other runs can only acquit this one, so they are read only if it stands accused.
+        if stop.divergence(score, own, own):
+            with search.thinking(trial):
+                usual = search.forecast(study, trial).objectives[k].runs.usual_magnitude
+            if cause := stop.divergence(score, own, usual):
+                return cause
+    return None

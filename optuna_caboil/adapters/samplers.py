@@ -15,7 +15,7 @@ from optuna_caboil.adapters.arguments import optional_count, optional_params, op
 from optuna_caboil.adapters.first_trials import FirstTrials
 from optuna_caboil.adapters.proposer import Proposer
 from optuna_caboil.adapters.pruner import SharesSearch, pruner_of
-from optuna_caboil.adapters.search import Search, SearchCache, Setup
+from optuna_caboil.adapters.search import Search, SearchCache, Setup, check_objectives
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
 from optuna_caboil.models.transfer import Guess, Source
 from optuna_caboil.policy.settings import Settings
@@ -51,9 +51,9 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         default = optional_params("default_params", default_params)
         studies = read_earlier(optional_studies("warm_start", warm_start))
         self._sources: tuple[Source, ...] = (*([Guess(default)] if default else []), *studies)
-        centred = n_startup_trials is None
+        centred, firsts = n_startup_trials is None, [old for old in studies if not old.objective]
         self._first_trials = (
-            FirstTrials(default, studies, fidelity, centred) if self._sources else None
+            FirstTrials(default, firsts, fidelity, centred) if self._sources else None
         )
 
     def reseed_rng(self) -> None:
@@ -62,6 +62,7 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         try:
             storage.check_format(study)
+            check_objectives(study, self._setup(study))
         except ValueError:
             storage.abandon(study, trial)
             raise
@@ -129,8 +130,6 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
     def after_trial(
         self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
     ) -> None:
-        if len(study.directions) > 1:
-            return
         search = self._search(study)
         stored = trial.user_attrs.get(keys.THINK_SECONDS, 0.0)
         ledger.settle_cost(study, trial, max(stored, search.think_seconds.pop(trial.number, 0.0)))
@@ -141,8 +140,11 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             self._first_trials.check(study, trial, state)
 
     def _search(self, study: Study) -> Search:
+        return self._cache.get(study, self._setup(study))
+
+    def _setup(self, study: Study) -> Setup:
         pruner = pruner_of(study)
-        setup = Setup(
+        return Setup(
             self._cost_model,
             self._n_startup_trials,
             self._fidelity,
@@ -152,7 +154,6 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             settings=self._settings,
             sources=self._sources,
         )
-        return self._cache.get(study, setup)
 
 
 def _values_to_keep(study: Study, trial: FrozenTrial) -> dict[str, Any]:

@@ -21,11 +21,12 @@ from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.table import Reader, Table
-from optuna_caboil.study.trials import sign_of
+from optuna_caboil.study.trials import signs_of
 
 # By what factor the data must grow before a model is fitted again. Fits are most of think time.
 _REFIT_GROWTH, _PUBLISHED_REFIT_GROWTH = 1.4, 1.12
 _LENGTH_TOLERANCE = 1.1
+MOST_OBJECTIVES = 4
 
 
 @dataclass(frozen=True)
@@ -47,19 +48,24 @@ class Setup:
         return bool(self.fidelity) and not self.stops_runs
 
 
-def require_single_objective(study: Study) -> None:
-    if len(study.directions) > 1:
+def check_objectives(study: Study, setup: Setup) -> None:
+    count = len(study.directions)
+    if count > MOST_OBJECTIVES:
         raise ValueError(
-            "optuna-caboil optimises a single objective, but this study has "
-            f"{len(study.directions)}. Return one value, and give cost through "
-            "trial.set_user_attr('cost', ...) and limits through trial.set_constraint()."
+            f"optuna-caboil takes at most {MOST_OBJECTIVES} objectives, but this study has {count}. "
+            "With more, nearly every run is on the front. Make some of them constraints."
+        )
+    if count > 1 and setup.chooses_lengths:
+        raise ValueError(
+            f"fidelity={setup.fidelity!r} is the published method, which has one objective, but "
+            f"this study has {count}. Leave it out, and let CABOILPruner shorten the runs."
         )
 
 
 class Search:
     def __init__(self, study: Study, setup: Setup) -> None:
         self.key, self.setup = (storage.study_key(study), setup), setup
-        self.notices, self.reader = Notices(study), Reader(sign_of(study))
+        self.notices, self.reader = Notices(study), Reader(*signs_of(study))
         self.think_seconds: defaultdict[int, float] = defaultdict(float)
         self._lock = threading.RLock()
         self._stored_fits: dict[str, Any] = {}
@@ -92,7 +98,7 @@ class Search:
         if self._latest is None or self._latest[0] != state:
             table = self.reader.read([other for other in trials if other.number != trial.number])
             budget = storage.study_attrs(study).get(keys.STUDY_BUDGET)
-            runs = table.runs(self.setup.fidelity, self.setup.max_steps, budget)
+            runs = table.objectives(self.setup.fidelity, self.setup.max_steps, budget)
             self._latest = state, Forecast(runs, self._models, self._fits)
             self._warn_of_misuse(table, self._latest[1])
         return self._latest[1]
@@ -170,7 +176,7 @@ class SearchCache:
     def get(self, study: Study, setup: Setup) -> Search:
         with self._lock:
             if self._search is None or self._search.key != (storage.study_key(study), setup):
-                require_single_objective(study)
+                check_objectives(study, setup)
                 storage.claim_format(study)
                 self._search = Search(study, setup)
             return self._search

@@ -1,6 +1,7 @@
 """How the runs that have begun would end, so that short and long ones can be compared."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +14,20 @@ _LEAST_REPORTS = 4  # Fewer show no noise.
 
 
 class Endings:
-    """The *lead* is the best finished run. Any other is taken to keep its gap to the lead."""
+    """The *lead* is the best finished run. Any other is taken to keep its gap to the lead.
 
-    def __init__(self, runs: Runs) -> None:
-        self.runs, self.lengths = runs, Lengths(runs)
-        whole = (run for run in runs.finished if run.curve and not run.violates)
-        self.lead = max(whole, key=lambda run: run.peak, default=None)
+    Args:
+        among: Sets of run numbers. Only a run that is in all of them is a lead or a rival.
+    """
+
+    def __init__(
+        self, runs: Runs, lengths: Lengths | None = None, among: Sequence[set[int]] = ()
+    ) -> None:
+        self.runs, self.lengths, self._among = runs, lengths or Lengths(runs), among
+        self.lead = max(filter(self._competes, runs.finished), key=lambda r: r.peak, default=None)
+
+    def among(self, numbers: Sequence[set[int]]) -> "Endings":
+        return Endings(self.runs, self.lengths, numbers) if numbers else self
 
     def of(self, run: Run) -> float:
         """What it returned, or would at its end."""
@@ -82,7 +91,7 @@ class Endings:
         if len(set(own)) < 2:  # Runs at chance level are equal too.
             return None
         for other in self.runs.finished[-RECENT:]:
-            is_rival = other.number < run.number and not other.violates
+            is_rival = other.number < run.number and self._competes(other)
             theirs = other.curve.scores if is_rival and other.curve else None
             if (
                 theirs is not None
@@ -104,6 +113,9 @@ class Endings:
         wobble = float(np.median([curve.wobble for curve in curves]))
         return spread and (spread / wobble if wobble else math.inf)
 
+    def _competes(self, run: Run) -> bool:
+        return bool(run.curve) and not run.violates and all(run.number in n for n in self._among)
+
     def _best_at(self, run: Run, progress: float) -> float:
         assert run.curve is not None
         return float(np.interp(progress, self.lengths.progress(run), run.curve.best))
@@ -113,7 +125,7 @@ class Endings:
         return [
             (run.number, self.lengths.progress(run), run.curve.best, self.lengths.reached(run))
             for run in self.runs.informative[-2 * RECENT :]
-            if run.curve and not run.violates and run is not self.lead
+            if run.curve and self._competes(run) and run is not self.lead
         ]
 
 

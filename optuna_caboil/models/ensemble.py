@@ -7,7 +7,7 @@ NumPy's lower overhead beats torch.
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Prior:
 
 
 FLAT = Prior(rate_importance=0.0, bowl=0.0)
+# A model's size or speed follows a few parameters steadily, with little noise.
+STEADY = replace(FLAT, importance_spread=1.5, lengthscale=1.0, slope=3.0, noise=0.005)
 
 
 class _Members(NamedTuple):

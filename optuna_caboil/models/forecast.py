@@ -1,7 +1,8 @@
 """The forecast for any run, begun or not: how good it will end, how long it is, what it costs."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,16 +11,17 @@ import numpy as np
 import torch
 
 from optuna_caboil.models import cost
-from optuna_caboil.models.acquisition import log_expected_improvement, log_open_minded_improvement
+from optuna_caboil.models.acquisition import log_expected_improvement, log_gain_in, log_open_minded_improvement, open_boxes
 from optuna_caboil.models.conditions import Conditions
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.models.ensemble import Prior
+from optuna_caboil.models.ensemble import STEADY, Prior
 from optuna_caboil.models.feasibility import Feasibility
 from optuna_caboil.models.fits import Fits
+from optuna_caboil.models.front import learning, undominated
 from optuna_caboil.models.gp import Normal
-from optuna_caboil.models.run import Outcome
-from optuna_caboil.models.runs import Runs, representative
-from optuna_caboil.models.scores import RankedScores
+from optuna_caboil.models.run import Outcome, Run
+from optuna_caboil.models.runs import RECENT, Runs, representative
+from optuna_caboil.models.scores import MODELLED, RankedScores, normal_ranks
 from optuna_caboil.models.transfer import EarlierStudy, Source
 from optuna_caboil.models.utility import Utility
 
@@ -50,12 +52,18 @@ class Assessment(NamedTuple):
 
 
 class Forecast:
-    """Of one moment in a study. Each model is made when it is first asked."""
+    """Of one moment in a study. Each model is made when it is first asked.
 
-    def __init__(self, runs: Runs, models: Models, fits: Fits) -> None:
-        self.runs, self._models, self._fits = runs, models, fits
-        self.endings = Endings(runs)
-        self.lengths = self.endings.lengths
+    `runs`, `endings` and `scores` are those of the first objective that training improves.
+    """
+
+    def __init__(self, objectives: Sequence[Runs], models: Models, fits: Fits) -> None:
+        self._models, self._fits = models, fits
+        self.objectives = [Endings(runs) for runs in objectives]
+        self._learning = self._learning_with()
+        self.endings = self.objectives[self._learning[0]]
+        self.runs, self.lengths = self.endings.runs, self.endings.lengths
+        self._scores: dict[int, RankedScores] = {}
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -64,10 +72,29 @@ class Forecast:
     @cached_property
     def scores(self) -> RankedScores | Utility:
         """Of new runs. It needs a run with a score."""
-        models = self._models
-        if models.compresses_curves:
-            return Utility(self.runs, self.lengths, models.sources, self._fits)
-        return RankedScores(self.endings, models.sources, models.prior)
+        if self._models.compresses_curves:
+            return Utility(self.runs, self.lengths, self._sources_of(0), self._fits)
+        return self._scores_of(self._learning[0])
+
+    @cached_property
+    def front(self) -> list[Run]:
+        """Of several objectives: finished runs that no other beats, evenly thinned if many."""
+        first = self.objectives[0].runs
+        runs = [run for run in first.finished if run.others and not run.violates]
+        best = undominated(np.array([[own.peak for own in run.by_objective] for run in runs]))
+        places = np.linspace(0, len(best) - 1, min(len(best), MODELLED // 2))
+        return [runs[best[round(place)]] for place in places]
+
+    def contests(self, run: Run, resolution: float) -> Iterator[tuple[Endings, Run]]:
+        """A run on each objective that training improves, among those no worse on all the others.
+
+        Args:
+            resolution: In standard deviations. A run that is worse by less counts as no worse.
+        """
+        for k in self._learning_with(run):
+            others = (j for j in range(len(self.objectives)) if j != k)
+            rivals = [self._no_worse(j, run.by_objective[j], resolution) for j in others]
+            yield self.objectives[k].among(rivals), run.by_objective[k]
 
     @property
     def has_earlier_studies(self) -> bool:
@@ -83,13 +110,12 @@ class Forecast:
         Args:
             margin: In standard deviations. Improvement counts from this far above the best.
         """
-        predicted = Normal(*map(torch.from_numpy, self.scores.predict(units)))
-        costs = self._cost_of(units)
+        beliefs = [Normal(*map(torch.from_numpy, model.predict(units))) for model in self._modelled]
+        beliefs[0] = beliefs[0]._replace(mean=beliefs[0].mean - margin * float(os.environ.get("MG", 1)))
         # A margin keeps a settled search moving, and without one the allowance for surprise must.
-        if margin or len(self.runs.scored) < _SETTLED_AFTER * len(self.runs.space.names):
-            log_gain = log_expected_improvement(predicted, self.scores.incumbent + margin)
-        else:
-            log_gain = log_open_minded_improvement(predicted, self.scores.incumbent)
+        is_open = margin or len(self.runs.scored) < _SETTLED_AFTER * len(self.runs.space.names)
+        improvement = log_expected_improvement if is_open else log_open_minded_improvement
+        log_gain, costs = log_gain_in(self._boxes, beliefs, improvement), self._cost_of(units)
         acquisition = log_gain + self._log_caution(units, costs) - costs.log_divisor
         return Assessment(acquisition.numpy(), costs.log_cost)
 
@@ -97,6 +123,67 @@ class Forecast:
         """The predicted score, with the same caution."""
         caution = self._log_caution(units, self._cost_of(units))
         return self.scores.predict(units)[0] + caution.numpy()
+
+    def _learning_with(self, *more: Run) -> list[int]:
+        """`learning`, by the finished runs or else by all that there are."""
+        first = self.objectives[0].runs
+        if len(self.objectives) == 1:
+            return [0]
+        runs = (first.finished or [*first.all, *more])[-RECENT:]
+        curves = [[run.by_objective[k].curve for run in runs] for k in range(len(self.objectives))]
+        return learning([list(filter(None, own)) for own in curves])
+
+    def _sources_of(self, objective: int) -> list[Source]:
+        return [source for source in self._models.sources if source.objective == objective]
+
+    def _scores_of(self, objective: int) -> RankedScores:
+        if objective not in self._scores:
+            self._scores[objective] = RankedScores(
+                self.objectives[objective],
+                self._sources_of(objective),
+                [self._models.prior, STEADY][: len(self.objectives)],
+                {run.number for run in self.front},
+                learns=objective in self._learning,
+            )
+        return self._scores[objective]
+
+    @cached_property
+    def _modelled(self) -> list[RankedScores | Utility]:
+        """`scores`, then the other objectives of which something is known yet."""
+        others = (
+            self._scores_of(k)
+            for k, endings in enumerate(self.objectives)
+            if endings is not self.endings and endings.runs.informative
+        )
+        return [self.scores, *others]
+
+    @cached_property
+    def _boxes(self) -> torch.Tensor:
+        """Where a run would be an improvement."""
+        models = [model for model in self._modelled if isinstance(model, RankedScores)]
+        if len(models) < 2:
+            return torch.tensor([[[self.scores.incumbent]], [[math.inf]]], dtype=torch.float64)
+        front = np.column_stack([model.predict(models[0].contenders)[0] for model in models])
+        corner = [model.usual[0] - float(os.environ.get("C2", 0.5)) for model in models]
+        corner[0] = models[0].usual[int(os.environ.get("Q1", 0))] - float(os.environ.get("C1", 0.5))
+        return open_boxes(torch.from_numpy(front), torch.tensor(corner, dtype=torch.float64))
+
+    def _no_worse(self, objective: int, run: Run, resolution: float) -> set[int]:
+        """The numbers of the runs that would end at least as well on this objective."""
+        endings, front = self.objectives[objective], [own.by_objective[objective] for own in self.front]
+        runs = endings.runs
+        if run.curve and runs.curves_rank_runs:
+            rivals = [*front, *runs.informative[-2 * RECENT :]]
+            scores = np.array([endings.of(own) for own in (*rivals, run)])
+        elif runs.informative:
+            # It is measured only at the end, so the run has the benefit of the model's doubt.
+            rivals = [*front, *runs.all[-2 * RECENT :]]
+            scores, doubt = self._scores_of(objective).predict(runs.units([*rivals, run]))
+            scores[-1] += doubt[-1]
+        else:
+            return set()
+        *ranks, own = normal_ranks(scores)
+        return {r.number for r, rank in zip(rivals, ranks, strict=True) if rank >= own - resolution}
 
     def _cost_of(self, units: np.ndarray) -> cost.CostForecast:
         space = self.runs.space

@@ -97,6 +97,11 @@ class Run:
     is_paused: bool = False  # Stopped in such a way that it can be resumed.
     planned: Mapping[str, float] | None = None  # What the sampler meant, if the run differs.
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # The numeric ones.
+    others: tuple["Run", ...] = ()  # The same run, as each further objective sees it.
+
+    @property
+    def by_objective(self) -> tuple["Run", ...]:
+        return self, *self.others
 
     @cached_property
     def peak(self) -> float:

@@ -25,6 +25,10 @@ class Source(Protocol):
     fades_after: ClassVar[float]  # After this many runs, it has half of its weight.
 
     @property
+    def objective(self) -> int:
+        """The place, among the study's objectives, of the one that it speaks of."""
+
+    @property
     def params(self) -> Mapping[str, Any]:
         """Its best configuration."""
 
@@ -37,6 +41,7 @@ class Guess:
     """Values that the user expects to be good: a hill around them."""
 
     params: Mapping[str, Any]
+    objective: int = 0
     first_trust: ClassVar[float] = 1.0
     fades_after: ClassVar[float] = 20
 
@@ -59,6 +64,7 @@ class EarlierStudy:
     space: Space
     units: np.ndarray
     ranks: np.ndarray
+    objective: int = 0
     first_trust: ClassVar[float] = 0.3  # With more, a search clings to what a sibling task liked.
     fades_after: ClassVar[float] = math.inf
 

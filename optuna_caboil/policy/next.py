@@ -4,11 +4,12 @@ import numpy as np
 
 from optuna_caboil.models.candidates import Candidate
 from optuna_caboil.models.endings import Endings
+from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Outcome, Role, Run
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.policy.start import first_point
-from optuna_caboil.policy.stop import can_judge, may_learn_late, reason_to_stop
+from optuna_caboil.policy.stop import can_judge, may_learn_late, verdict
 
 _RECONSIDERED = 5  # Of the paused runs, the most promising.
 _RUNS_TO_SHOW_SKILL = 6  # Fewer are often predicted by chance.
@@ -24,15 +25,12 @@ def next_run(
         stops_runs: Whether our pruner is there to end the runs that fall short.
     """
     request = request.at_full_length()
-    endings, runs, candidates = (
-        request.forecast.endings,
-        request.forecast.runs,
-        request.candidates(),
-    )
+    forecast, candidates = request.forecast, request.candidates()
+    endings, runs = forecast.endings, forecast.runs
 
     starts = sum(run.role is Role.START for run in runs.all)
     # One other run may be the user's own values. With more to go by, the model can begin.
-    is_new = len(runs.all) <= starts + 1 and not request.forecast.has_earlier_studies
+    is_new = len(runs.all) <= starts + 1 and not forecast.has_earlier_studies
     if n_startup_trials is None and is_new and starts < settings.start_runs:
         point = first_point(request.seed, starts, runs.space, settings.start_reach)
         return Plan(Role.START, candidates.at(point))
@@ -41,7 +39,7 @@ def next_run(
     if stops_runs and has_rivals and (best := _best_if_stopped(endings)):
         return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
 
-    paused = _no_longer_behind(endings, settings) if request.may_resume and has_rivals else None
+    paused = _no_longer_behind(forecast, settings) if request.may_resume and has_rivals else None
     # With other values, as in a narrower range, it would have to be trained again.
     if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
         return Plan(Role.SEARCH, same, repeats=paused.number)
@@ -67,15 +65,17 @@ def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Can
         return forecast.assess(units, margin).acquisition
 
     if is_trusted or (forecast.has_earlier_studies and forecast.scores.trust.weights):
-        return candidates.maximise(acquisition, forecast.scores.trust.favourites(), quickly=True)
+        favourites = [*forecast.scores.trust.favourites(), *(run.config for run in forecast.front)]
+        return candidates.maximise(acquisition, favourites, quickly=True)
     return candidates.best_of_few(acquisition, settings.candidates)
 
 
-def _no_longer_behind(endings: Endings, settings: Settings) -> Run | None:
+def _no_longer_behind(forecast: Forecast, settings: Settings) -> Run | None:
     """A paused run that would not be stopped now, as the lead or its rivals have changed."""
-    paused = [run for run in endings.stopped_by_promise() if run.is_paused and not run.violates]
-    likeliest = paused[:_RECONSIDERED]
-    return next((run for run in likeliest if not reason_to_stop(endings, run, settings)), None)
+    whole = {run.number: run for run in forecast.objectives[0].runs.all}
+    stopped = forecast.endings.stopped_by_promise()
+    paused = [whole[run.number] for run in stopped if run.is_paused and not run.violates]
+    return next((r for r in paused[:_RECONSIDERED] if not verdict(forecast, r, settings)), None)
 
 
 def _best_if_stopped(endings: Endings) -> Run | None:

@@ -3,14 +3,22 @@
 import math
 
 from optuna_caboil.models.endings import Endings
+from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Run
 from optuna_caboil.policy.settings import Settings
 
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 
 
+def verdict(forecast: Forecast, run: Run, settings: Settings) -> str | None:
+    """Why a run should stop where it is, or None if it goes on. One objective has one contest."""
+    contests = forecast.contests(run, settings.resolution)
+    reasons = [reason_to_stop(endings, own, settings) for endings, own in contests]
+    return reasons[0] if all(reasons) else None
+
+
 def reason_to_stop(endings: Endings, run: Run, settings: Settings) -> str | None:
-    """Why a run should stop where it is, or None if it goes on."""
+    """Why the run has lost on one objective."""
     if run.curve is None or run.is_exempt or not can_judge(endings, settings):
         return None
     progress = endings.lengths.reached(run)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
+from optuna_caboil.study.reports import steps_of
 from optuna_caboil.study.spans import continued
 
 
@@ -53,7 +54,7 @@ def clocked_cost(trial: FrozenTrial) -> float | None:
 
 
 def _steps_trained(trial: FrozenTrial) -> float:
-    steps = list(trial.intermediate_values.copy())  # It may grow in another thread.
+    steps = steps_of(trial)
     if continued(trial) is None or not steps:
         return max(steps, default=0) + (0 in steps)
     # It is taken to have begun one of its usual gaps before its first report.

@@ -13,7 +13,7 @@ from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.spans import Span
 from optuna_caboil.study.table import Reader
-from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, sign_of
+from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, signs_of
 
 _TRIALS_READ = 60  # Of each study, to bound think time.
 
@@ -22,12 +22,9 @@ def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
     found: list[EarlierStudy] = []
     for study in studies:
         storage.check_format(study)
-        if len(study.directions) > 1:
-            skip(study.study_name, "has several objectives")
-        elif (read := _read(study)) is None:
+        if not (read := _read(study)):
             skip(study.study_name, "has no trial with parameters and a score")
-        else:
-            found.append(read)
+        found += read
     return found
 
 
@@ -39,21 +36,24 @@ def skipped(name: str, cause: str) -> str:
     return f"warm_start skips the study {name!r}, which {cause}."
 
 
-def _read(study: Study) -> EarlierStudy | None:
-    sign, stored = sign_of(study), storage.all_trials(study)
-    by_number = numbered(stored)
-    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, sign, _TRIALS_READ))
-    runs = Reader(sign).read([trial for span in spans for trial in span.trials]).runs()
-    with np.errstate(all="ignore"):
-        scores = final_scores(Endings(runs))
-    if not scores:
-        return None
-    # A value that was returned counts before one that is only forecast.
-    leader = max(scores, key=lambda run: (not run.violates, run.value is not None, scores[run]))
-    best = confirmed_trial(study, stored) or by_number[leader.number]
-    scores |= dict.fromkeys(runs.failed, min(scores.values()))
-    ranks = normal_ranks(np.array(list(scores.values())))
-    return EarlierStudy(study.study_name, params_of(best), runs.space, runs.units([*scores]), ranks)
+def _read(study: Study) -> list[EarlierStudy]:
+    """One for each objective that has scores. They serve the new study's in the same places."""
+    signs, stored = signs_of(study), storage.all_trials(study)
+    by_number, found = numbered(stored), []
+    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, signs[0], _TRIALS_READ))
+    table = Reader(*signs).read([trial for span in spans for trial in span.trials])
+    for objective, runs in enumerate(table.objectives()):
+        with np.errstate(all="ignore"):
+            scores = final_scores(Endings(runs), learns=not objective)
+        if not scores:
+            continue
+        # A value that was returned counts before one that is only forecast.
+        leader = max(scores, key=lambda r: (not r.violates, r.value is not None, scores[r]))
+        best = params_of(confirmed_trial(study, stored) or by_number[leader.number])
+        scores |= dict.fromkeys(() if objective else runs.failed, min(scores.values()))
+        units, ranks = runs.units([*scores]), normal_ranks(np.array([*scores.values()]))
+        found.append(EarlierStudy(study.study_name, best, runs.space, units, ranks, objective))
+    return found
 
 
 def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> list[FrozenTrial]:

@@ -9,6 +9,7 @@ from optuna.study import Study
 from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.reports import reports_of, steps_of
 
 
 def resumed_from(trial: BaseTrial) -> int | None:
@@ -84,14 +85,17 @@ class Span:
             linked.insert(0, by_number[number])
         start, first_step = 0, None
         for index, piece in enumerate(linked if len(linked) > 1 else ()):
-            step = min(_reports(piece), default=None)
+            step = min(steps_of(piece), default=None)
             if step is not None and (first_step is None or step <= first_step):
                 start, first_step = start if first_step is None else index, step
         return cls(tuple(linked[start:]))
 
     @property
     def reports(self) -> dict[int, float]:
-        return self._joined(_reports)
+        return self.reports_of(0)
+
+    def reports_of(self, objective: int) -> dict[int, float]:
+        return self._joined(lambda trial: reports_of(trial, objective))
 
     @property
     def epochs(self) -> list[dict[str, Any]]:
@@ -107,10 +111,6 @@ class Span:
             first = min(own)
             whole = {step: entry for step, entry in whole.items() if step < first} | own
         return whole
-
-
-def _reports(trial: FrozenTrial) -> dict[int, float]:
-    return trial.intermediate_values.copy()  # They may grow in another thread.
 
 
 def _rows(trial: FrozenTrial) -> list[dict[str, Any]]:

@@ -8,14 +8,17 @@ import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from optuna.distributions import BaseDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.models.agreement import Agreement, agreement, best_of
+from optuna_caboil.models.front import undominated
 from optuna_caboil.models.run import Run
 from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.space import Axis, Space
@@ -28,6 +31,7 @@ from optuna_caboil.study.trials import (
     parameter_order,
     retried,
     sign_of,
+    signs_of,
     to_run,
     was_lost,
 )
@@ -39,7 +43,7 @@ class Row(NamedTuple):
     trial: FrozenTrial
     run: Run
     span: Span
-    score: float  # In the objective's own unit and direction. NaN if it does not count.
+    score: float  # The first objective's, in its own direction. NaN if it does not count.
     cost: float | None  # What this trial paid.
     cost_is_estimate: bool
     run_cost: float | None  # What the span's trials paid.
@@ -92,7 +96,7 @@ class Table:
                 trial,
                 run,
                 span,
-                self._reader.sign * self.agreement.score(run),
+                self._reader.signs[0] * self.agreement.score(run),
                 paid[trial.number],
                 estimate is not None,
                 costs.summed([paid.get(piece.number) for piece in span.trials]),
@@ -116,7 +120,13 @@ class Table:
     def runs(
         self, fidelity: str | None = None, max_steps: int | None = None, budget: float | None = None
     ) -> Runs:
-        """Each run once, for the models."""
+        """Of the first objective."""
+        return self.objectives(fidelity, max_steps, budget)[0]
+
+    def objectives(
+        self, fidelity: str | None = None, max_steps: int | None = None, budget: float | None = None
+    ) -> list[Runs]:
+        """Each run once for each objective, for the models."""
         entries, reader = self._entries, self._reader
         paid = dict(zip((entry.trial.number for entry in entries), self.tally.paid, strict=True))
         running = {e.trial.number for e in entries if e.trial.state == TrialState.RUNNING}
@@ -130,27 +140,28 @@ class Table:
             if self.continued_by.get(earlier) != number:
                 silent.add(number)
         axes = reader.axes()
-        reader.latest = Runs(
-            Space(axes, fidelity if fidelity in axes and not axes[fidelity].categorical else None),
-            [entry.run for entry in entries if entry.teaches and entry.run.number not in silent],
-            {number: cost for number, cost in whole.items() if cost is not None},
-            max_steps,
-            math.inf if budget is None else budget - self.tally.total,
-            earlier=reader.latest,
-        )
-        return reader.latest
+        is_numeric = fidelity in axes and not axes[fidelity].categorical
+        space = Space(axes, fidelity if is_numeric else None)
+        runs = [entry.run for entry in entries if entry.teaches and entry.run.number not in silent]
+        known = {number: cost for number, cost in whole.items() if cost is not None}
+        left = math.inf if budget is None else budget - self.tally.total
+        reader.latest = latest = [
+            Runs(space, [r.others[k - 1] for r in runs] if k else runs, known, max_steps, left, old)
+            for k, old in zip_longest(range(len(reader.signs)), reader.latest)
+        ]
+        return latest
 
 
 class Reader:
-    """Converts each ended trial of one study once, for one of its objectives.
+    """Converts each ended trial of one study once.
 
     Args:
-        sign: 1 to maximise, -1 to minimise.
+        signs: For each objective, 1 to maximise or -1 to minimise.
     """
 
-    def __init__(self, sign: float, objective: int = 0) -> None:
-        self.sign, self._objective = sign, objective
-        self.latest: Runs | None = None
+    def __init__(self, *signs: float) -> None:
+        self.signs = signs
+        self.latest: list[Runs] = []
         self._ended: dict[int, _Entry] = {}
         self._asked: dict[str, AskedRanges] = {}
         self._lock = threading.Lock()
@@ -178,7 +189,7 @@ class Reader:
         for name in parameter_order(trial):
             if has_ended or name not in self._asked:
                 self._asked.setdefault(name, AskedRanges()).add(trial.distributions[name])
-        run = to_run(span, self.sign, self._objective)
+        run = to_run(span, self.signs)
         # If its retry is lost too, the configuration may be what kills a worker.
         teaches = bool(run.config) and (bool(earlier_attempts(trial)) or not was_lost(trial))
         entry = _Entry(trial, run, span, costs.Charge.of(trial), teaches)
@@ -192,10 +203,21 @@ _readers: WeakKeyDictionary[Study, Reader] = WeakKeyDictionary()
 
 def read_table(study: Study, trials: Sequence[FrozenTrial] | None = None) -> Table:
     """Of all of the study's trials, or of these."""
-    reader = _readers.setdefault(study, Reader(sign_of(study)))
+    reader = _readers.setdefault(study, Reader(*signs_of(study)))
     return reader.read(storage.all_trials(study) if trials is None else trials)
 
 
 def best_trial(study: Study, trials: Sequence[FrozenTrial] | None = None) -> FrozenTrial | None:
     best = best_of(read_table(study, trials).standing(TrialState.COMPLETE), sign_of(study))
     return None if best is None else best.trial
+
+
+def front_trials(study: Study, trials: Sequence[FrozenTrial] | None = None) -> list[FrozenTrial]:
+    """The finished trials that keep the constraints and that no other beats on every objective.
+
+    The best on the first objective comes first. Of equals, only the one that ended first is there.
+    """
+    rows = read_table(study, trials).standing(TrialState.COMPLETE)
+    rows = [row for row in rows if not math.isnan(row.score)]
+    values = np.array([[run.peak for run in row.run.by_objective] for row in rows])
+    return [rows[index].trial for index in undominated(values)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
@@ -10,12 +11,18 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.models.run import SCORE_LIMIT, Curve, Outcome, Role, Run
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.reports import last_report
 from optuna_caboil.study.spans import Span, continued
 
 
-def sign_of(study: Study, objective: int = 0) -> float:
-    """A score times this is better when it is higher."""
-    return 1.0 if study.directions[objective] == StudyDirection.MAXIMIZE else -1.0
+def signs_of(study: Study) -> list[float]:
+    """For each objective: a score times this is better when it is higher."""
+    return [1.0 if way == StudyDirection.MAXIMIZE else -1.0 for way in study.directions]
+
+
+def sign_of(study: Study) -> float:
+    """That of the first objective."""
+    return signs_of(study)[0]
 
 
 def numbered(trials: Iterable[FrozenTrial]) -> dict[int, FrozenTrial]:
@@ -93,7 +100,8 @@ def to_config(
     return config
 
 
-def to_run(span: Span, sign: float, objective: int = 0) -> Run:
+def to_run(span: Span, signs: Sequence[float]) -> Run:
+    """As the first objective sees it."""
     trial = span.trials[-1]
     config = to_config(trial.params, trial.distributions)
     plan = trial.system_attrs.get(keys.PLAN, {})
@@ -101,25 +109,20 @@ def to_run(span: Span, sign: float, objective: int = 0) -> Run:
         # It may not have asked for all of its parameters yet.
         config = {**plan.get("config", {}), **config}
     outcome = _outcome(trial)
-    value = None
-    if outcome is Outcome.FINISHED:
-        value = max(-SCORE_LIMIT, min(sign * trial.values[objective], SCORE_LIMIT))
-    curve = Curve.of(span.reports, sign)
     role = role_of(trial) or Role.SEARCH
     replaced = {
         name: planned
         for name, planned in plan.get("config", {}).items()
         if name in trial.params and not math.isclose(planned, config.get(name, planned))
     }
-    return Run(
+    run = partial(
+        Run,
         trial.number,
         config,
         outcome,
         role,
-        value,
-        curve,
-        storage.constraints_of(trial),
-        plan.get("repeats"),
+        constraints=storage.constraints_of(trial),
+        repeats=plan.get("repeats"),
         is_paused=outcome is Outcome.STOPPED and keys.PAUSED in trial.system_attrs,
         planned=config | replaced if replaced else None,
         ranges={
@@ -129,6 +132,14 @@ def to_run(span: Span, sign: float, objective: int = 0) -> Run:
         },
     )
 
+    def scores(objective: int) -> tuple[float | None, Curve | None]:
+        sign, value = signs[objective], None
+        if outcome is Outcome.FINISHED:
+            value = max(-SCORE_LIMIT, min(sign * trial.values[objective], SCORE_LIMIT))
+        return value, Curve.of(span.reports_of(objective), sign)
+
+    return run(*scores(0), others=tuple(run(*scores(k)) for k in range(1, len(signs))))
+
 
 def _outcome(trial: FrozenTrial) -> Outcome:
     if trial.state == TrialState.RUNNING:
@@ -137,7 +148,7 @@ def _outcome(trial: FrozenTrial) -> Outcome:
         sound = all(map(math.isfinite, trial.values))
         return Outcome.FINISHED if sound else Outcome.FAILED
     if trial.state == TrialState.PRUNED:
-        last = trial.last_step
-        diverged = last is not None and not math.isfinite(trial.intermediate_values[last])
+        _, values = last_report(trial) or (0, ())
+        diverged = not all(math.isfinite(value or 0) for value in values)
         return Outcome.DIVERGED if diverged else Outcome.STOPPED
     return Outcome.FAILED

@@ -1,0 +1,76 @@
+"""``trial.report`` and ``trial.should_prune``, which Optuna has for one objective only."""
+
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any, SupportsFloat, cast
+
+from optuna.pruners import NopPruner
+from optuna.trial import BaseTrial, FrozenTrial, Trial
+
+from optuna_caboil.adapters.pruner import pruner_of
+from optuna_caboil.study import reports, storage
+from optuna_caboil.study.notices import Notices
+
+
+def report(
+    trial: BaseTrial, values: SupportsFloat | Sequence[SupportsFloat | None] | None, step: int
+) -> None:
+    """Report a step's scores, in the order of the study's directions.
+
+    Args:
+        values: One for each objective, and None for one that is not known yet. With one objective,
+            a plain number will do.
+        step: As for ``trial.report``. A step's first report counts.
+    """
+    scores = _as_numbers(values)
+    if not isinstance(trial, Trial):
+        trial.report(cast(float, scores[0] if len(scores) == 1 else scores), step)
+        return
+    study = trial.study
+    if len(scores) != len(study.directions):
+        raise ValueError(
+            f"The study has {len(study.directions)} objectives, but {values!r} was reported. Give "
+            "one value for each, and None for one that is not known yet."
+        )
+    if (step := operator.index(step)) < 0:
+        raise ValueError(f"step must not be negative, but is {step}.")
+    if all(score is None for score in scores):
+        return
+    if len(scores) == 1:
+        trial.report(cast(float, scores[0]), step)
+    elif step in reports.steps_of(stored := _stored(trial)):
+        warnings.warn(f"Step {step} was reported already, so this report is ignored.", stacklevel=2)
+    else:
+        reports.store(study, stored, scores, step)
+
+
+def should_prune(trial: BaseTrial) -> bool:
+    """Whether to raise ``optuna.TrialPruned``, by what `report` was given so far.
+
+    With several objectives, only `CABOILPruner` can tell.
+    """
+    if not isinstance(trial, Trial) or len(trial.study.directions) == 1:
+        return trial.should_prune()
+    study = trial.study
+    if (pruner := pruner_of(study)) is not None:
+        return pruner.prune(study, _stored(trial))
+    if not isinstance(study.pruner, NopPruner):
+        Notices(study).warn_once(
+            "other pruner",
+            f"{type(study.pruner).__name__} cannot judge several objectives, so no run is stopped. "
+            "Give the study pruner=CABOILPruner().",
+        )
+    return False
+
+
+def _stored(trial: Trial) -> FrozenTrial:
+    return storage.stored_trial(trial.study, cast(FrozenTrial, trial))
+
+
+def _as_numbers(values: Any) -> list[float | None]:
+    is_several = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+    try:
+        return [None if v is None else float(v) for v in (values if is_several else [values])]
+    except (TypeError, ValueError):
+        raise TypeError(f"values must be numbers or None, but are {values!r}.") from None
