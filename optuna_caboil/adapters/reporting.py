@@ -8,7 +8,6 @@ from typing import Any, SupportsFloat, cast
 from optuna.pruners import NopPruner
 from optuna.trial import BaseTrial, FrozenTrial, Trial
 
-from optuna_caboil.adapters.pruner import pruner_of
 from optuna_caboil.study import reports, storage
 from optuna_caboil.study.notices import Notices
 
@@ -52,6 +51,9 @@ def should_prune(trial: BaseTrial) -> bool:
     """
     if not isinstance(trial, Trial) or len(trial.study.directions) == 1:
         return trial.should_prune()
+    # Only now: the Lightning callback also serves other tuners, which should not load BoTorch.
+    from optuna_caboil.adapters.pruner import pruner_of
+
     study = trial.study
     if (pruner := pruner_of(study)) is not None:
         return pruner.prune(study, _stored(trial))

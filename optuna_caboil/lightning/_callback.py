@@ -2,12 +2,14 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
 from lightning.pytorch import LightningModule, Trainer
 from optuna.trial import BaseTrial
 
+from optuna_caboil.adapters.reporting import report, should_prune
 from optuna_caboil.lightning import internals, steps
 from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
@@ -43,35 +45,49 @@ class CABOILCallback(TrialCallback):
     Args:
         trial: The objective's trial.
         monitor: The name of a metric that the module logs. It is reported whenever it is measured.
+            For several objectives, a list in their order: the others are reported with the first,
+            as last logged. Leave out those at the list's end that you measure after the fit.
     """
 
-    def __init__(self, trial: BaseTrial, monitor: str) -> None:
+    def __init__(self, trial: BaseTrial, monitor: str | Sequence[str]) -> None:
         super().__init__(trial)
-        if not isinstance(monitor, str):
-            raise TypeError(f"monitor must be the name of a logged metric, not {monitor!r}.")
-        if len(self._directions) > 1:
-            raise ValueError(
-                "CABOILCallback needs a study with one objective: Optuna neither stores the curves "
-                "of a multi-objective study nor prunes it."
+        names = list(monitor) if isinstance(monitor, list | tuple) else [monitor]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise TypeError(
+                f"monitor must be the name of a logged metric, or a list of them, not {monitor!r}."
             )
-        self._monitor: str = monitor
+        if 0 < len(self._directions) < len(names):
+            raise ValueError(
+                f"monitor names {len(names)} metrics, but the study has {len(self._directions)} "
+                "directions. Give create_study(directions=[...]) one for each."
+            )
+        self._monitor: str = str(names[0])
+        self._other_names, self._is_list = list(map(str, names[1:])), not isinstance(monitor, str)
+        # The other metrics as last logged, and at the best score. None until they are logged.
+        self._others: list[float | None] = [None] * len(self._other_names)
+        self._best_others = self._others
         self._best_score = math.nan
         self._last_step = 0
         self._reported = self._repeats_steps = False
         self._validated: tuple[int, float] | None = None  # Epochs and score, until the epoch ends.
-        self._stored_curve: dict[int, float] = {}  # Of a resumed run, until it is next measured.
+        self._stored: list[dict[int, float]] = [{}]  # A resumed run's curves, until it is measured.
         self._created = clock.now()
         self._params_at_creation = len(trial.params)
         self._pruned: optuna.TrialPruned | None = None
 
     @property
-    def best_score(self) -> float:
-        """The best score since training last began, in the study's direction, or else NaN."""
-        return self._best_score
+    def best_score(self) -> Any:
+        """The best score since training last began, in the study's direction, or else NaN.
+
+        If ``monitor`` is a list, this is a tuple: all its metrics at the first one's best.
+        """
+        others = (math.nan if other is None else other for other in self._best_others)
+        return (self._best_score, *others) if self._is_list else self._best_score
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "best_score": self._best_score,
+            "others": (self._others, self._best_others),
             "done": self._last_step,
             "step": getattr(self._trial, _LAST_STEP, 0),
             "reported": self._reported,
@@ -83,15 +99,21 @@ class CABOILCallback(TrialCallback):
         self._best_score, self._last_step = state["best_score"], state["done"]
         self._reported, self._repeats_steps = state["reported"], state["repeats_steps"]
         self._validated = state["validated"]
-        self._stored_curve = {} if self._repeats_steps else run.reports
+        if self._other_names:
+            self._others, self._best_others = state["others"]
+        self._stored = [{}] if self._repeats_steps else run.reports
         setattr(self._trial, _LAST_STEP, max(state["step"], getattr(self._trial, _LAST_STEP, 0)))
         if self._validated is not None:
-            self._beats_best(self._validated[1])  # Lightning may not end that epoch again.
+            # Lightning may not end that epoch again.
+            self._beats_best(self._validated[1], self._others)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._require_a_validation(trainer)
         if not self._reported:
             raise ValueError(self._not_logged(trainer, self._monitor))
+        self._read_others(trainer)
+        if None in self._others and self._pruned is None:
+            raise ValueError(self._not_logged(trainer, self._other_names[self._others.index(None)]))
 
     def _require_a_validation(self, trainer: Trainer) -> None:
         if trainer.enable_validation and not self._reported and not self._misses:
@@ -106,7 +128,7 @@ class CABOILCallback(TrialCallback):
         self._devices = trainer.world_size
         self._pruned = None
         self._reported = self._repeats_steps = False
-        self._validated, self._stored_curve = None, {}
+        self._validated, self._stored = None, [{}]
         self._misses = 0
 
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
@@ -149,19 +171,33 @@ class CABOILCallback(TrialCallback):
 
     def _new_score(self, trainer: Trainer) -> float | None:
         metric = self._new_metrics(trainer).get(self._monitor)
+        if metric is None:
+            return None
+        self._read_others(trainer)
+        return mean_over_ranks(trainer, metric)
+
+    def _read_others(self, trainer: Trainer) -> None:
+        self._others = [self._value_of(trainer, name) for name in self._other_names]
+        # One that is first logged after the best score has no value nearer to it.
+        pairs = zip(self._best_others, self._others, strict=True)
+        self._best_others = [latest if best is None else best for best, latest in pairs]
+
+    def _value_of(self, trainer: Trainer, name: str) -> float | None:
+        metric = trainer.callback_metrics.get(name)
         return None if metric is None else mean_over_ranks(trainer, metric)
 
-    def _beats_best(self, score: float) -> bool:
+    def _beats_best(self, score: float, others: list[float | None]) -> bool:
         if improves := self._improves(score, self._best_score):
-            self._best_score = score
+            self._best_score, self._best_others = score, others
         return improves
 
     def _catch_up(self, step: int, score: float) -> None:
         """Take in what a resumed run reported after its checkpoint, for training that it holds."""
-        stored, self._stored_curve = self._stored_curve, {}
+        (stored, *others), self._stored = self._stored, [{}]
         for earlier in sorted(stored):
             if earlier < step:
-                self._beats_best(stored[earlier])
+                curves = others[: len(self._other_names)]
+                self._beats_best(stored[earlier], [curve.get(earlier) for curve in curves])
         if stored.get(step) == score:
             # If that was the run's first step, a second report would make this a run of its own.
             self._reported = True
@@ -172,7 +208,8 @@ class CABOILCallback(TrialCallback):
         if done <= self._last_step:
             self._best_score = math.nan  # Training has begun anew, as for another fold.
         self._catch_up(step, score)
-        if self._beats_best(score):
+        self._read_others(trainer)
+        if self._beats_best(score, self._others):
             self._on_best_score(trainer)
         self._store_cost()
         is_taken = step <= getattr(self._trial, _LAST_STEP, 0)
@@ -180,7 +217,8 @@ class CABOILCallback(TrialCallback):
         self._reported, self._last_step = True, done
         if is_taken or self._repeats_steps:
             return  # Optuna keeps a step's first report, and the pruner has judged that.
-        self._trial.report(score, step)
+        scores = [score, *self._others]
+        report(self._trial, scores + [None] * (len(self._directions) - len(scores)), step)
         setattr(self._trial, _LAST_STEP, step)
         if is_last or steps.is_stopping(trainer):
             return
@@ -204,7 +242,7 @@ class CABOILCallback(TrialCallback):
         return done
 
     def _should_stop(self, trainer: Trainer, step: int) -> bool:
-        return self._trial.should_prune()
+        return should_prune(self._trial)
 
     def _store_cost(self) -> None:
         self._cost += self._stopwatch.lap() * self._devices

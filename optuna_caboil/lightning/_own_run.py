@@ -12,7 +12,7 @@ from optuna_caboil.study.trials import span_in
 class OwnRun(NamedTuple):
     """What the run has stored, which may reach past the checkpoint."""
 
-    reports: dict[int, float]
+    reports: list[dict[int, float]]  # For each objective.
     epochs: list[dict[str, Any]]
 
 
@@ -27,8 +27,8 @@ def own_run(trial: BaseTrial, saved_by: tuple[int, str]) -> OwnRun | None:
         return trial.ask_rank_zero(lambda real: own_run(real, saved_by))
     is_own = saved_by == signature(trial)
     if not isinstance(trial, Trial):
-        return OwnRun({}, []) if is_own else None
+        return OwnRun([{}], []) if is_own else None
     span = span_in(trial.study, storage.stored_trial(trial.study, cast(FrozenTrial, trial)))
     if is_own or any(earlier.number == saved_by[0] for earlier in span.trials[:-1]):
-        return OwnRun(span.reports, span.epochs)
+        return OwnRun([span.reports_of(k) for k in range(len(trial.study.directions))], span.epochs)
     return None

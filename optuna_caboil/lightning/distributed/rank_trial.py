@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FrozenTrial, Trial
 
+from optuna_caboil.adapters import reporting
 from optuna_caboil.lightning.distributed.group import Group
 from optuna_caboil.study import storage
 from optuna_caboil.study.spans import paused_trial_of
@@ -79,12 +80,12 @@ class RankTrial(BaseTrial):
         return self.suggest_float(name, low, high, step=q)
 
     def should_prune(self) -> bool:
-        self.told_to_prune = self.ask_rank_zero(Trial.should_prune)
+        self.told_to_prune = self.ask_rank_zero(reporting.should_prune)
         return self.told_to_prune
 
     def report(self, value: float, step: int) -> None:
         if self.real is not None:
-            self.real.report(value, step)
+            reporting.report(self.real, value, step)
 
     def set_user_attr(self, key: str, value: Any) -> None:
         self._user_attrs[key] = value
