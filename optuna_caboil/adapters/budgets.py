@@ -67,6 +67,8 @@ class StopWhenSettled:
         self._tolerance = amount
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        if len(study.directions) > 1:
+            raise ValueError("StopWhenSettled judges one objective. Use a CostBudget for a front.")
         is_due = trial.number % (1 + trial.number // _CHECKS) == 0
         if is_due and outlook.is_settled(study, self._tolerance):
             study.stop()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, SupportsFloat, cast
 
 from optuna.pruners import NopPruner
-from optuna.trial import BaseTrial, FrozenTrial, Trial
+from optuna.trial import BaseTrial, Trial
 
 from optuna_caboil.study import reports, storage
 from optuna_caboil.study.notices import Notices
@@ -38,10 +38,10 @@ def report(
         return
     if len(scores) == 1:
         trial.report(cast(float, scores[0]), step)
-    elif step in reports.steps_of(stored := _stored(trial)):
+    elif step in reports.steps_of(live := storage.live_trial(trial)):
         warnings.warn(f"Step {step} was reported already, so this report is ignored.", stacklevel=2)
     else:
-        reports.store(study, stored, scores, step)
+        reports.store(study, live, scores, step)
 
 
 def should_prune(trial: BaseTrial) -> bool:
@@ -56,7 +56,7 @@ def should_prune(trial: BaseTrial) -> bool:
 
     study = trial.study
     if (pruner := pruner_of(study)) is not None:
-        return pruner.prune(study, _stored(trial))
+        return pruner.prune(study, storage.live_trial(trial))
     if not isinstance(study.pruner, NopPruner):
         Notices(study).warn_once(
             "other pruner",
@@ -64,10 +64,6 @@ def should_prune(trial: BaseTrial) -> bool:
             "Give the study pruner=CABOILPruner().",
         )
     return False
-
-
-def _stored(trial: Trial) -> FrozenTrial:
-    return storage.stored_trial(trial.study, cast(FrozenTrial, trial))
 
 
 def _as_numbers(values: Any) -> list[float | None]:

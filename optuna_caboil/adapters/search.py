@@ -52,8 +52,8 @@ def check_objectives(study: Study, setup: Setup) -> None:
     count = len(study.directions)
     if count > MOST_OBJECTIVES:
         raise ValueError(
-            f"optuna-caboil takes at most {MOST_OBJECTIVES} objectives, but this study has {count}. "
-            "With more, nearly every run is on the front. Make some of them constraints."
+            f"optuna-caboil takes at most {MOST_OBJECTIVES} objectives, but this study has "
+            f"{count}. With more, nearly every run is on the front. Make some of them constraints."
         )
     if count > 1 and setup.chooses_lengths:
         raise ValueError(

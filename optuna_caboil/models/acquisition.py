@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 
 from optuna_caboil.models.gp import Normal
-from optuna_caboil.models.libraries import FastNondominatedPartitioning, LogExpectedImprovement, Model
+from optuna_caboil.models.libraries import (
+    FastNondominatedPartitioning,
+    LogExpectedImprovement,
+    Model,
+)
 
 _LEAST_STD = 0.02
 _SURPRISE_WIDTH = 6.0

@@ -11,7 +11,12 @@ import numpy as np
 import torch
 
 from optuna_caboil.models import cost
-from optuna_caboil.models.acquisition import log_expected_improvement, log_gain_in, log_open_minded_improvement, open_boxes
+from optuna_caboil.models.acquisition import (
+    log_expected_improvement,
+    log_gain_in,
+    log_open_minded_improvement,
+    open_boxes,
+)
 from optuna_caboil.models.conditions import Conditions
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.ensemble import STEADY, Prior
@@ -21,9 +26,10 @@ from optuna_caboil.models.front import learning, undominated
 from optuna_caboil.models.gp import Normal
 from optuna_caboil.models.run import Outcome, Run
 from optuna_caboil.models.runs import RECENT, Runs, representative
-from optuna_caboil.models.scores import MODELLED, RankedScores, normal_ranks
+from optuna_caboil.models.scores import MODELLED, RankedScores
 from optuna_caboil.models.transfer import EarlierStudy, Source
 from optuna_caboil.models.utility import Utility
+from optuna_caboil.models.warp import as_sizes
 
 _MAX_COSTS = 60
 _SETTLED_AFTER = 5  # Runs for each parameter.
@@ -83,13 +89,13 @@ class Forecast:
         runs = [run for run in first.finished if run.others and not run.violates]
         best = undominated(np.array([[own.peak for own in run.by_objective] for run in runs]))
         places = np.linspace(0, len(best) - 1, min(len(best), MODELLED // 2))
-        return [runs[best[round(place)]] for place in places]
+        return [runs[index] for index in sorted(best[round(place)] for place in places)]
 
     def contests(self, run: Run, resolution: float) -> Iterator[tuple[Endings, Run]]:
         """A run on each objective that training improves, among those no worse on all the others.
 
         Args:
-            resolution: In standard deviations. A run that is worse by less counts as no worse.
+            resolution: A share of the range. A run that is worse by less counts as no worse.
         """
         for k in self._learning_with(run):
             others = (j for j in range(len(self.objectives)) if j != k)
@@ -111,7 +117,9 @@ class Forecast:
             margin: In standard deviations. Improvement counts from this far above the best.
         """
         beliefs = [Normal(*map(torch.from_numpy, model.predict(units))) for model in self._modelled]
-        beliefs[0] = beliefs[0]._replace(mean=beliefs[0].mean - margin * float(os.environ.get("MG", 1)))
+        beliefs[0] = beliefs[0]._replace(
+            mean=beliefs[0].mean - margin * float(os.environ.get("MG", 1))
+        )
         # A margin keeps a settled search moving, and without one the allowance for surprise must.
         is_open = margin or len(self.runs.scored) < _SETTLED_AFTER * len(self.runs.space.names)
         improvement = log_expected_improvement if is_open else log_open_minded_improvement
@@ -163,14 +171,18 @@ class Forecast:
         models = [model for model in self._modelled if isinstance(model, RankedScores)]
         if len(models) < 2:
             return torch.tensor([[[self.scores.incumbent]], [[math.inf]]], dtype=torch.float64)
-        front = np.column_stack([model.predict(models[0].contenders)[0] for model in models])
-        corner = [model.usual[0] - float(os.environ.get("C2", 0.5)) for model in models]
-        corner[0] = models[0].usual[int(os.environ.get("Q1", 0))] - float(os.environ.get("C1", 0.5))
-        return open_boxes(torch.from_numpy(front), torch.tensor(corner, dtype=torch.float64))
+        coming = () if self.runs.constraint_names else self.runs.pending
+        units = self.runs.space.to_units([run.config for run in (*self.front, *coming)])
+        front = np.column_stack([model.predict(units)[0] for model in models])
+        corner = np.array([model.floor for model in models])
+        return open_boxes(torch.from_numpy(front), torch.from_numpy(corner))
 
     def _no_worse(self, objective: int, run: Run, resolution: float) -> set[int]:
         """The numbers of the runs that would end at least as well on this objective."""
-        endings, front = self.objectives[objective], [own.by_objective[objective] for own in self.front]
+        endings, front = (
+            self.objectives[objective],
+            [own.by_objective[objective] for own in self.front],
+        )
         runs = endings.runs
         if run.curve and runs.curves_rank_runs:
             rivals = [*front, *runs.informative[-2 * RECENT :]]
@@ -182,8 +194,8 @@ class Forecast:
             scores[-1] += doubt[-1]
         else:
             return set()
-        *ranks, own = normal_ranks(scores)
-        return {r.number for r, rank in zip(rivals, ranks, strict=True) if rank >= own - resolution}
+        *sizes, own = as_sizes(scores)
+        return {r.number for r, size in zip(rivals, sizes, strict=True) if size >= own - resolution}
 
     def _cost_of(self, units: np.ndarray) -> cost.CostForecast:
         space = self.runs.space

@@ -12,4 +12,11 @@ with warnings.catch_warnings():
     from gpytorch.priors import NormalPrior
     from linear_operator.utils.cholesky import psd_safe_cholesky
 
-__all__ = ["FastNondominatedPartitioning", "LogExpectedImprovement", "MaternKernel", "Model", "NormalPrior", "psd_safe_cholesky"]
+__all__ = [
+    "FastNondominatedPartitioning",
+    "LogExpectedImprovement",
+    "MaternKernel",
+    "Model",
+    "NormalPrior",
+    "psd_safe_cholesky",
+]

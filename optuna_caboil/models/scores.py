@@ -12,10 +12,12 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.ensemble import Ensemble, Prior
 from optuna_caboil.models.run import Outcome, Run
 from optuna_caboil.models.transfer import Source, Trust
-from optuna_caboil.models.warp import Warp, quantise
+from optuna_caboil.models.warp import Warp, as_sizes, quantise
 
 MODELLED = 60  # Runs, to bound think time.
 _CONSIDERED = 200  # Of the stopped runs, the latest.
+_POOR = 0.25  # The quantile of a poor run.
+_BELOW_THE_WORST = 0.5  # In standard deviations, so that the ends of a front have some volume.
 
 
 def final_scores(
@@ -33,7 +35,7 @@ def final_scores(
     if not scores:
         return {}
     if learns:
-        worst, poor = np.quantile(list(scores.values()), [0, 0.25], method="lower")
+        worst, poor = np.quantile(list(scores.values()), [0, _POOR], method="lower")
         scores |= dict.fromkeys(runs.stopped_without_score(runs.curves_rank_runs), poor)
         scores |= {run: worst for run in runs.failed[-most:] if run.outcome is Outcome.DIVERGED}
     by_age = sorted(scores, key=lambda run: run.number)
@@ -57,7 +59,8 @@ def standardised(values: np.ndarray) -> np.ndarray:
 class RankedScores:
     """Predicts new runs, in standard deviations of those seen so far.
 
-    A forecast from a few steps is good for a rank only. Whole runs also tell by how much.
+    A forecast from a few steps is good for a rank only. Whole runs also tell by how much, and
+    the volume of a front needs that.
 
     Args:
         priors: The one under which the scores are likeliest is used.
@@ -77,9 +80,10 @@ class RankedScores:
         owners, configs = zip(*rows, strict=True)
         units, values = runs.space.to_units(configs), np.array([scores[run] for run in owners])
         shortness = learns * -np.log([endings.lengths.reached(run) for run in owners])
-        targets = standardised(
-            normal_ranks(values) if shortness.any() else Warp(values, values)(values)
-        )
+        if shortness.any() and not front:
+            targets = standardised(normal_ranks(values))
+        else:
+            targets = standardised(Warp(values, values)(values) if learns else as_sizes(values))
         self.trust = Trust(sources, runs.space, units, targets)
         residuals = targets - self.trust.mean(units)
         models = (
@@ -89,9 +93,10 @@ class RankedScores:
         self._model = max(models, key=lambda model: model.log_odds)
         self.skill = 1 - float(np.mean(self._model.errors() ** 2))
         means = self.predict(units)[0]
-        is_allowed = [runs.is_feasible(run) and not run.has_failed for run in owners]
-        self.contenders, allowed = units[is_allowed], means[is_allowed]
-        self.usual = np.quantile(means, [0, 0.25, 0.5])
+        allowed = means[[runs.is_feasible(run) and not run.has_failed for run in owners]]
+        # A front is of use down to here. Among poor curves, it is easy to be the smallest.
+        has_curves = learns and endings.lead is not None
+        self.floor = np.quantile(means, _POOR) if has_curves else means.min() - _BELOW_THE_WORST
         # While nothing is feasible, any feasible result is an improvement.
         self.incumbent = float(allowed.max() if len(allowed) else means.min() - 3)
         if settled := [
@@ -101,9 +106,8 @@ class RankedScores:
             # This removes the doubt that draws proposals to points that are running or failed.
             self._model.expect(runs.units(settled))
         if runs.pending and not runs.constraint_names:
-            coming = runs.units(runs.pending)
-            self.contenders = np.vstack([self.contenders, coming])
-            self.incumbent = max(self.incumbent, float(self.predict(coming)[0].max()))
+            coming = self.predict(runs.units(runs.pending))[0]
+            self.incumbent = max(self.incumbent, float(coming.max()))
 
     def predict(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, std = self._model.predict(units)

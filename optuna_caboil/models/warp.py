@@ -35,3 +35,11 @@ class Warp:
             linear = 1 + (scores - self._top) / self.scale
         tail = -np.log1p(-np.minimum(linear, 0))
         return quantise(np.where(linear < 0, tail, linear).clip(_FLOOR, _CEILING))
+
+
+def as_sizes(scores: np.ndarray) -> np.ndarray:
+    """Sizes or times or, if they span more than a decade, their logarithms, onto [0, 1]."""
+    low, high = np.sort(np.abs([scores.min(), scores.max()]))
+    is_wide = high > 10 * low and np.sign(scores.min()) * np.sign(scores.max()) > 0
+    sizes = np.sign(scores) * np.log(np.abs(scores)) if is_wide else scores
+    return quantise((sizes - sizes.min()) / (np.ptp(sizes) or 1.0))

@@ -2,7 +2,7 @@
 
 While the best few runs lie far apart, the next good one is apt to pass them by much. A sampler that
 keeps to one place brings them close together, so the model of scores is asked too whether it sees
-a better place. ``benchmarks.settling`` measures how well this holds.
+a better place, and how unsure it is. ``benchmarks.settling`` measures how well this holds.
 """
 
 import math
@@ -21,12 +21,13 @@ from optuna_caboil.models.warp import Warp
 _LEADERS = 9  # The spread of fewer is too often small by chance.
 _LEAST_FULL_RUNS = 10  # Before that, a search has seen too little of its space.
 _BLOWN_UP = 20  # In usual gaps to the best. A wider spread comes from runs whose loss blew up.
-_LIKELY_SHARE = 0.35  # Of the spread. About four searches in five gain less.
-_EXPECTED_SHARE = 0.4  # Of the likely most: the mean gain in the benchmarks' searches.
+# Four searches in five gain less than those signs show after this many full runs. A younger one
+# gains more in proportion, and an older one less, down to half.
+_YOUNG, _LEAST_SHARE = 18, 0.5
+_EXPECTED_SHARE = 0.3  # Of the likely most: the mean gain in the benchmarks' searches.
 _LEAST_REPORTS = 5  # Over fewer, noise often rises and hardly wobbles.
 _CLEAR_LEAD = 6.0  # In wobbles. The luckiest of thousands of reports of noise leads by about 4.
 _BY_CHANCE = 1e4  # Odds. They are high, as the question is asked again after each trial.
-_PARTS: list = []
 
 
 class Outlook(NamedTuple):
@@ -60,9 +61,9 @@ def foresee(endings: Endings) -> Outlook | None:
     warped = warp(values)
     model = Ensemble(runs.space, units, standardised(warped), prior=Prior())
     found = candidates.maximise(lambda points: model.predict(points)[0])
-    rise = max(found.score - model.predict(units)[0].max(), 0) * warped.std() * warp.scale
-    _PARTS[:] = spread, rise, float(model.predict(found.units)[1][0]) * warped.std() * warp.scale
-    likely_most = float(max(_LIKELY_SHARE * spread, rise))
+    rise = max(found.score - model.predict(units)[0].max(), 0) + model.predict(found.units)[1][0]
+    signs = spread + rise * warped.std() * warp.scale
+    likely_most = float(signs * max(_YOUNG / trained, _LEAST_SHARE))
     return Outlook(_EXPECTED_SHARE * likely_most, likely_most)
 
 

@@ -14,7 +14,10 @@ def outlook(study: Study) -> Outlook | None:
     """What spending as much again is expected to add to the study's best score.
 
     None if the study is too small to tell, has no best trial, or nothing in it has learnt yet.
+    Of a front, nothing is foreseen.
     """
+    if len(study.directions) > 1:
+        return None
     with np.errstate(all="ignore"):
         return foresee(Endings(read_table(study).runs()))
 

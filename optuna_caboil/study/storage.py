@@ -10,7 +10,7 @@ from optuna.pruners import BasePruner, PatientPruner
 from optuna.samplers import BaseSampler, PartialFixedSampler
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.study import Study
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys
 
@@ -23,6 +23,11 @@ def all_trials(study: Study) -> list[FrozenTrial]:
 def stored_trial(study: Study, trial: FrozenTrial) -> FrozenTrial:
     """The trial as stored now, with the attributes that its live copy does not see."""
     return study._storage.get_trial(trial._trial_id)
+
+
+def live_trial(trial: Trial) -> FrozenTrial:
+    """What Optuna hands to a pruner. It costs one query, where `stored_trial` costs several."""
+    return trial._get_latest_trial()
 
 
 def constraints_of(trial: FrozenTrial) -> dict[str, float]:

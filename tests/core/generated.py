@@ -10,7 +10,15 @@ import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget, resumed_from
+from optuna_caboil import (
+    BOILSampler,
+    CABOILPruner,
+    CABOILSampler,
+    CostBudget,
+    report,
+    resumed_from,
+    should_prune,
+)
 from tests.core.problems import set_constraint
 
 ODD_SCORES = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e-300, 0.0]
@@ -18,7 +26,7 @@ ODD_COSTS = [0, -1.0, math.nan, "slow", None, 1e300, 1e-300]
 # Warnings about the input. Any other of ours means that a model was not used.
 EXPECTED = (
     "optuna-caboil: (Trial . *.* has cost|The values given|fidelity=|Some trials ended early"
-    "|CABOILPruner has max_steps|Trial .* was to go on)"
+    "|CABOILPruner has max_steps|Trial .* was to go on|.* cannot judge several)"
 )
 
 
@@ -48,10 +56,12 @@ class RandomStudy:
         self.first_step, self.stride = rng.integers(2), pick(rng, [1, 1, 500])
         self.scale, self.offset = pick(rng, [0, 1, 1, 1e-9, 1e9]), pick(rng, [0, -1e3])
         self.conditional, self.constrained, self.costed = rng.random(3) < [0.4, 0.25, 0.7]
+        self.others = [0, 0, 1, 0, 1, 3, 0][seed % 7]  # Further objectives.
+        self.known = np.random.default_rng(seed).random(1 + self.others) < 0.7  # While training.
         sampler = pick(rng, [BOILSampler, CABOILSampler, CABOILSampler])(
             seed=seed,
             n_startup_trials=pick(rng, [None, 0, 3]),
-            fidelity=pick(rng, [None, None, "p0"]),
+            fidelity=pick(rng, [None, None, None if self.others else "p0"]),
         )
         pruner = pick(
             rng,
@@ -67,7 +77,7 @@ class RandomStudy:
         self.study = optuna.create_study(
             study_name=str(seed),
             storage=storage,
-            direction=pick(rng, ["minimize", "maximize"]),
+            directions=[pick(rng, ["minimize", "maximize"]) for _ in self.known],
             sampler=sampler,
             pruner=pruner,
         )
@@ -93,6 +103,11 @@ class RandomStudy:
         if self.odd():
             CostBudget(10 * rng.random() + 0.1).is_spent(self.study)
 
+    def values(self, score, level):
+        """A size, a second score and a constant may follow the score."""
+        others = [math.exp(level), math.cos(level) * score, 1.0][: self.others]
+        return [score, *(pick(self.rng, ODD_SCORES) if self.odd() else other for other in others)]
+
     def one_trial(self):
         rng, trial, level = self.rng, self.study.ask(), 0.0
         for index, (name, allowed) in enumerate(self.space.items()):
@@ -115,13 +130,19 @@ class RandomStudy:
                 continue
             score = self.scale * (level - 1 / (1 + step)) + self.offset
             score = pick(rng, ODD_SCORES) if self.odd() else score
-            trial.report(score, self.stride * (step + self.first_step))
-            if trial.should_prune():
+            values = [
+                v if known else None
+                for v, known in zip(self.values(score, level), self.known, strict=True)
+            ]
+            report(trial, values if self.others else score, self.stride * (step + self.first_step))
+            if should_prune(trial):
                 self.paused[trial.number] = step + 1
                 self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
                 return
         if not self.odd():
-            self.study.tell(trial, pick(rng, ODD_SCORES) if self.odd() else score)
+            self.study.tell(
+                trial, self.values(pick(rng, ODD_SCORES) if self.odd() else score, level)
+            )
         elif rng.random() < 0.7:  # Otherwise it is left running.
             self.study.tell(trial, state=optuna.trial.TrialState[pick(rng, ["FAIL", "PRUNED"])])
 

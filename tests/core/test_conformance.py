@@ -7,7 +7,7 @@ from optuna_caboil import BOILSampler, CABOILSampler
 class TestOptunaConformance(
     pytest_samplers.BasicSamplerTestCase,
     pytest_samplers.RelativeSamplerTestCase,
-    pytest_samplers.SingleOnlySamplerTestCase,
+    pytest_samplers.MultiObjectiveSamplerTestCase,
 ):
     @pytest.fixture(params=[BOILSampler, CABOILSampler])
     def sampler(self, request):

@@ -214,7 +214,6 @@ def test_workers_run_the_default_and_the_earlier_best_once_each(sqlite):
     ("make", "cause"),
     [
         (lambda: create(study_name="old"), "has no trial with parameters and a score"),
-        (lambda: optuna.create_study(study_name="old", directions=["minimize"] * 2), "has several"),
         (lambda: earlier(n_trials=5, study_name="old"), r"shares no parameter .* \(x, y\)"),
     ],
 )

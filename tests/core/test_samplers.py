@@ -167,13 +167,6 @@ def test_a_fidelity_that_is_never_asked_for_warns_once():
     assert study.best_value > -0.01
 
 
-def test_a_multi_objective_study_is_refused_at_its_first_suggestion():
-    study = optuna.create_study(directions=["maximize"] * 2, sampler=CABOILSampler())
-    with pytest.raises(ValueError, match="Return one value"):
-        study.optimize(hill, n_trials=3)
-    assert [trial.state.name for trial in study.trials] == ["FAIL"]
-
-
 def test_importing_the_core_loads_no_extra_and_keeps_the_warning_filters():
     program = """
 import sys, warnings, optuna, torch, scipy.stats, sympy

@@ -6,9 +6,9 @@ import optuna
 import pytest
 
 from benchmarks.suites.tables import OUR_CURVES
-from optuna_caboil import CABOILSampler, StopWhenSettled
+from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, StopWhenSettled
 from optuna_caboil.study.outlook import is_settled, outlook
-from tests.core.problems import set_constraint
+from tests.core.problems import create, set_constraint, train
 
 
 def new_study(direction="maximize", **options):
@@ -41,7 +41,7 @@ def test_there_is_an_outlook_after_ten_full_runs():
     assert not is_settled(study, 1e9)
     add_run(study, 0.5, [0, 0.1, 0.2, 0.3], stopped=True)
     expected, most = outlook(study)
-    assert 0 < expected < most < 8
+    assert 0 < expected < most < 16
     assert [is_settled(study, share * most) for share in (0.99, 1.01)] == [False, True]
 
 
@@ -61,6 +61,24 @@ def test_it_ends_near_the_optimum_in_either_direction_and_later_for_a_finer_tole
 
     assert length(0.01, "maximize", 1) == length(0.01, "minimize", -1)
     assert 10 <= length(0.01, "maximize", 1) < length(0.001, "maximize", 1) < 300
+
+
+@pytest.mark.slow
+def test_four_of_five_searches_that_it_ends_on_a_hill_had_less_to_gain():
+    def hill(trial):
+        gaps = [trial.suggest_float(f"x{i}", 0, 1) - (0.75, 0.25)[i % 2] for i in range(8)]
+        top = math.exp(-np.square(gaps).sum() / 1.5)
+        return train(trial, lambda step: top * (1 - math.exp(-step / 2)), 16)
+
+    gains = []
+    for seed in range(10):
+        study = create(CABOILSampler(seed=seed), CABOILPruner(max_steps=16))
+        study.optimize(hill, callbacks=[StopWhenSettled(0.06), CostBudget(40 * 16)])
+        spent, best = sum(trial.last_step for trial in study.trials), study.best_value
+        assert spent < 40 * 16
+        study.optimize(hill, callbacks=[CostBudget(2 * spent)])
+        gains.append(study.best_value - best)
+    assert np.mean(np.array(gains) < 0.06) >= 0.8
 
 
 def test_workers_end_together_among_pruned_failed_and_infeasible_trials():
