@@ -1,7 +1,6 @@
 """The forecast for any run, begun or not: how good it will end, how long it is, what it costs."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,9 +116,8 @@ class Forecast:
             margin: In standard deviations. Improvement counts from this far above the best.
         """
         beliefs = [Normal(*map(torch.from_numpy, model.predict(units))) for model in self._modelled]
-        beliefs[0] = beliefs[0]._replace(
-            mean=beliefs[0].mean - margin * float(os.environ.get("MG", 1))
-        )
+        if len(beliefs) == 1:  # Along a front, bold and safe tries both have room.
+            beliefs = [Normal(beliefs[0].mean - margin, beliefs[0].std)]
         # A margin keeps a settled search moving, and without one the allowance for surprise must.
         is_open = margin or len(self.runs.scored) < _SETTLED_AFTER * len(self.runs.space.names)
         improvement = log_expected_improvement if is_open else log_open_minded_improvement
@@ -179,11 +177,8 @@ class Forecast:
 
     def _no_worse(self, objective: int, run: Run, resolution: float) -> set[int]:
         """The numbers of the runs that would end at least as well on this objective."""
-        endings, front = (
-            self.objectives[objective],
-            [own.by_objective[objective] for own in self.front],
-        )
-        runs = endings.runs
+        endings, runs = self.objectives[objective], self.objectives[objective].runs
+        front = [own.by_objective[objective] for own in self.front]
         if run.curve and runs.curves_rank_runs:
             rivals = [*front, *runs.informative[-2 * RECENT :]]
             scores = np.array([endings.of(own) for own in (*rivals, run)])

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import costs, keys, storage
+
+if TYPE_CHECKING:  # It loads torch.
+    from optuna_caboil.models.forecast import Forecast
 
 _LARGEST_LOG = 700.0
 
@@ -42,7 +45,7 @@ def reset_inherited(study: Study, trial: FrozenTrial) -> None:
         storage.set_user_attr(study, trial, keys.COST_SOURCE, keys.UNKNOWN)
 
 
-def predictions(forecast: Forecast, units: np.ndarray) -> dict[str, float]:
+def predictions(forecast: "Forecast", units: np.ndarray) -> dict[str, float]:
     assessment = forecast.assess(units)
     numbers = {keys.ACQUISITION_VALUE: assessment.acquisition.item()}
     if forecast.knows_cost:
