@@ -12,6 +12,7 @@ from optuna.study import Study
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
 from optuna_caboil.analysis._display import trial_as_markdown
+from optuna_caboil.analysis._front_figure import draw_front
 from optuna_caboil.analysis._report import Report
 from optuna_caboil.analysis._sources import Source, read_source
 from optuna_caboil.analysis._study_figure import draw_study
@@ -19,6 +20,7 @@ from optuna_caboil.analysis._table import tabulate_trials
 from optuna_caboil.analysis._trial_figure import draw_trial
 from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
 from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study.databases import load_studies as load_studies
 
@@ -41,7 +43,7 @@ def trial_table(source: Source) -> pd.DataFrame:
 
 
 def parameter_table(study: Study) -> pd.DataFrame:
-    """A row for each parameter of a single-objective study, the most important first.
+    """A row for each parameter of a study, the most important for its first objective first.
 
     ``importance`` holds shares that sum to 1. The values from ``good_low`` to ``good_high``, or the
     ``good_choices``, do about as well as the best. ``widen`` is ``"low"`` or ``"high"`` where the
@@ -84,6 +86,13 @@ def plot_measures(source: Source, *, targets: Sequence[float] = ()) -> Figure:
 def plot_study(study: Study) -> Figure:
     """A study's progress, front, curves, cost predictions, and where its cost went."""
     return draw_study(read_source(study).studies[0])
+
+
+def plot_front(study: Study) -> Figure:
+    """The front of a study with several objectives, with its knee, baseline and stopped runs."""
+    if len(study.directions) == 1:
+        raise ValueError(f"Study {study.study_name!r} has one objective, so it has no front.")
+    return draw_front(FrontAnswer(study))
 
 
 def epoch_table(study: Study, trial: int | None = None) -> pd.DataFrame:

@@ -143,6 +143,14 @@ def focus_on_good_scores(axes: Axes, scores: np.ndarray, sign: float, keep: np.n
         axes.set_ylim(*sorted([sign * (worst - margin), sign * (best + margin)]))
 
 
+def cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarray) -> None:
+    """`focus_on_good_scores`, with a note of how many it hides."""
+    focus_on_good_scores(axes, scores, sign, keep)
+    low, high = axes.get_ylim()
+    if hidden := int(np.sum((scores < low) | (scores > high))):
+        axes.set_title(f"{hidden} off scale", loc="right", fontsize=7, color=GREY)
+
+
 def save_pages(figures: Sequence[Figure], pdf: Path) -> list[bytes]:
     """`save` for a file with a page for each figure."""
     with PdfPages(pdf, metadata=_NO_DATE) as pages:

@@ -208,7 +208,9 @@ def compare(
         raise ValueError(f"Targets must be finite numbers, not {list(targets)}.")
     alike = defaultdict(list)
     for study in sorted(studies, key=lambda study: study.name):
-        alike[study.task, study.metric, study.direction, study.cost_unit].append(study)
+        alike[study.task, study.metric, study.direction, study.cost_unit, study.metrics].append(
+            study
+        )
     groups = [_by_method(runs) for runs in alike.values() if any(run.scored for run in runs)]
     known = sorted({method for methods in groups for method in methods})
     if baseline is not None and baseline not in known:

@@ -11,8 +11,10 @@ from optuna_caboil.analysis._comparison import Comparison
 from optuna_caboil.analysis._study_summary import NEAR_BEST, cheapest_near_best
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
 from optuna_caboil.analysis.answer import Answer
-from optuna_caboil.analysis.records import StudyRecord, TrialRecord
-from optuna_caboil.analysis.text import markdown, printable, show
+from optuna_caboil.analysis.front_answer import FrontAnswer
+from optuna_caboil.analysis.records import StudyRecord
+from optuna_caboil.analysis.text import aligned, markdown, show
+from optuna_caboil.study.trials import params_of
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,7 @@ class Table:
         return f"## {markdown(self.title)}\n\n{lines}"
 
     def as_text(self) -> str:
-        rows = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return aligned([self.header, *self.rows])
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -113,10 +113,10 @@ def picks_table(study: StudyRecord) -> Table:
             f"{trial.number} ({trial.state})",
             show(trial.score),
             show(trial.cost),
-            _parameters(trial),
+            _parameters(trial.params),
         ]
         for role, trial in picks.items()
-        if trial is not None
+        if trial is not None and not study.metrics  # A front has its own table.
     ]
     header = ["", "Trial", study.metric, f"Cost ({study.cost_unit})", "Parameters"]
     return Table("Configurations", header, rows)
@@ -125,6 +125,13 @@ def picks_table(study: StudyRecord) -> Table:
 def configuration_table(found: Answer) -> Table:
     rows = [[name, _parameter(value)] for name, value in found.params.items()]
     return Table("Configuration", ["Parameter", "Value"], rows)
+
+
+def front_table(found: FrontAnswer) -> Table:
+    header, *cells = found.table()
+    params = (_parameters(params_of(row.trial)) for row in found.rows)
+    rows = [[*row, text] for row, text in zip(cells, params, strict=True)]
+    return Table("Front", [*header, "Configuration"], rows)
 
 
 def effects_table(found: Answer) -> Table:
@@ -151,7 +158,7 @@ def stops_table(study: StudyRecord) -> Table:
             show(max(t.curve, default=None)),
             show(t.score),
             t.stop_reason,
-            _parameters(t),
+            _parameters(t.params),
         ]
         for t in study.runs
         if t.stop_reason
@@ -225,8 +232,8 @@ def _moment(moment: dict[str, Any] | None) -> str:
     return f"at {counter} {moment[counter]}{seconds}"
 
 
-def _parameters(trial: TrialRecord) -> str:
-    return ", ".join(f"{name}={_parameter(value)}" for name, value in trial.params.items())
+def _parameters(params: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={_parameter(value)}" for name, value in params.items())
 
 
 def _parameter(value: Any) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.study import Study
@@ -146,7 +146,7 @@ def _effect(
     if winner is not None and is_used and name not in winner.params:
         # The baseline trained a value that its distribution cannot hold, so the model lacks it.
         own = params_of(winner)[name]
-        line = line.led_by(line.axis.value_of(own), sign * cast(float, winner.value))
+        line = line.led_by(line.axis.value_of(own), sign * winner.values[0])
         unlisted = (own,) if math.isnan(line.tried[0]) else ()
     if name in tied:
         line = replace(line, tied=line.axis.value_of(tied[name]))

@@ -16,6 +16,7 @@ from optuna_caboil.analysis import _canvas, _display
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
 from optuna_caboil.analysis._effect_figure import draw_effect
+from optuna_caboil.analysis._front_figure import draw_front
 from optuna_caboil.analysis._sources import UNFINISHED, Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
@@ -23,6 +24,7 @@ from optuna_caboil.analysis._table import tabulate_trials, write_csv
 from optuna_caboil.analysis._trial_figure import can_draw_trial, draw_trial
 from optuna_caboil.analysis._trial_summary import TrialSummary, summarise_trial
 from optuna_caboil.analysis.answer import Answer, answer
+from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import StudyRecord
 from optuna_caboil.analysis.text import file_stem, printable, show
 
@@ -41,6 +43,7 @@ class Report:
     comparisons: list[Comparison]
     trials: dict[str, TrialSummary]
     answers: list[tuple[StudyRecord, Answer]]
+    fronts: list[FrontAnswer]  # The answers of studies with several objectives.
     written: list[Path] = field(default_factory=list)
 
     @classmethod
@@ -62,14 +65,16 @@ class Report:
             if reading.table is None and (study.scored or trial is not None)
         }
         comparisons = compare(reading.studies, targets, baseline)
-        answers = [(s, answer(reading.stored[s.name])) for s in _to_answer(reading, comparisons)]
-        return cls(reading, comparisons, trials, answers)
+        chosen = _to_answer(reading, comparisons)
+        answers = [(s, answer(reading.stored[s.name])) for s in chosen if not s.metrics]
+        fronts = [FrontAnswer(reading.stored[s.name]) for s in chosen if s.metrics]
+        return cls(reading, comparisons, trials, answers, fronts)
 
     @property
     def notes(self) -> list[str]:
-        if len(self.answers) in (0, len(self.reading.studies)):
+        if (count := len(self.answers) + len(self.fronts)) in (0, len(self.reading.studies)):
             return self.reading.notes
-        share = f"{len(self.answers)} of the {len(self.reading.studies)} studies"
+        share = f"{count} of the {len(self.reading.studies)} studies"
         note = f"There is an answer for {share}. Ask for another with --study."
         return [*self.reading.notes, note]
 
@@ -80,6 +85,10 @@ class Report:
     def summary(self) -> str:
         """A few lines for the terminal."""
         parts = []
+        for front in self.fronts:
+            parts.append(printable(f"{front.record.name}: {_front_headline(front)}"))
+            parts.append(_display.front_table(front).as_text() if front.rows else "")
+            parts.append("\n".join(front.sentences()))
         for study, found in self.answers:
             parts.append(printable(f"{study.name}: {_headline(study, found)}"))
             if found.params:
@@ -121,7 +130,10 @@ class Report:
         ]
         detailed = reading.studies if reading.table is None else []
         page = _template().render(
-            answers=[self._answer_section(*each, out / "studies") for each in self.answers],
+            answers=[
+                *(self._front_section(front, out / "studies") for front in self.fronts),
+                *(self._answer_section(*each, out / "studies") for each in self.answers),
+            ],
             notes=self.notes,
             comparisons=[each for each in comparisons if self._is_shown(each["comparison"])],
             overview=_display.studies_table(reading.studies),
@@ -133,6 +145,7 @@ class Report:
     def _numbers(self) -> dict[str, Any]:
         trials = {name: summary.as_dict() for name, summary in self.trials.items()}
         answers = {study.name: _answer_numbers(found) for study, found in self.answers}
+        answers |= {front.record.name: _front_numbers(front) for front in self.fronts}
         return {
             "format": _JSON_FORMAT,
             "notes": self.reading.notes,
@@ -159,6 +172,16 @@ class Report:
             "figures": [
                 (row.parameter, _inline(png)) for row, png in zip(drawn, images, strict=True)
             ],
+        }
+
+    def _front_section(self, found: FrontAnswer, folder: Path) -> dict[str, Any]:
+        pdf = folder / f"study-{file_stem(found.record.name)}.front.pdf"
+        return {
+            "name": found.record.name,
+            "headline": _front_headline(found),
+            "configuration": _display.front_table(found),
+            "sentences": found.sentences(),
+            "front": self._figure(draw_front(found), pdf),
         }
 
     def _comparison_section(self, comparison: Comparison, out: Path, tag: str) -> dict[str, Any]:
@@ -241,6 +264,18 @@ def _headline(study: StudyRecord, found: Answer) -> str:
     advice = f"{unfinished}The best so far is" if state else "Use"
     score = f"{study.metric} {show(found.score)} {found.score_source or 'in the search'}"
     return f"{advice} the configuration of trial {found.trial.number}, which reached {score}."
+
+
+def _front_headline(found: FrontAnswer) -> str:
+    state = UNFINISHED.get(found.record.activity)
+    unfinished = f"The search {state}. " if state else ""
+    if not found.rows:
+        return f"{unfinished}There is no configuration to recommend."
+    return f"{unfinished}Choose from the front{' so far' * bool(state)}: {found.extent}."
+
+
+def _front_numbers(found: FrontAnswer) -> dict[str, Any]:
+    return {"front": list(map(found.described, found.members)), "sentences": found.sentences()}
 
 
 def _answer_numbers(found: Answer) -> dict[str, Any]:

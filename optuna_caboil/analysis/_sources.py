@@ -96,6 +96,8 @@ def _if_unfinished(study: StudyRecord) -> list[str]:
 def _gaps(study: StudyRecord) -> Iterable[str]:
     yield from _if_unfinished(study)
     subject = f"Study {study.name!r}"
+    if study.metrics:
+        yield f"{subject} has several objectives. Apart from its front, scores are {study.metric}."
     if study.cost_unit == "trials":
         yield f"{subject} has neither costs nor durations, so each trial counts as 1."
     if unknown := sum(math.isnan(t.cost) and t.state != RUNNING for t in study.trials):

@@ -30,7 +30,7 @@ def draw_study(study: StudyRecord) -> Figure:
     """Progress, curves, the cost model, the front and the spending; less what the study lacks."""
     has_data = {
         _draw_progress: study.scored,
-        _draw_front: front(study),
+        _draw_front: not study.metrics and front(study),  # There, "front" means another.
         _draw_curves: any(len(run.points) for run in study.runs),
         _draw_predictions: study.predicted,
         _draw_spending: True,
@@ -103,14 +103,7 @@ def _draw_front(axes: Axes, study: StudyRecord) -> None:
 def _focus(axes: Axes, study: StudyRecord) -> None:
     scores = np.array([trial.score for trial in study.scored])
     marked = filter(None, [study.winner, cheapest_near_best(study)])
-    _cut_off_outliers(axes, scores, study.sign, np.array([run.score for run in marked]))
-
-
-def _cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarray) -> None:
-    _canvas.focus_on_good_scores(axes, scores, sign, keep)
-    low, high = axes.get_ylim()
-    if hidden := int(np.sum((scores < low) | (scores > high))):
-        axes.set_title(f"{hidden} off scale", loc="right", fontsize=7, color=GREY)
+    _canvas.cut_off_outliers(axes, scores, study.sign, np.array([run.score for run in marked]))
 
 
 def _draw_curves(axes: Axes, study: StudyRecord) -> None:
@@ -136,7 +129,7 @@ def _draw_curves(axes: Axes, study: StudyRecord) -> None:
         if not is_log:
             ends = np.array([curves[trial.number][-1, 1] for trial in drawn])
             keep = np.append(values, reported[np.argmax(study.sign * reported)])
-            _cut_off_outliers(axes, ends, study.sign, keep)
+            _canvas.cut_off_outliers(axes, ends, study.sign, keep)
     axes.locator_params(axis="x", integer=True)
     y_label = label(study.metric) if study.curve_is_score else "Reported value"
     describe(axes, "Learning curves", "Reported step", y_label)

@@ -44,6 +44,7 @@ def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
             "stop_reason": trial.stop_reason,
             _RUN: trial.run,
             "run_cost": run_cost,
+            **{f"values_{m}": v for m, v in zip(study.metrics, trial.values, strict=True)},
             **{f"params_{name}": value for name, value in trial.params.items()},
         }
         for study in studies

@@ -13,12 +13,13 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._effects import Effects, find_effects
 from optuna_caboil.analysis._limits import broken_by
+from optuna_caboil.analysis._words import failed_runs, fate, fresh_seeds
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.analysis.text import listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
 from optuna_caboil.study.table import best_trial
-from optuna_caboil.study.trials import baseline_of, confirmed_trial, params_of
+from optuna_caboil.study.trials import confirmed_trial, params_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +33,7 @@ class _Verdict(NamedTuple):
 
 
 def answer(study: Study) -> "Answer":
-    """The answer of a single-objective study, whichever sampler made it."""
+    """The answer for a study's first objective, whichever sampler made it."""
     return Answer(study)
 
 
@@ -48,20 +49,18 @@ class Answer:
     def __init__(self, study: Study) -> None:
         self._study, self._record = study, record_study(study)
         trials = storage.all_trials(study)
-        self._baseline = baseline_of(trials)
-        if self._baseline is not None and (run := self._record.run_of(self._baseline.number)):
-            self._baseline = trials[run.number]
+        self._baseline = self._record.baseline_among(trials)
         self._trials, self._confirmed = trials, self._record.confirmed
         self.trial: FrozenTrial | None = confirmed_trial(study, trials) or best_trial(study, trials)
         self.params: dict[str, Any] = {} if self.trial is None else params_of(self.trial)
-        own = None if self.trial is None else self.trial.value
+        own = None if self.trial is None else self.trial.values[0]
         self.score: float | None = own if self._confirmed is None else self._confirmed["mean"]
 
     @property
     def score_source(self) -> str:
         """Words to follow `score`; none if it is one run's."""
         seeds = len((self._confirmed or {}).get("values") or ())
-        return f"as the mean of {_fresh_seeds(seeds)}" if seeds else ""
+        return f"as the mean of {fresh_seeds(seeds)}" if seeds else ""
 
     @cached_property
     def effects(self) -> Effects:
@@ -96,16 +95,12 @@ class Answer:
         """Those of the sentences that are about fresh seeds, and not about a search."""
         if (confirmed := self._confirmed) is None:
             return []
-        said = [
-            f"The confirming run of trial {run['trial']} with seed {run['seed']} failed: "
-            f"{run['error']}"
-            for run in confirmed.get("failed") or ()
-        ]
+        said = failed_runs(confirmed)
         if seeds := len(confirmed.get("values") or ()):
             mean = f"a mean {self._record.metric} of {_with_interval(confirmed)}"
             cost = f"Confirming cost {show(confirmed.get('cost'))} {self._record.cost_unit}."
             said.insert(
-                0, f"Under {_fresh_seeds(seeds)}, trial {confirmed['trial']} has {mean}. {cost}"
+                0, f"Under {fresh_seeds(seeds)}, trial {confirmed['trial']} has {mean}. {cost}"
             )
         return list(map(printable, said))
 
@@ -136,7 +131,7 @@ class Answer:
         scores = {trial.number: trial.score for trial in self._record.trials}
         ours, theirs = scores[winner.number], scores.get(baseline.number, math.nan)
         if baseline.state != TrialState.COMPLETE or math.isnan(theirs):
-            return _Verdict(f"There is no gain to give, as the baseline {_fate(baseline)}.")
+            return _Verdict(f"There is no gain to give, as the baseline {fate(baseline)}.")
         if self._confirmed is not None:
             return _Verdict("There is no gain to give: no fresh seed has a score of both.")
         if (gained := self._record.sign * (ours - theirs)) <= 0:
@@ -148,9 +143,9 @@ class Answer:
 
     def _on_limits(self) -> Iterator[str]:
         """A limit binds if it rules out good values, or a run that beat the winner."""
-        if self.trial is None or self.trial.value is None:
+        if self.trial is None or self.trial.values is None:
             return
-        sign, to_beat = self._record.sign, self.trial.value
+        sign, to_beat = self._record.sign, self.trial.values[0]
         finished = (t for t in self._trials if t.state == TrialState.COMPLETE)
         better = (trial for trial in finished if sign * (trial.values[0] - to_beat) > 0)
         held: dict[str, list[str]] = {limit: [] for trial in better for limit in broken_by(trial)}
@@ -211,20 +206,6 @@ class Answer:
         )
 
 
-def _fresh_seeds(count: int) -> str:
-    return f"{count} fresh seed{'s' * (count != 1)}"
-
-
 def _with_interval(estimate: Mapping[str, Any], unit: str = "") -> str:
     mean, interval = show(estimate["mean"]) + unit, estimate.get("interval")
     return f"{mean} (90% interval {show(interval[0])} to {show(interval[1])})" if interval else mean
-
-
-def _fate(baseline: FrozenTrial) -> str:
-    if baseline.state == TrialState.FAIL:
-        error = baseline.user_attrs.get(keys.ERROR)
-        return f"failed ({error})" if error else "failed"
-    if baseline.state != TrialState.COMPLETE:
-        return "did not finish"
-    has_score = baseline.value is not None and math.isfinite(baseline.value)
-    return "breaks a constraint" if has_score else "has no finite score"

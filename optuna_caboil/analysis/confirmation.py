@@ -9,7 +9,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
@@ -72,9 +72,11 @@ def standings(
     return Standings(rounds, remaining, dropped)
 
 
-def wanted_runs(scores: Scores, seeds: int, baseline: int | None = None) -> list[tuple[int, int]]:
+def wanted_runs(
+    scores: Scores, seeds: int, baseline: int | None = None, *, may_drop: bool = True
+) -> list[tuple[int, int]]:
     """The contender and the seed's index of each run that is missing, the earliest round first."""
-    remaining = standings(scores, baseline).remaining
+    remaining = standings(scores, baseline).remaining if may_drop else list(scores)
     return [(c, seed) for seed in range(seeds) for c in remaining if seed not in scores[c]]
 
 
@@ -95,6 +97,18 @@ def verdict(
         gain = estimate(gains, best_of=len(scores) - 1) if gains else None
     values = list(own.values())
     return Verdict(winner, rounds, values, estimate(values, best_of=len(scores)), gain)
+
+
+def front_row(trial: int, values: Sequence[Sequence[float]], rounds: int) -> dict[str, Any]:
+    """A front's contender, as best.json holds it. ``values`` are those of its sound runs."""
+    columns = list(zip(*values, strict=True))
+    return {
+        "trial": trial,
+        "values": list(map(list, values)),
+        "means": [float(statistics.mean(column)) for column in columns] or None,
+        "margins": [_margin(column, _MISS) for column in columns] if len(values) > 1 else None,
+        "failures": rounds - len(values),
+    }
 
 
 def estimate(values: Sequence[float], *, best_of: int = 1) -> Estimate:

@@ -20,8 +20,9 @@ from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
+from optuna_caboil.study.spans import Span
 from optuna_caboil.study.table import Row, read_table
-from optuna_caboil.study.trials import confirmed_trial, params_of, was_lost
+from optuna_caboil.study.trials import baseline_of, confirmed_trial, params_of, signs_of, was_lost
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 INTERRUPTED = "interrupted"  # Its worker ended, which says nothing of its parameters.
@@ -63,6 +64,7 @@ class TrialRecord:
     confusion: dict[str, Any] | None = None
     first_trial: int | None = None  # Of its run, if that is another one.
     parts: tuple[int, ...] = ()  # The trials that make up a whole run.
+    values: tuple[float, ...] = ()  # One for each objective, if there are several.
 
     @property
     def run(self) -> int:
@@ -87,7 +89,10 @@ class TrialRecord:
 
 @dataclass(frozen=True)
 class StudyRecord:
-    """One study, with its trials in the order in which they ended."""
+    """One study, with its trials in the order in which they ended.
+
+    Of several objectives, its metric and its scores are those of the first.
+    """
 
     name: str
     task: str
@@ -102,6 +107,7 @@ class StudyRecord:
     costs_are_durations: bool = False
     confirmed: dict[str, Any] | None = None  # As in best.json.
     activity: Activity = Activity.ENDED
+    metrics: tuple[str, ...] = ()  # Each objective's name, if there are several.
 
     @property
     def sign(self) -> float:
@@ -120,6 +126,12 @@ class StudyRecord:
     def run_of(self, number: int) -> TrialRecord | None:
         """The whole run of which this trial is a part."""
         return next((run for run in self.runs if number in run.parts), None)
+
+    def baseline_among(self, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
+        """The last trial of the baseline's run."""
+        baseline = baseline_of(trials)
+        run = baseline and self.run_of(baseline.number)
+        return trials[run.number] if run else baseline
 
     @cached_property
     def run_costs(self) -> list[float]:
@@ -253,14 +265,22 @@ def as_number(value: Any) -> float:
     return float(value) if is_number and math.isfinite(value) else math.nan
 
 
+def values_of(span: Span, signs: Sequence[float]) -> tuple[float, ...]:
+    """What a run returned, or else reported at its first objective's best step. NaN if unknown."""
+    if (trial := span.trials[-1]).state == TrialState.COMPLETE:
+        return tuple(trial.values)
+    curves = [span.reports_of(k) for k in range(len(signs))]
+    steps = sorted((s for s, score in curves[0].items() if not math.isnan(score)), reverse=True)
+    best = max(steps, key=lambda step: signs[0] * curves[0][step], default=-1)
+    return tuple(curve.get(best, curve[max(curve)]) if curve else math.nan for curve in curves)
+
+
 def record_study(study: Study) -> StudyRecord:
-    """Read a single-objective study, whichever sampler made it."""
+    """Read a study, whichever sampler made it."""
     storage.check_format(study)
-    if len(study.directions) != 1:
-        raise ValueError(f"Study {study.study_name!r} has several objectives; reports need one.")
-    table = read_table(study)
+    table, signs = read_table(study), signs_of(study)
     stored = [row.trial for row in table.rows]
-    trials = [_record_trial(row) for row in table.rows]
+    trials = [_record_trial(row, signs) for row in table.rows]
 
     attrs = study.user_attrs
     supplied = any(map(supplies_cost, stored))
@@ -271,13 +291,16 @@ def record_study(study: Study) -> StudyRecord:
     seed = attrs.get("seed", named_seed[1] if named_seed else None)
     targets = attrs.get("targets")
     targets = map(as_number, targets) if isinstance(targets, list) else ()
+    unnamed = [f"objective {k + 1}" for k in range(len(signs))]
+    metrics = tuple(map(str, study.metric_names or unnamed)) if len(signs) > 1 else ()
+    name = metrics[0] if metrics else attrs.get("metric") or (study.metric_names or ["score"])[0]
     return StudyRecord(
         name=study.study_name,
         task=str(attrs.get("task") or _task_from_parameters(stored)),
         method=str(attrs.get("method") or name_without_seed(study.study_name)),
         seed=None if seed is None else str(seed),
-        metric=str(attrs.get("metric") or (study.metric_names or ["score"])[0]),
-        direction=study.direction.name.lower(),
+        metric=str(name),
+        direction=study.directions[0].name.lower(),
         cost_unit=unit,
         targets=tuple(target for target in targets if not math.isnan(target)),
         trials=trials,
@@ -285,6 +308,7 @@ def record_study(study: Study) -> StudyRecord:
         costs_are_durations=not supplied and unit != "trials",
         confirmed=attrs[keys.CONFIRMED] if confirmed_trial(study, stored) else None,
         activity=activity_of(study),
+        metrics=metrics,
     )
 
 
@@ -300,7 +324,7 @@ def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
     return f"search over {', '.join(always)}" if always else "search"
 
 
-def _record_trial(row: Row) -> TrialRecord:
+def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
     trial = row.trial
     attrs = trial.user_attrs
     think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
@@ -324,4 +348,5 @@ def _record_trial(row: Row) -> TrialRecord:
         epochs=span.epochs,
         confusion=next(filter(None, confusions), None),
         first_trial=span.trials[0].number if len(span.trials) > 1 else None,
+        values=values_of(span, signs) if len(signs) > 1 else (),
     )

@@ -29,6 +29,13 @@ def listed(parts: Sequence[str], word: str = "and") -> str:
     return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Cells in columns, for a terminal."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 def printable(text: str) -> str:
     """One line without control characters, which a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)

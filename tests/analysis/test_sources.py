@@ -89,11 +89,10 @@ def test_a_password_reaches_no_message(url, capsys):
 def test_studies_that_cannot_be_reported_are_skipped_with_a_note():
     newer = study("newer", [(1, 1)])
     storage.set_study_attr(newer, keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
-    several = optuna.create_study(study_name="several", directions=["maximize"] * 2)
-    skipped = [study("empty", []), several, newer]
+    skipped = [study("empty", []), newer]
     reading = read_source([*skipped, study("good", [(1, 1), (2, None)])])
     assert [record.name for record in reading.studies] == ["good"]
-    causes = ["no trial that has ended", "several objectives", "Upgrade", "1 of its trials"]
+    causes = ["no trial that has ended", "Upgrade", "1 of its trials"]
     assert all(cause in note for cause, note in zip(causes, reading.notes, strict=True))
     with pytest.raises(ValueError, match=r"no study to report.*'empty'"):
         read_source(skipped)

@@ -1,0 +1,131 @@
+"""The front of a study with several objectives: its rows, its words and its report."""
+
+import json
+import math
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from optuna.trial import TrialState
+
+import optuna_caboil
+from optuna_caboil import analysis
+from optuna_caboil.analysis.confirmation import front_row
+from optuna_caboil.analysis.front import knee_of
+from optuna_caboil.analysis.front_answer import FrontAnswer
+from optuna_caboil.study import keys, storage
+
+pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+
+# Accuracy and size. Trials 0 and 4 are beaten.
+RUNS = [(0.88, 3000), (0.9, 4000), (0.7, 100), (0.897, 2000), (0.6, 500)]
+
+
+def study_of(runs, names=("accuracy", "size"), directions=("maximize", "minimize"), baseline=0):
+    study = optuna.create_study(directions=directions, sampler=optuna.samplers.RandomSampler(0))
+    if names:
+        study.set_metric_names(list(names))
+    for values in runs:
+        trial = study.ask({"lr": optuna.distributions.FloatDistribution(0, 1)})
+        if trial.number == baseline:
+            storage.set_system_attr(study, trial, keys.BASELINE, {})
+        study.tell(trial, values)
+    return study
+
+
+def stop(study, *reports):
+    trial = study.ask({"lr": optuna.distributions.FloatDistribution(0, 1)})
+    for step, values in enumerate(reports, start=1):
+        optuna_caboil.report(trial, values, step)
+    study.tell(trial, state=TrialState.PRUNED)
+
+
+def test_the_table_runs_from_the_smallest_to_the_best_and_the_trade_is_said():
+    found = FrontAnswer(study_of(RUNS))
+    assert found.table() == [
+        ["Trial", "accuracy", "size", ""],
+        ["2", "0.7", "100", ""],
+        ["3", "0.897", "2,000", "knee"],
+        ["1", "0.9", "4,000", ""],
+    ]
+    assert found.sentences()[:2] == [
+        "The knee, trial 3, has 50% of the size and loses 0.3 points of accuracy against the best, "
+        "trial 1.",
+        "The baseline, with accuracy 0.88 and size 3,000, is beaten: trial 3 has 67% of the size "
+        "and gains 1.7 points of accuracy.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("runs", "trade"),
+    [
+        ([(2, 10), (3, 25)], "Trial 1 gains 15 in objective 2 and loses 1 in objective 1"),
+        ([(2, 10), (3, 5), (2, 10)], "Trial 0 is the best in every metric, so nothing is traded."),
+        ([(math.inf, 1)], "there is no front yet."),
+    ],
+)
+def test_other_directions_and_the_shortest_fronts(runs, trade):
+    found = FrontAnswer(study_of(runs, None, ("minimize", "maximize"), baseline=None))
+    assert trade in found.sentences()[0]
+    assert found.knee is None
+
+
+def test_a_size_that_comes_first_is_still_the_price():
+    study = study_of([run[::-1] for run in RUNS], ("size", "accuracy"), ("minimize", "maximize"))
+    stop(study, (900, 0.1), (900, 0.2), (900, 0.3))
+    assert FrontAnswer(study).trade == FrontAnswer(study_of(RUNS)).trade
+
+
+def test_a_long_front_shows_its_ends_and_its_knee():
+    found = FrontAnswer(study_of([(1 - 1 / size, size) for size in range(1, 26)], baseline=None))
+    sizes = [row.values[1] for row in found.rows]
+    assert (sizes[0], sizes[-1], found.knee.values[1]) == (1, 25, 5)
+    assert sizes == sorted(sizes)
+    assert found.extent == "5 of its 25 trials"
+    assert knee_of(np.array([(x, -x) for x in range(5)])) == 2
+
+
+def test_fresh_seeds_may_take_a_row_off_the_front():
+    study = study_of(RUNS, baseline=None)
+    rows = [
+        front_row(2, [(0.7, 100)], 2),
+        front_row(3, [(0.89, 2000), (0.91, 2000)], 2),
+        front_row(1, [(0.88, 4000), (0.88, 4000)], 2),
+    ]
+    study.set_user_attr(keys.CONFIRMED, {"rows": rows, "seeds": 2, "cost": 1.0, "failed": []})
+    found = FrontAnswer(study)
+    assert found.table()[1:] == [
+        ["2", "0.7", "100", "1 failed"],
+        ["3", "0.9 +/- 0.063", "2,000", ""],  # Student's t is 6.31.
+        ["1", "0.88", "4,000", "beaten by trial 3"],
+    ]
+    assert found.trade.startswith("Trial 3 is the best in every metric")
+
+
+def test_the_figure_has_the_front_the_baseline_and_the_stopped_runs():
+    study = study_of(RUNS)
+    stop(study, (0.5, 700), (0.65, 700), (0.62, 700))
+    stop(study, (0.75, None))
+    (axes,) = analysis.plot_front(study).axes
+    drawn = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+    assert drawn["Front"] == [[100, 0.7], [2000, 0.897], [4000, 0.9]]
+    assert (drawn["Knee"], drawn["Baseline"]) == ([[2000, 0.897]], [[3000, 0.88]])
+    assert drawn["Stopped"] == [[700, 0.65]]
+    assert drawn["Stopped before it was measured"][0][1] == 0.75
+
+
+def test_a_report_has_the_front_and_keeps_names_as_text(tmp_path):
+    names, directions = ("<b>$a$", "size", "time"), ("maximize", "minimize", "minimize")
+    study = study_of([(*run, 1) for run in RUNS], names, directions)
+    page = analysis.write_report(study, tmp_path)[-1].read_text()
+    assert "&lt;b&gt;$a$" in page
+    assert "<b>" not in page
+    assert "The front, among all runs" in page
+    (numbers,) = json.loads((tmp_path / "report.json").read_text())["studies"]
+    assert [(m["trial"], m["knee"]) for m in numbers["answer"]["front"]] == [
+        (2, False),
+        (3, True),
+        (1, False),
+    ]
+    assert list(pd.read_csv(tmp_path / "trials.csv")["values_size"]) == [r[1] for r in RUNS]
