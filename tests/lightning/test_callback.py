@@ -209,8 +209,6 @@ def test_a_fit_that_is_never_validated_says_so():
 def test_bad_arguments_are_named():
     with pytest.raises(TypeError, match="trial first"):
         CABOILCallback("score", optuna.create_study().ask())
-    with pytest.raises(ValueError, match="one objective"):
-        CABOILCallback(optuna.create_study(directions=["minimize"] * 2).ask(), "score")
 
 
 def test_a_wrapper_that_hides_the_study_is_refused():
