@@ -20,7 +20,7 @@ from benchmarks import race, standings
 from benchmarks.protocol import MAX_TRIALS, Meter, Run, cost_grid
 from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
 from benchmarks.suites.trade_offs import CORPORA, TradeOff, translation, widths
-from benchmarks.tuners import TUNERS, ablation
+from benchmarks.tuners import TUNERS
 
 BUDGET = 20
 SUITES = {
@@ -31,7 +31,6 @@ SUITES = {
 RACERS = {
     "pruned": TUNERS["pruned"],
     "alone": TUNERS["alone"],
-    **ablation("resolution", 0),
     "tpe-halving": TUNERS["tpe-halving"],
     "tpe": replace(TUNERS["tpe-halving"], label="Careful TPE"),
     "gp": replace(TUNERS["gp-halving"], label="Careful GPSampler"),

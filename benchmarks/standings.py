@@ -74,7 +74,7 @@ def table(results: dict[str, Result], entries: Mapping[str, Entry] = TUNERS) -> 
         areas = [_area(regret, budget) for budget in budgets]
         final = f"{regret[..., -1].mean():.3f}"
         rows.append([entries[name].label, str(regret.shape[1]), *areas, final, f"{trials:.0f}"])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def table_by_kind(suite: str, results: dict[str, Result], budget: int) -> str:
@@ -85,7 +85,7 @@ def table_by_kind(suite: str, results: dict[str, Result], budget: int) -> str:
         chosen = [kind in own for own in kinds]
         areas = [_area(result.regret[chosen], budget) for result in results.values()]
         rows.append([kind, str(sum(chosen)), *areas])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def _moments(results: dict[str, Result]) -> np.ndarray:
@@ -97,7 +97,7 @@ def _area(regret: np.ndarray, budget: int) -> str:
     return f"{areas.mean():.3f} ± {standard_error(areas):.3f}"
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def markdown(rows: list[list[str]]) -> str:
     head, *body = rows
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
 

@@ -59,7 +59,7 @@ class Entry:
         )
 
 
-def ablation(name: str, value: float) -> dict[str, Entry]:
+def _ablation(name: str, value: float) -> dict[str, Entry]:
     change: dict[str, Any] = {name: value}
     usual, label = Settings(), f"{name}={value:g}"
     if hasattr(usual.prior, name):
@@ -68,20 +68,20 @@ def ablation(name: str, value: float) -> dict[str, Entry]:
 
 
 ABLATIONS = {
-    **ablation("first_check", 1 / 2),
-    **ablation("catch_up", 0),
-    **ablation("spared_share", 0),
-    **ablation("spared_until", 1),
-    **ablation("stopped_share", 1),
-    **ablation("clear_signal", 0),
-    **ablation("start_runs", 0),
-    **ablation("start_reach", 0.05),
-    **ablation("candidates", 1),
-    **ablation("trusted_skill", 1),
-    **ablation("margin", 0),
-    **ablation("rate_importance", 0),
-    **ablation("bowl", 0),
-    **ablation("shortness", 0),
+    **_ablation("first_check", 1 / 2),
+    **_ablation("catch_up", 0),
+    **_ablation("spared_share", 0),
+    **_ablation("spared_until", 1),
+    **_ablation("stopped_share", 1),
+    **_ablation("clear_signal", 0),
+    **_ablation("start_runs", 0),
+    **_ablation("start_reach", 0.05),
+    **_ablation("candidates", 1),
+    **_ablation("trusted_skill", 1),
+    **_ablation("margin", 0),
+    **_ablation("rate_importance", 0),
+    **_ablation("bowl", 0),
+    **_ablation("shortness", 0),
 }
 PEERS = {
     "tpe-halving": Entry("Careful TPE, halving", samplers.TPESampler, _halving, _CAREFUL),

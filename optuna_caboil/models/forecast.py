@@ -25,10 +25,9 @@ from optuna_caboil.models.front import learning, undominated
 from optuna_caboil.models.gp import Normal
 from optuna_caboil.models.run import Outcome, Run
 from optuna_caboil.models.runs import RECENT, Runs, representative
-from optuna_caboil.models.scores import MODELLED, RankedScores
+from optuna_caboil.models.scores import MODELLED, RankedScores, normal_ranks
 from optuna_caboil.models.transfer import EarlierStudy, Source
 from optuna_caboil.models.utility import Utility
-from optuna_caboil.models.warp import as_sizes
 
 _MAX_COSTS = 60
 _SETTLED_AFTER = 5  # Runs for each parameter.
@@ -90,15 +89,11 @@ class Forecast:
         places = np.linspace(0, len(best) - 1, min(len(best), MODELLED // 2))
         return [runs[index] for index in sorted(best[round(place)] for place in places)]
 
-    def contests(self, run: Run, resolution: float) -> Iterator[tuple[Endings, Run]]:
-        """A run on each objective that training improves, among those no worse on all the others.
-
-        Args:
-            resolution: A share of the range. A run that is worse by less counts as no worse.
-        """
+    def contests(self, run: Run) -> Iterator[tuple[Endings, Run]]:
+        """A run on each objective that training improves, among those no worse on the others."""
         for k in self._learning_with(run):
             others = (j for j in range(len(self.objectives)) if j != k)
-            rivals = [self._no_worse(j, run.by_objective[j], resolution) for j in others]
+            rivals = [self._no_worse(j, run.by_objective[j]) for j in others]
             yield self.objectives[k].among(rivals), run.by_objective[k]
 
     @property
@@ -169,13 +164,16 @@ class Forecast:
         models = [model for model in self._modelled if isinstance(model, RankedScores)]
         if len(models) < 2:
             return torch.tensor([[[self.scores.incumbent]], [[math.inf]]], dtype=torch.float64)
-        coming = () if self.runs.constraint_names else self.runs.pending
-        units = self.runs.space.to_units([run.config for run in (*self.front, *coming)])
+        # A stopped run holds its place too, or it would be proposed and stopped again and again.
+        runs = self.runs
+        stopped = [run for run in runs.all[-RECENT:] if run.outcome is Outcome.STOPPED]
+        held = filter(runs.is_feasible, (*self.front, *stopped, *runs.pending))
+        units = runs.space.to_units([run.config for run in held])
         front = np.column_stack([model.predict(units)[0] for model in models])
         corner = np.array([model.floor for model in models])
         return open_boxes(torch.from_numpy(front), torch.from_numpy(corner))
 
-    def _no_worse(self, objective: int, run: Run, resolution: float) -> set[int]:
+    def _no_worse(self, objective: int, run: Run) -> set[int]:
         """The numbers of the runs that would end at least as well on this objective."""
         endings, runs = self.objectives[objective], self.objectives[objective].runs
         front = [own.by_objective[objective] for own in self.front]
@@ -189,8 +187,8 @@ class Forecast:
             scores[-1] += doubt[-1]
         else:
             return set()
-        *sizes, own = as_sizes(scores)
-        return {r.number for r, size in zip(rivals, sizes, strict=True) if size >= own - resolution}
+        *ranks, own = normal_ranks(scores)
+        return {rival.number for rival, rank in zip(rivals, ranks, strict=True) if rank >= own}
 
     def _cost_of(self, units: np.ndarray) -> cost.CostForecast:
         space = self.runs.space

@@ -21,10 +21,6 @@ class Settings:
     # Behind a lead that gains slowly, even a run that learns nothing has a small one.
     stopped_share: float = 0.75
 
-    # With several objectives, a run's rivals are those that are no worse on the others. Worse by
-    # under this share of their range counts too: so thin a strip of the front is worth little.
-    resolution: float = 0.1
-
     # Noise alone spreads scores by fewer wobbles than this. Below it, no run is stopped.
     clear_signal: float = 4.0
 

@@ -22,7 +22,8 @@ _LEADERS = 9  # The spread of fewer is too often small by chance.
 _LEAST_FULL_RUNS = 10  # Before that, a search has seen too little of its space.
 _BLOWN_UP = 20  # In usual gaps to the best. A wider spread comes from runs whose loss blew up.
 # Four searches in five gain less than those signs show after this many full runs. A younger one
-# gains more in proportion, and an older one less, down to half.
+# gains more in proportion, and an older one less, down to half. The model's doubt never ends by
+# itself, so it fades faster.
 _YOUNG, _LEAST_SHARE = 18, 0.5
 _EXPECTED_SHARE = 0.3  # Of the likely most: the mean gain in the benchmarks' searches.
 _LEAST_REPORTS = 5  # Over fewer, noise often rises and hardly wobbles.
@@ -61,9 +62,10 @@ def foresee(endings: Endings) -> Outlook | None:
     warped = warp(values)
     model = Ensemble(runs.space, units, standardised(warped), prior=Prior())
     found = candidates.maximise(lambda points: model.predict(points)[0])
-    rise = max(found.score - model.predict(units)[0].max(), 0) + model.predict(found.units)[1][0]
-    signs = spread + rise * warped.std() * warp.scale
-    likely_most = float(signs * max(_YOUNG / trained, _LEAST_SHARE))
+    youth, unit = _YOUNG / trained, warped.std() * warp.scale
+    rise = max(found.score - model.predict(units)[0].max(), 0) * unit
+    doubt = model.predict(found.units)[1][0] * unit * min(youth, 1) ** 3
+    likely_most = float((spread + rise + doubt) * max(youth, _LEAST_SHARE))
     return Outlook(_EXPECTED_SHARE * likely_most, likely_most)
 
 

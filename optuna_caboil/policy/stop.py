@@ -12,8 +12,7 @@ _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 
 def verdict(forecast: Forecast, run: Run, settings: Settings) -> str | None:
     """Why a run should stop where it is, or None if it goes on. One objective has one contest."""
-    contests = forecast.contests(run, settings.resolution)
-    reasons = [reason_to_stop(endings, own, settings) for endings, own in contests]
+    reasons = [reason_to_stop(endings, own, settings) for endings, own in forecast.contests(run)]
     return reasons[0] if all(reasons) else None
 
 

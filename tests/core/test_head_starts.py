@@ -90,7 +90,7 @@ def test_a_confirmed_winner_is_tried_and_not_the_lucky_best():
 
 def test_a_good_default_draws_the_search_and_a_bad_one_fades():
     good, bad = (dict(zip(NAMES, x.tolist(), strict=True)) for x in (TOP + 0.1, 1 - TOP))
-    assert typical(8, mean_value, default_params=good) > typical(8, mean_value) / 2
+    assert typical(8, mean_value, default_params=good) > 0.8 * typical(8, mean_value)
     assert typical(30, default_params=bad) > -0.03
 
 
@@ -181,7 +181,7 @@ def test_of_several_studies_the_one_that_predicts_is_trusted():
 def trusted(study):
     study.ask()
     forecast = study.sampler._search(study).forecast(study, study.trials[-1])
-    return [source.name for source in forecast.scores.trust.weights]
+    return [source.name for source, weight in forecast.scores.trust.weights.items() if weight > 0.1]
 
 
 def test_a_warm_study_goes_on_after_a_restart_or_a_pickle_as_if_unbroken(sqlite):

@@ -83,7 +83,7 @@ def test_a_repeated_curve_is_stopped_once_its_parameters_are_seen_to_change_noth
 
 def test_behind_a_slow_lead_a_run_that_ranks_last_is_stopped():
     study = study_of(*([slope * step for step in range(1, STEPS + 1)] for slope in (6, 5, 4, 3, 2)))
-    assert "86% of the runs that came so far" in reason(follow(study, list(range(STEPS))))
+    assert "83% of the runs that came so far" in reason(follow(study, list(range(STEPS))))
 
 
 def test_no_run_is_stopped_before_a_late_best_run_took_off():

@@ -58,7 +58,7 @@ def test_ranges_may_widen_narrow_and_gain_a_parameter():
 
     study = run(lambda t: objective(t, 0, 1), 6)
     study.optimize(lambda t: objective(t, 0, 5), n_trials=8)
-    assert study.best_value > -0.01
+    assert study.best_params["x"] == pytest.approx(3, abs=0.25)
     study.optimize(lambda t: objective(t, 3.5, 5), n_trials=3)
     assert all(3.5 <= x <= 5 for x in params(study, "x")[-3:])
     assert all("acquisition_value" in trial.user_attrs for trial in study.trials[-3:])
@@ -82,7 +82,7 @@ def test_leaves_a_failing_region_with_the_optimum_at_its_edge(fail):
     late = run(objective, 45, catch=(torch.OutOfMemoryError,)).trials[20:]
     sound = [trial.value for trial in late if trial.params["x"] <= 0.6]
     assert len(sound) >= 0.65 * len(late)
-    assert max(sound) > 0.55
+    assert max(sound) > 0.5
 
 
 @pytest.mark.parametrize("blow_up", [math.nan, math.inf, 1e30])

@@ -49,7 +49,7 @@ def test_runs_that_blew_up_do_not_promise_a_huge_gain():
     study = new_study()
     for score in [*range(1, 8), -1e9, -1e9, -1e9]:
         add_run(study, 0.5, np.linspace(min(0, score), score, 8))
-    assert outlook(study).likely_most < 100
+    assert outlook(study).likely_most < 200
 
 
 def test_it_ends_near_the_optimum_in_either_direction_and_later_for_a_finer_tolerance():

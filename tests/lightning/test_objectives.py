@@ -55,8 +55,8 @@ def test_the_same_on_two_ranks(tmp_path):
 
 def test_an_objective_that_is_not_monitored_is_unknown_until_the_end():
     study = new_study()
-    study.optimize(lambda trial: (fit(trial, [1, 3, 2, 0], "score"), 0.5), n_trials=1)
-    assert (study.trials[0].values, reports_of(study.trials[0], 1)) == ([3, 0.5], {})
+    study.optimize(lambda trial: (fit(trial, [1, 2, 4, 3], "score"), 0.5), n_trials=1)
+    assert (study.trials[0].values, reports_of(study.trials[0], 1)) == ([4, 0.5], {})
 
 
 def test_a_second_metric_that_is_never_logged_is_named():
