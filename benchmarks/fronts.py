@@ -49,7 +49,8 @@ def our_rule(trial: optuna.Trial, run: Run, score: float, size: float) -> bool:
 
 def halving_by_hand(steps: int) -> Rule:
     """At each rung, a run stops if more than a sixth of those that came so far dominate it."""
-    rungs, seen = {max(1, round(share * steps)) for share in _RUNGS}, defaultdict(list)
+    rungs = {max(1, round(share * steps)) for share in _RUNGS}
+    seen = defaultdict[int, list[tuple[float, float]]](list)
 
     def rule(trial: optuna.Trial, run: Run, score: float, size: float) -> bool:
         if run.has_ended or run.steps not in rungs:
@@ -95,8 +96,9 @@ def run_one(job: race.Job, tables: Path) -> dict[str, Any]:
     rule = halving_by_hand(task.steps) if racer == "tpe-halving" else None
     if isinstance(tuner.sampler, optuna_caboil.CABOILSampler) and task.steps > 1:
         rule = our_rule
-    directions = ["maximize", "minimize"]
-    study = optuna.create_study(directions=directions, sampler=tuner.sampler, pruner=tuner.pruner)
+    study = optuna.create_study(
+        directions=["maximize", "minimize"], sampler=tuner.sampler, pruner=tuner.pruner
+    )
     if tuner.first:
         study.enqueue_trial(tuner.first)
     study.optimize(partial(meter.objective, rule), n_trials=MAX_TRIALS)

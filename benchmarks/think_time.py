@@ -82,6 +82,26 @@ def ours(size: int, pruned: bool = True) -> Timing:
     return timed(study, min(size // 4, 125))
 
 
+def with_two_objectives(sampler: BaseSampler, size: int = 100) -> float:
+    """The mean seconds of a suggestion, with a score against the cost of a step."""
+
+    def values(params: dict[str, float]) -> list[float]:
+        curve, cost = curve_and_cost(params)
+        return [curve[-1] * cost**0.25, cost]
+
+    study, seconds = optuna.create_study(directions=["maximize", "minimize"], sampler=sampler), []
+    for trial in filled_study(RandomSampler(), NopPruner(), size - 1).trials:
+        trial.values, trial.intermediate_values = values(trial.params), {}
+        study.add_trial(trial)
+    for _ in range(13):
+        began = time.perf_counter()
+        asked = study.ask(_SPACE)
+        seconds.append(time.perf_counter() - began)
+        asked.set_user_attr("cost", _STEPS * float(values(asked.params)[1]))
+        study.tell(asked, values(asked.params))
+    return float(np.mean(seconds[1:]))
+
+
 def whole_search(earlier: Sequence[optuna.Study], n_trials: int = 50) -> float:
     """The seconds of all suggestions of a new search, and of reading the earlier studies."""
     began = time.perf_counter()
@@ -158,6 +178,8 @@ def main() -> None:
         peer, alone, pruned = timed(study, 12).suggestion, ours(size, pruned=False), ours(size)
         shares = [f"{seconds / peer:.3f}" for seconds in (alone.suggestion, *pruned)]
         print(f"| {size} | {1000 * peer:.0f} | {' | '.join(shares)} |", flush=True)
+    two = with_two_objectives(CABOILSampler(seed=0)) / with_two_objectives(GPSampler(seed=0))
+    print(f"Two objectives at 100 trials, over GPSampler: {two:.3f}", flush=True)
     growth = ratios(lambda: ours(5000).suggestion, lambda: ours(500).suggestion)
     print(f"5,000 trials over 500: {growth}")
     print(f"A search from 20 studies of 500 trials over a cold one: {warm_over_cold()}")

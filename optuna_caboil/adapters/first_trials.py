@@ -24,7 +24,7 @@ _STUDIES_OPENED = 3  # The model chooses among the others' best trials.
 _CHECKED_TRIALS = 10  # A parameter that none of so many asks for is taken to be misspelt.
 
 
-class _Opening(NamedTuple):
+class _FirstTrial(NamedTuple):
     params: Mapping[str, Any]
     role: Role
     is_default: bool = False
@@ -42,13 +42,15 @@ class FirstTrials:
         fidelity: str | None,
         centred: bool,
     ) -> None:
-        self._default = _Opening(default, Role.LEADER, is_default=True)
+        self._default = _FirstTrial(default, Role.LEADER, is_default=True)
         self._studies, self._fidelity = studies, fidelity
         self._bests = [
-            _Opening({name: v for name, v in study.params.items() if name != fidelity}, Role.SEARCH)
+            _FirstTrial(
+                {name: v for name, v in study.params.items() if name != fidelity}, Role.SEARCH
+            )
             for study in studies
         ]
-        self._centre = [_Opening({}, Role.START)] * centred
+        self._centre = [_FirstTrial({}, Role.START)] * centred
 
     def claim(self, study: Study, trial: FrozenTrial) -> None:
         """Give a trial that begins the first opening that no other trial has taken."""
@@ -97,12 +99,12 @@ class FirstTrials:
             message = f"default_params has {name}={value!r}, but {problem}."
             notices.warn_once(f"default {name}", message)
 
-    def _of(self, trial: FrozenTrial) -> _Opening | None:
+    def _of(self, trial: FrozenTrial) -> _FirstTrial | None:
         key = trial.system_attrs.get(keys.OPENING)
         openings = [self._default, *self._bests, *self._centre] if key is not None else []
         return next((opening for opening in openings if opening.key == key), None)
 
-    def _first_free(self, study: Study, trial: FrozenTrial) -> _Opening | None:
+    def _first_free(self, study: Study, trial: FrozenTrial) -> _FirstTrial | None:
         others = _others(study, trial)
         asked, taken = _asked(others), _taken(others)
         bests = [
@@ -115,7 +117,7 @@ class FirstTrials:
         free = (opening for opening in (*bests, *self._centre) if opening.key not in taken)
         return next((opening for opening in free if not self._was_run(opening, others)), None)
 
-    def _was_run(self, opening: _Opening, trials: Sequence[FrozenTrial]) -> bool:
+    def _was_run(self, opening: _FirstTrial, trials: Sequence[FrozenTrial]) -> bool:
         return any(
             trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
             and trial.params
@@ -126,7 +128,7 @@ class FirstTrials:
             for trial in trials
         )
 
-    def _resolve(self, opening: _Opening, name: str, distribution: BaseDistribution) -> Any:
+    def _resolve(self, opening: _FirstTrial, name: str, distribution: BaseDistribution) -> Any:
         otherwise = 1.0 if name == self._fidelity and opening.params else 0.5
         return nearest_param(opening.params.get(name, math.nan), distribution, otherwise)
 

@@ -16,6 +16,7 @@ from optuna_caboil.models.agreement import Likeness
 from optuna_caboil.models.cost import CostModel
 from optuna_caboil.models.fits import Fits
 from optuna_caboil.models.forecast import Forecast, Models
+from optuna_caboil.models.front import MOST_OBJECTIVES
 from optuna_caboil.models.transfer import Source
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import keys, storage
@@ -26,7 +27,6 @@ from optuna_caboil.study.trials import signs_of
 # By what factor the data must grow before a model is fitted again. Fits are most of think time.
 _REFIT_GROWTH, _PUBLISHED_REFIT_GROWTH = 1.4, 1.12
 _LENGTH_TOLERANCE = 1.1
-MOST_OBJECTIVES = 4
 
 
 @dataclass(frozen=True)

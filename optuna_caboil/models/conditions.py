@@ -59,7 +59,7 @@ class Conditions:
         units = units.copy()
         for column, ranges in self._ranges_after.items():
             found = [ranges.get(key, (-np.inf, np.inf)) for key in point_keys(units[:, :column])]
-            units[:, column] = units[:, column].clip(*np.transpose(found))
+            units[:, column] = units[:, column].clip(*np.array(found).T)
         return units
 
     @cached_property

@@ -87,7 +87,7 @@ class Endings:
         return idle
 
     def _first_to_begin_like(self, run: Run, reports: int | None = None) -> Run | None:
-        own = run.curve.scores[:reports] if run.curve else ()
+        own = run.curve.scores[:reports] if run.curve else np.empty(0)
         if len(set(own)) < 2:  # Runs at chance level are equal too.
             return None
         for other in self.runs.finished[-RECENT:]:

@@ -6,6 +6,8 @@ import numpy as np
 
 from optuna_caboil.models.run import Curve
 
+MOST_OBJECTIVES = 4
+
 
 def undominated(values: np.ndarray) -> list[int]:
     """The rows of ``(n, k)`` scores that no other matches in every column, by the first column."""

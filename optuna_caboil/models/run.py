@@ -95,7 +95,7 @@ class Run:
     constraints: Mapping[str, float] = field(default_factory=dict)
     repeats: int | None = None  # The stopped run that this one takes further.
     is_paused: bool = False  # Stopped in such a way that it can be resumed.
-    planned: Mapping[str, float] | None = None  # What the sampler meant, if the run differs.
+    meant: Mapping[str, float] | None = None  # What the sampler meant, if the run differs.
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # The numeric ones.
     others: tuple["Run", ...] = ()  # The same run, as each further objective sees it.
 

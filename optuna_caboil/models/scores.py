@@ -36,7 +36,7 @@ def final_scores(
         return {}
     if learns:
         worst, poor = np.quantile(list(scores.values()), [0, _POOR], method="lower")
-        scores |= dict.fromkeys(runs.stopped_without_score(runs.curves_rank_runs), poor)
+        scores |= dict.fromkeys(runs.stopped_without_score(runs.curves_rank_runs), float(poor))
         scores |= {run: worst for run in runs.failed[-most:] if run.outcome is Outcome.DIVERGED}
     by_age = sorted(scores, key=lambda run: run.number)
     kept = set(heapq.nlargest(most // 2, by_age, key=lambda r: (r.number in front, scores[r])))
@@ -76,7 +76,7 @@ class RankedScores:
     ) -> None:
         runs, scores = endings.runs, final_scores(endings, MODELLED, front, learns)
         # Where the objective could not take a planned value, the plan is known to lead here too.
-        rows = [(run, config) for run in scores for config in (run.config, run.planned) if config]
+        rows = [(run, config) for run in scores for config in (run.config, run.meant) if config]
         owners, configs = zip(*rows, strict=True)
         units, values = runs.space.to_units(configs), np.array([scores[run] for run in owners])
         shortness = learns * -np.log([endings.lengths.reached(run) for run in owners])

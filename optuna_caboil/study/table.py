@@ -77,7 +77,7 @@ class Table:
 
         The first to fail without an error does not count: that may have been an interruption.
         """
-        successors, excused = {}, set()
+        successors, excused = dict[int, int](), set[int]()
         for entry in (entry for entry in self._entries if len(entry.span.trials) > 1):
             *earlier, trial = (piece.number for piece in entry.span.trials)
             failed = entry.trial.state == TrialState.FAIL

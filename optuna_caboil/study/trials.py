@@ -124,7 +124,7 @@ def to_run(span: Span, signs: Sequence[float]) -> Run:
         constraints=storage.constraints_of(trial),
         repeats=plan.get("repeats"),
         is_paused=outcome is Outcome.STOPPED and keys.PAUSED in trial.system_attrs,
-        planned=config | replaced if replaced else None,
+        meant=config | replaced if replaced else None,
         ranges={
             name: (asked.low, asked.high)
             for name, asked in trial.distributions.copy().items()

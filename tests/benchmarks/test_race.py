@@ -38,6 +38,7 @@ def test_simulated_workers_run_side_by_side():
     assert eight[-1] < alone[-1]
 
 
+@pytest.mark.slow
 def test_a_race_resumes_after_a_cut_line_and_draws_its_figure(tmp_path, monkeypatch, capsys):
     kept = race.run_one(("late", "random", "modular", 0), Folders()) | {"trials": 1000}
     (tmp_path / "searches.jsonl").write_text(json.dumps(kept) + '\n{"suite": "la')

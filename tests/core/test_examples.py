@@ -18,6 +18,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         ("perplexity.py", 1, 30),
     ],
 )
+@pytest.mark.slow
 def test_an_example_finds_a_good_model(name, low, high, capsys):
     study = runpy.run_path(str(EXAMPLES / name), run_name="__main__")["study"]
     assert low < study.best_value <= high
@@ -32,6 +33,7 @@ def test_an_example_finds_a_good_model(name, low, high, capsys):
         ("cross_validation.py", 16, 0.9, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_recipe_gives_the_pruner_curves_and_costs(
     name, last_step, low, high, tmp_path, monkeypatch
 ):

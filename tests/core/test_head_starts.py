@@ -184,6 +184,7 @@ def trusted(study):
     return [source.name for source, weight in forecast.scores.trust.weights.items() if weight > 0.1]
 
 
+@pytest.mark.slow
 def test_a_warm_study_goes_on_after_a_restart_or_a_pickle_as_if_unbroken(sqlite):
     given = {"seed": 0, "default_params": {"x": 0.9}, "warm_start": earlier(learning, 12)}
     unbroken = run(learning, 9, CABOILSampler(**given), CABOILPruner())

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 
 from optuna_caboil import CABOILPruner, CABOILSampler
 from optuna_caboil.study import costs
@@ -47,6 +48,7 @@ def typical(measure=sum, seeds=5, **options):
     return np.exp(np.mean([np.log(measure(spent)) for spent in searches]))
 
 
+@pytest.mark.slow
 def test_cost_steers_the_search_to_cheap_steps():
     # The total depends too much on when the target happens to be hit.
     assert typical(np.mean, 10) < 0.85 * typical(np.mean, 10, sees_cost=False)

@@ -73,6 +73,7 @@ def out_of_memory():
 @pytest.mark.parametrize(
     "fail", [out_of_memory, lambda: math.nan, lambda: -math.inf, lambda: math.inf, lambda: -1e300]
 )
+@pytest.mark.slow
 def test_leaves_a_failing_region_with_the_optimum_at_its_edge(fail):
     def objective(trial):
         x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)

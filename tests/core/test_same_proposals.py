@@ -46,12 +46,14 @@ def test_the_published_method_proposes_what_the_first_release_did(sampler):
 
 
 @pytest.mark.parametrize("fidelity", [None, "epochs"])
+@pytest.mark.slow
 def test_restarts_change_nothing(fidelity, sqlite):
     restarted = proposals(CABOILSampler, fidelity, sqlite, stretches=(1, 6, 2, 3))
     assert restarted == proposals(CABOILSampler, fidelity)
 
 
 @pytest.mark.parametrize("fidelity", [None, "epochs"])
+@pytest.mark.slow
 def test_optunas_grpc_proxy_changes_nothing(fidelity):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -118,6 +118,7 @@ def sequence(sampler, fidelity, pruner, scale=1, offset=0, unit=1):
         (BOILSampler, "epochs", None),
     ],
 )
+@pytest.mark.slow
 def test_one_seed_gives_one_sequence_in_any_unit_scale_or_direction(setup):
     plain = sequence(*setup)
     assert sequence(*setup) == plain
@@ -131,6 +132,7 @@ def test_another_seed_gives_another_sequence():
     assert first != second
 
 
+@pytest.mark.slow
 def test_of_two_equal_optima_most_trials_go_to_the_cheaper():
     def cheap_share(cheap_side, seed):
         def objective(trial):
@@ -167,6 +169,7 @@ def test_a_fidelity_that_is_never_asked_for_warns_once():
     assert study.best_value > -0.01
 
 
+@pytest.mark.slow
 def test_importing_the_core_loads_no_extra_and_keeps_the_warning_filters():
     program = """
 import sys, warnings, optuna, torch, scipy.stats, sympy

@@ -52,6 +52,7 @@ def test_runs_that_blew_up_do_not_promise_a_huge_gain():
     assert outlook(study).likely_most < 200
 
 
+@pytest.mark.slow
 def test_it_ends_near_the_optimum_in_either_direction_and_later_for_a_finer_tolerance():
     def length(tolerance, direction, sign):
         study = new_study(direction)

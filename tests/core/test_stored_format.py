@@ -8,9 +8,11 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
 from optuna_caboil.study import costs, storage
-from optuna_caboil.study.table import read_table
+from optuna_caboil.study.reports import steps_of
+from optuna_caboil.study.table import front_trials, read_table
 from tests.core.problems import in_state, learning, role
 from tests.core.resumable import Resumable, centre_is_best, links, pausing
+from tests.core.test_objectives import STEPS, trade
 
 
 def open_format(version, folder, pruner):
@@ -63,3 +65,14 @@ def test_a_study_in_format_2_opens_whole_and_goes_on_without_resuming(tmp_path):
     assert (resumed.cost, resumed.run_cost, list(resumed.span.reports)) == (7, 8, [*range(1, 9)])
     study.optimize(Resumable(centre_is_best, steps=8), n_trials=4)
     assert (study.best_trial.number, links(study), storage.check_format(study)) == (4, {4: 0}, 2)
+
+
+def test_a_study_in_format_3_opens_with_both_curves_and_goes_on(tmp_path):
+    study = open_format(3, tmp_path, CABOILPruner(max_steps=STEPS))
+    stored = study.trials
+    sizes = [row.span.reports_of(1).get(1) for row in read_table(study).rows]
+    assert (sizes, [len(steps_of(trial)) for trial in stored]) == ([0.2, None, 0.7], [16, 16, 1])
+    assert [trial.number for trial in front_trials(study)] == [1, 0]
+    study.optimize(trade, n_trials=3)
+    assert (study.trials[:3], storage.check_format(study)) == (stored, 3)
+    assert "acquisition_value" in study.trials[-1].user_attrs
