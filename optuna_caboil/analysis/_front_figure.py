@@ -27,10 +27,10 @@ def draw_front(found: FrontAnswer) -> Figure:
 def _draw(axes: Axes, found: FrontAnswer, pair: list[int]) -> None:
     handles: list[Artist] = []
 
-    def mark(name: str, values: list[Any], **style: Any) -> None:
+    def mark(name: str, values: list[Any], linestyle: str = "none", **style: Any) -> None:
         points = _points(values, pair)
         if len(points := points[np.isfinite(points).all(axis=1)]):
-            handles.extend(axes.plot(*points.T, label=name, **{"linestyle": "none"} | style))
+            handles.extend(axes.plot(*points.T, label=name, linestyle=linestyle, **style))
 
     runs = [run for run in found.record.runs if run.state in (FINISHED, STOPPED)]
     finished = [run for run in runs if run.state == FINISHED]
@@ -63,7 +63,10 @@ def _draw(axes: Axes, found: FrontAnswer, pair: list[int]) -> None:
     _canvas.cut_off_outliers(axes, y[np.isfinite(y)], found.signs[pair[1]], kept)
     across, up = (_canvas.label(found.metrics[k]) for k in pair)
     if len(early := y[np.isnan(x) & np.isfinite(y)]):
-        style = {"transform": axes.get_yaxis_transform(), "color": STATE_COLOURS[STOPPED]}
+        style: dict[str, Any] = {
+            "transform": axes.get_yaxis_transform(),
+            "color": STATE_COLOURS[STOPPED],
+        }
         name = "Stopped before it was measured"
         handles += axes.plot(np.full(len(early), 0.012), early, "_", label=name, **style)
     better = ["higher" if found.signs[k] > 0 else "lower" for k in pair]

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 
 CONTENDERS = 4  # Besides the baseline. Two gain less in the benchmarks, and six no more.
 _MISS = 0.05  # The chance that the truth lies beyond one end of a 90% interval.
-_WRONG_DROP = 0.1  # The chance, in each round, of dropping a rival that is as good as the leader.
+WRONG_DROP = 0.1  # The chance, in each round, of dropping a rival that is as good as the leader.
 
 # For each contender, its scores by the index of the seed. Higher is better, and NaN is a failure.
 Scores = Mapping[int, Mapping[int, float]]
@@ -49,7 +49,7 @@ class Verdict:
 
 
 def standings(
-    scores: Scores, baseline: int | None = None, *, wrong_drop: float = _WRONG_DROP
+    scores: Scores, baseline: int | None = None, *, wrong_drop: float = WRONG_DROP
 ) -> Standings:
     """Go through the whole rounds. The baseline is never dropped, as the gain needs its scores."""
     rounds, remaining = 0, list(scores)
@@ -73,15 +73,15 @@ def standings(
 
 
 def wanted_runs(
-    scores: Scores, seeds: int, baseline: int | None = None, *, may_drop: bool = True
+    scores: Scores, seeds: int, baseline: int | None = None, *, wrong_drop: float = WRONG_DROP
 ) -> list[tuple[int, int]]:
     """The contender and the seed's index of each run that is missing, the earliest round first."""
-    remaining = standings(scores, baseline).remaining if may_drop else list(scores)
+    remaining = standings(scores, baseline, wrong_drop=wrong_drop).remaining
     return [(c, seed) for seed in range(seeds) for c in remaining if seed not in scores[c]]
 
 
 def verdict(
-    scores: Scores, baseline: int | None = None, *, wrong_drop: float = _WRONG_DROP
+    scores: Scores, baseline: int | None = None, *, wrong_drop: float = WRONG_DROP
 ) -> Verdict | None:
     """None until a whole round has given a score."""
     found = standings(scores, baseline, wrong_drop=wrong_drop)

@@ -46,7 +46,9 @@ def shown_of(members: Sequence[FrozenTrial], signs: Sequence[float]) -> list[Fro
         return list(members)
     scores = np.array([trial.values for trial in members]) * signs
     units = _units(scores)
-    chosen = {*units.argmax(axis=0).tolist(), knee_of(scores)} - {None}
+    chosen = set(units.argmax(axis=0).tolist())
+    if (knee := knee_of(scores)) is not None:
+        chosen.add(knee)
     while len(chosen) < MOST_SHOWN:
         gaps = np.linalg.norm(units[:, None] - units[list(chosen)], axis=2).min(axis=1)
         gaps[list(chosen)] = -1

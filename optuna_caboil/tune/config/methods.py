@@ -23,6 +23,7 @@ class Method:
     name: str
     options: dict[str, Any]  # The sampler's arguments; None leaves one at its own default.
     label: str  # The name, and the options that differ from the method's defaults.
+    for_front: bool = False  # Optuna's pruners judge one objective only.
 
     @property
     def chooses_length(self) -> bool:
@@ -30,7 +31,7 @@ class Method:
 
     @property
     def prunes(self) -> bool:
-        return self.name in ("caboil_pruned", "tpe")
+        return self.name == "caboil_pruned" or (self.name == "tpe" and not self.for_front)
 
     @property
     def is_ours(self) -> bool:
@@ -61,7 +62,7 @@ class Method:
             return optuna_caboil.CABOILPruner(
                 max_steps=max_steps, min_steps=min_steps, resumable=pauses
             )
-        return MedianPruner(n_warmup_steps=min_steps) if self.name == "tpe" else NopPruner()
+        return MedianPruner(n_warmup_steps=min_steps) if self.prunes else NopPruner()
 
 
 SINGLE_RUN = Method("random", {}, "single run")  # For a task that searches nothing.
@@ -80,7 +81,7 @@ class _MethodKeys(Schema):
     fidelity: Any = None
 
 
-def read_method(node: dict[str, Any]) -> Method:
+def read_method(node: dict[str, Any], *, for_front: bool = False) -> Method:
     name = _MethodKeys.read("method", {"name": node.get("name")}).name
     defaults = read_option("method", name)
     refuse_unknown("method", node, defaults)
@@ -89,7 +90,14 @@ def read_method(node: dict[str, Any]) -> Method:
         raise BadKeyError("method.fidelity", f"is {EPOCHS} or null, got {given.fidelity!r}.")
     options = {key: getattr(given, key) for key in defaults if key != "name"}
     changes = [f"{key}={_show(value)}" for key, value in options.items() if value != defaults[key]]
-    return Method(name, options, " ".join([name, *changes]))
+    method = Method(name, options, " ".join([name, *changes]), for_front)
+    if for_front and method.chooses_length:
+        problem = (
+            f"{name} chooses each run's epochs by one metric, but the task has several. Use "
+            "caboil_pruned, or train full runs with method.fidelity=null."
+        )
+        raise BadKeyError("method", problem)
+    return method
 
 
 def _show(value: Any) -> str:

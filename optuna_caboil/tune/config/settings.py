@@ -125,7 +125,11 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
     """The command line's ``overrides`` tell a ``seed=0`` that was given from the default."""
     given = {override.lstrip("+").partition("=")[0] for override in overrides}
     keys = _Keys.read("", _plain(cfg))
-    task, method = read_task(keys.task), read_method(keys.method)
+    task = read_task(keys.task)
+    method = read_method(keys.method, for_front=task.has_front and bool(task.space.parameters))
+    if task.has_front and keys.tolerance is not None:
+        problem = "judges one metric, but the task has several. Give n_trials, budget or timeout."
+        raise BadKeyError("tolerance", problem)
     if task.is_command and keys.pause:
         raise BadKeyError("pause", "a command cannot be paused, as we cannot save its state.")
     if task.is_command and torchrun_rank() is not None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from optuna_caboil.models.front import MOST_OBJECTIVES
 from optuna_caboil.tune.config.constraints import Constraint, read_constraints
 from optuna_caboil.tune.config.schema import (
     ONE_OR_MORE,
@@ -67,8 +68,8 @@ class TaskKeys(Schema):
     hydra_config: Text | None = None
     script: Text | None = None
     overrides: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
-    metric: Text
-    direction: Annotated[str, one_of(_DIRECTIONS)]
+    metric: Annotated[list[Text], Field(min_length=1), ONE_OR_MORE]
+    direction: Annotated[list[Annotated[str, one_of(_DIRECTIONS)]], ONE_OR_MORE]
     search_space: dict[Any, Any] = Field(default_factory=dict)
     constraints: dict[Any, Any] = Field(default_factory=dict)
     min_steps: Index = 0
@@ -97,17 +98,35 @@ class Task:
         return self.keys.name
 
     @property
-    def metric(self) -> str:
+    def metrics(self) -> list[str]:
+        """The objectives."""
         return self.keys.metric
 
     @property
-    def direction(self) -> str:
+    def directions(self) -> list[str]:
         return self.keys.direction
+
+    @property
+    def signs(self) -> list[float]:
+        return [1.0 if direction == "maximize" else -1.0 for direction in self.directions]
+
+    @property
+    def has_front(self) -> bool:
+        return len(self.metrics) > 1
+
+    @property
+    def metric(self) -> str:
+        """The first objective. It makes a run's steps, and picks the best of them."""
+        return self.metrics[0]
+
+    @property
+    def direction(self) -> str:
+        return self.directions[0]
 
     @property
     def printed_metrics(self) -> list[str]:
         """All that a run has to give."""
-        return list(dict.fromkeys([self.metric, *(c.metric for c in self.constraints)]))
+        return list(dict.fromkeys([*self.metrics, *(c.metric for c in self.constraints)]))
 
     @property
     def is_command(self) -> bool:
@@ -141,6 +160,7 @@ def read_task(node: Mapping[str, Any]) -> Task:
         refuse_unknown("", config, TaskKeys.model_fields)
         kind = _kind_of(config)
         keys = TaskKeys.read("", config)
+        _check_objectives(keys.metric, keys.direction)
         if kind == "module":
             refuse_unknown("search_space", keys.search_space, SECTIONS)
         space = read_space(keys.search_space, SECTIONS if kind == "module" else ())
@@ -148,6 +168,24 @@ def read_task(node: Mapping[str, Any]) -> Task:
         folders = [Path(place).resolve() for place in places if place]
         constraints = read_constraints(keys.constraints)
         return Task(source, config, keys, kind, space, constraints, folders, is_sweep, unused)
+
+
+def _check_objectives(metrics: list[str], directions: list[str]) -> None:
+    if len(metrics) > MOST_OBJECTIVES:
+        problem = (
+            f"names {len(metrics)} metrics, but {MOST_OBJECTIVES} is the most: with more, nearly "
+            "every run is on the front. Make some of them constraints."
+        )
+        raise BadKeyError("metric", problem)
+    if twice := [name for name in metrics if metrics.count(name) > 1]:
+        raise BadKeyError("metric", f"names {twice[0]!r} twice.")
+    if len(directions) != len(metrics):
+        problem = (
+            f"needs one entry for each metric, but has {len(directions)} for {len(metrics)}. "
+            "Write both as lists, as in metric: [val_acc, parameters] and "
+            "direction: [maximize, minimize]."
+        )
+        raise BadKeyError("direction", problem)
 
 
 def _kind_of(config: Mapping[str, Any]) -> str:

@@ -46,10 +46,12 @@ def confirm(
         if seeds and not reruns.wanted(seeds):
             note_giving_up(study)  # So the command starts the reruns anew once the fault is mended.
         return reruns
-    reruns.note_winner(verdict["trial"])
+    has_winner = not training.settings.task.has_front  # Else each row is an answer.
+    if has_winner:
+        reruns.note_winner(verdict["trial"])
     search.set_user_attr(keys.CONFIRMED, verdict)
     if seeds and not reruns.wanted(seeds) and not training.settings.task.is_command:
-        reruns.keep_only_best_of([verdict["trial"]])
+        reruns.keep_only_best_of([verdict["trial"]] if has_winner else list(reruns.contenders))
     return reruns
 
 

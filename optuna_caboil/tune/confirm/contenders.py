@@ -7,9 +7,10 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.confirmation import CONTENDERS
+from optuna_caboil.analysis.front import members_of, shown_of
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import params_of, sign_of
+from optuna_caboil.study.trials import numbered, params_of, signs_of
 
 
 def contenders_of(
@@ -18,12 +19,16 @@ def contenders_of(
     """The best finished trials that meet the constraints and differ, the best first.
 
     The baseline is among them, and so is a past winner, which luckier trials must not crowd out.
+    Of a front, they are the baseline and the rows that are shown.
     """
-    sign = sign_of(search)
+    signs = signs_of(search)
     finished = [row for row in read_table(search).rows if row.trial.state == TrialState.COMPLETE]
     scored = [row for row in finished if not math.isnan(row.score)]
-    ranked = [row.trial for row in sorted(scored, key=lambda row: -sign * row.score)]
+    ranked = [row.trial for row in sorted(scored, key=lambda row: -signs[0] * row.score)]
     chosen = [trial for trial in ranked if keys.BASELINE in trial.system_attrs]
+    if len(signs) > 1:
+        shown = shown_of(members_of(search), signs)
+        return list(numbered([*shown, *chosen]).values())
     places = most + len(chosen)
     for trial in ranked:
         has_place = len(chosen) < places or trial.number in past_winners

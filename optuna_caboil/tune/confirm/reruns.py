@@ -12,7 +12,8 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis import confirmation
-from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
@@ -31,6 +32,9 @@ class Reruns:
         name, database = study.user_attrs[keys.CONFIRMS], storage.storage_of(study)
         self.search = optuna.load_study(study_name=name, storage=database, sampler=study.sampler)
         found = contenders_of(self.search, past_winners=study.user_attrs.get(_WINNERS, ()))
+        self._has_front = len(study.directions) > 1
+        # A front's rows are meant to be behind in one objective, so none is dropped.
+        self._wrong_drop = 0.0 if self._has_front else confirmation.WRONG_DROP
         self.contenders = {trial.number: trial for trial in found}
         self.code: str | None = study.user_attrs.get(_CODE)
         self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
@@ -42,7 +46,9 @@ class Reruns:
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
         """The contender and the round of each rerun that has yet to end."""
-        return confirmation.wanted_runs(self._scores(), seeds, self._baseline)
+        return confirmation.wanted_runs(
+            self._scores(), seeds, self._baseline, wrong_drop=self._wrong_drop
+        )
 
     def unstarted(self, seeds: int) -> list[tuple[int, int]]:
         begun = {(c, round_) for c, round_, run in self._attempts() if not run.state.is_finished()}
@@ -83,6 +89,18 @@ class Reruns:
 
     def verdict(self) -> dict[str, Any] | None:
         """As ``keys.CONFIRMED`` holds it. None until every contender has had a rerun."""
+        if (found := self._of_front() if self._has_front else self._of_winner()) is None:
+            return None
+        return found | {"cost": read_table(self.study).tally.total, "failed": self.failures()}
+
+    def _of_front(self) -> dict[str, Any] | None:
+        rounds, rows = self.standings().rounds, []
+        for contender, runs in self.ended().items():
+            values = [runs[at].values for at in range(rounds) if failure_of(runs[at]) is None]
+            rows.append(confirmation.front_row(contender, values, rounds))
+        return {"rows": rows, "seeds": rounds} if any(row["values"] for row in rows) else None
+
+    def _of_winner(self) -> dict[str, Any] | None:
         if (found := confirmation.verdict(self._scores(), self._baseline)) is None:
             return None
         return {
@@ -90,12 +108,10 @@ class Reruns:
             "values": [self._sign * value for value in found.values],
             **_stored(found.score.times(self._sign)),
             "gain": None if found.gain is None else _stored(found.gain),
-            "cost": costs.total_cost(storage.all_trials(self.study)),
-            "failed": self.failures(),
         }
 
     def standings(self) -> confirmation.Standings:
-        return confirmation.standings(self._scores(), self._baseline)
+        return confirmation.standings(self._scores(), self._baseline, wrong_drop=self._wrong_drop)
 
     def failures(self) -> list[dict[str, Any]]:
         return [
@@ -132,7 +148,7 @@ def failure_of(run: FrozenTrial) -> str | None:
     """Why a rerun that has ended has no score that counts."""
     if run.state == TrialState.FAIL:
         return run.user_attrs.get(keys.ERROR, "its worker was lost.")
-    if run.state != TrialState.COMPLETE or not math.isfinite(run.values[0]):
+    if run.state != TrialState.COMPLETE or not all(map(math.isfinite, run.values)):
         return "it ended without a finite score."
     broken = [name for name, excess in storage.constraints_of(run).items() if excess > 0]
     return f"it breaks {' and '.join(broken)}." if broken else None

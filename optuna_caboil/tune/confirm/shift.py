@@ -1,6 +1,5 @@
 """A worker's part in the reruns: as in a search, but the next trial is the rerun that is due."""
 
-import math
 from collections.abc import Sequence
 
 import optuna
@@ -12,6 +11,7 @@ from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import Worker
+from optuna_caboil.tune.projects.project import Scores
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import RERUN, enqueue
 
@@ -49,10 +49,10 @@ class RerunWorker(Worker):
         self._reruns = Reruns(study, self._training.folder)
         return study
 
-    def _score_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> float:
+    def _scores_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> list[Scores]:
         contender = trial.user_attrs.get(RERUN, {}).get("trial")
         best = self._reruns.best_kept(contender) if contender in self._reruns.contenders else None
-        return math.nan if best is None else best.values[0]
+        return [] if best is None else [best.values[:1]]
 
     def _remove_beaten(self, study: optuna.Study) -> None:
         if not self._settings.task.is_command:

@@ -11,12 +11,14 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.analysis.front import is_beaten
+from optuna_caboil.analysis.records import values_of
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import baseline_of, sign_of, span_in
+from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.trials import baseline_of, signs_of, span_in
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners
+from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners, has_score
 
 
 def trial_folder(folder: Path, number: int) -> Path:
@@ -45,14 +47,14 @@ def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> No
     if settings.task.is_command:
         return  # Its files are the user's, and its output is kept for every run.
     trials = storage.all_trials(study)
-    best = best_trial(study, trials)
+    front = front_trials(study, trials)  # With one objective, the best trial.
     kept = _paused_within(study, trials, folder, settings)
-    if best is not None:
-        _remove_beaten_epochs(study, folder, [trials[number] for number in kept], best.values[0])
+    if front:
+        _remove_beaten_epochs(study, folder, [trials[number] for number in kept], front)
     baseline = baseline_of(trials)
     if baseline is not None and baseline.state == TrialState.PRUNED:
         kept.append(baseline.number)  # A timeout cut it short, and the next command goes on.
-    keep_only(trials, folder, answers=[] if best is None else [best.number], resumable=kept)
+    keep_only(trials, folder, answers=[trial.number for trial in front], resumable=kept)
 
 
 def keep_only(
@@ -83,7 +85,7 @@ def _paused_within(
     stopped = {
         trial.number
         for trial in trials
-        if trial.state == TrialState.PRUNED and trial.value is not None
+        if trial.state == TrialState.PRUNED and has_score(trial)
         if settings.pause or keys.PAUSED in trial.system_attrs  # By an earlier command.
     }
     stuck = [trial.number for trial in trials if could_not_go_on(trial)]
@@ -104,15 +106,14 @@ def _paused_within(
 
 
 def _remove_beaten_epochs(
-    study: optuna.Study, folder: Path, paused: Sequence[FrozenTrial], best: float
+    study: optuna.Study, folder: Path, paused: Sequence[FrozenTrial], front: Sequence[FrozenTrial]
 ) -> None:
     """A paused run that is behind can win only with an epoch that it has yet to train."""
-    sign = sign_of(study)
+    signs, rivals = signs_of(study), [trial.values for trial in front]
     for trial in paused:
-        if (path := checkpoint_path(folder, trial.number)).exists():
-            scores = span_in(study, trial).reports.values()
-            if not any(sign * score > sign * best for score in scores):
-                _remove(path)
+        path = checkpoint_path(folder, trial.number)
+        if path.exists() and is_beaten(values_of(span_in(study, trial), signs), rivals, signs):
+            _remove(path)
 
 
 def _files_by_trial(folder: Path) -> dict[int, list[Path]]:

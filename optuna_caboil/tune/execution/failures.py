@@ -16,7 +16,7 @@ from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.projects.project import RunFailedError
 from optuna_caboil.tune.storage.database import storage_failure
-from optuna_caboil.tune.storage.retries import RERUN, WAS_SAVED
+from optuna_caboil.tune.storage.retries import RERUN, WAS_SAVED, has_score
 from optuna_caboil.tune.storage.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
@@ -52,7 +52,7 @@ def report_failure(
     # A command's first fault may show only at its end, so its baseline counts as a try.
     tries = (t for t in failed if settings.task.is_command or keys.BASELINE not in t.system_attrs)
     in_a_row = sum(not was_lost(trial) for trial in tries)
-    if in_a_row >= (_LIMIT if any(t.value is not None for t in trials) else _LIMIT_WITHOUT_A_SCORE):
+    if in_a_row >= (_LIMIT if any(map(has_score, trials)) else _LIMIT_WITHOUT_A_SCORE):
         note_giving_up(study)
         lines = error.details if isinstance(error, RunFailedError) else []
         details = "".join(f"{line}\n" for line in lines)
@@ -71,7 +71,7 @@ class CrashWatch:
 
     def note(self, study: optuna.Study, cause: str) -> None:
         trials = storage.all_trials(study)
-        scored = sum(trial.value is not None or WAS_SAVED in trial.system_attrs for trial in trials)
+        scored = sum(has_score(trial) or WAS_SAVED in trial.system_attrs for trial in trials)
         self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
         self._scored = scored
         if self._in_a_row >= self._limit:

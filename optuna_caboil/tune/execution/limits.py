@@ -9,6 +9,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.confirmation import CONTENDERS
+from optuna_caboil.analysis.front import MOST_SHOWN
 from optuna_caboil.models.lengths import Lengths
 from optuna_caboil.study import budget, outlook
 from optuna_caboil.study.table import read_table
@@ -75,6 +76,7 @@ class Limits:
         settings = self._settings
         if settings.timeout is None or not any(t.state == TrialState.COMPLETE for t in trials):
             return 0
-        runs = math.ceil(settings.confirm * (CONTENDERS + settings.baseline) / settings.workers)
+        contenders = MOST_SHOWN if settings.task.has_front else CONTENDERS
+        runs = math.ceil(settings.confirm * (contenders + settings.baseline) / settings.workers)
         seconds = self.seconds_of_a_full_run(trials)
         return min(runs, _MOST_FOR_CONFIRMING * settings.timeout / seconds) if seconds else 0

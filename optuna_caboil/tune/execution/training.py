@@ -44,6 +44,7 @@ from optuna_caboil.tune.projects.project import (
     Project,
     Run,
     RunSpec,
+    Scores,
     TrialOptions,
 )
 from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH, TRAINING_SEED
@@ -165,7 +166,7 @@ class Training:
         free_memory()
         gc.freeze()  # The libraries' objects would make each trial's collection take a second.
 
-    def fit(self, trial: Trial, options: TrialOptions) -> float:
+    def fit(self, trial: Trial, options: TrialOptions) -> Scores:
         settings, task = self.settings, self.settings.task
         given = trial.user_attrs.get(OWN_VALUES, trial.user_attrs.get(RERUN, {}).get("params"))
         params = task.space.suggest(trial) if given is None else task.space.record(trial, given)
@@ -189,7 +190,7 @@ class Training:
             _on_rank_zero(trial, lambda real: self._drop_checkpoint(real, start, cause))
         return self._train(trial, params, options, Start(start.seed))
 
-    def _train(self, trial: Trial, params: Params, options: TrialOptions, start: Start) -> float:
+    def _train(self, trial: Trial, params: Params, options: TrialOptions, start: Start) -> Scores:
         settings, folder, number = self.settings, self.folder, trial.number
         run = self._run(params, start.seed, trial_folder(folder, number), settings.devices)
         checkpoints = Checkpoints(

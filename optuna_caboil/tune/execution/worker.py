@@ -15,16 +15,16 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.processes.devices import breaks_device, free_memory
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import best_trial
+from optuna_caboil.study.table import front_trials
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe, report_failure
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.output.best_files import keep_current
+from optuna_caboil.tune.output.best_files import CurrentFiles
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
-from optuna_caboil.tune.projects.project import TrialOptions
+from optuna_caboil.tune.projects.project import Scores, TrialOptions
 from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
@@ -73,7 +73,7 @@ class Worker:
         self._is_broken = False
         self._can_write = True  # Checkpoints.
         self._study: optuna.Study | None = None
-        self._best_written: int | None = None
+        self._files = CurrentFiles(training)
 
     def run(self) -> None:
         with self._resources:
@@ -155,7 +155,7 @@ class Worker:
                 file=sys.stderr,
             )
 
-    def _alone(self, trial: Trial) -> float:
+    def _alone(self, trial: Trial) -> Scores:
         free_memory()
         try:
             return self._objective(trial)
@@ -165,7 +165,7 @@ class Worker:
             self._note_failure(trial, error, breaks_device(error))
             raise
 
-    def _objective(self, trial: Trial) -> float:
+    def _objective(self, trial: Trial) -> Scores:
         if (study := self._study) is None:
             with quiet_libraries(self._training.project, self._training.shown_warnings):
                 return self._training.fit(trial, TrialOptions())
@@ -177,11 +177,11 @@ class Worker:
             study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
             is_saved = self._settings.checkpoint_every is not None
             is_baseline = keys.BASELINE in stored.system_attrs
-            to_beat = self._score_to_beat(study, stored)
+            to_beat = self._scores_to_beat(study, stored)
             options = TrialOptions(
                 to_beat=to_beat,
                 deadline=self._training.deadline,
-                proves_constraints=math.isnan(to_beat),
+                proves_constraints=not to_beat,
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
                 # Only a timeout stops the baseline, and the next command takes it up again.
@@ -189,9 +189,12 @@ class Worker:
                 keeps_stopped_run=self._pauses or (is_saved and is_baseline),
                 on_unwritable=self._stop_pausing,
             )
-            if math.isnan(score := self._training.fit(trial, options)):
-                raise FloatingPointError(f"{self._settings.task.metric} was never a number")
-            return score
+            scores = self._training.fit(trial, options)
+            for metric, score in zip(self._settings.task.metrics, scores, strict=True):
+                if math.isnan(score):
+                    when = "never a number" if metric == self._settings.task.metric else "NaN"
+                    raise FloatingPointError(f"{metric} was {when}")
+            return scores
         except UpdateFinishedTrialError:
             raise TrialTakenAway from None
         except (Exception, TrialTakenAway):
@@ -199,10 +202,9 @@ class Worker:
         except BaseException as interruption:
             raise KeyboardInterrupt from interruption  # Optuna fails the trial only for this kind.
 
-    def _score_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> float:
-        """The trial saves a checkpoint only if it does. NaN if there is none yet."""
-        best = best_trial(study)
-        return math.nan if best is None else best.values[0]
+    def _scores_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> list[Scores]:
+        """The trial saves a checkpoint only if it is ahead of each in some objective."""
+        return [member.values for member in front_trials(study)]
 
     def _remove_beaten(self, study: optuna.Study) -> None:
         remove_unneeded(study, self._training.folder, self._settings)
@@ -223,7 +225,7 @@ class Worker:
             if error is not None and self._is_broken:
                 raise error
             if self._training.confirms is None:  # First, as they name a checkpoint.
-                self._best_written = keep_current(study, self._training, self._best_written)
+                self._files.update(study)
             self._remove_beaten(study)
             self._tracker(study, trial)
             if error is not None:

@@ -10,7 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.reports import last_report
+from optuna_caboil.study.table import front_trials, read_table
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.execution.training import Training
@@ -56,9 +57,12 @@ class LiveTable:
     def _best(self, trials: Sequence[FrozenTrial]) -> str:
         if self._reruns is not None:
             return f"Confirming trials {', '.join(map(str, self._reruns.contenders))}"
-        if (best := best_trial(self._study, trials)) is None:
+        if not (front := front_trials(self._study, trials)):
             return "Best so far: none"
-        score = score_text(self._settings.task, best.values[0])
+        task, best = self._settings.task, front[0]
+        score = score_text(task, best.values)
+        if len(front) > 1:
+            return f"Front of {len(front)}: from {score_text(task, front[-1].values)} to {score}"
         return f"Best so far: {score} in trial {best.number}, {params_text(params_of(best))}"
 
     def _left(self, trials: Sequence[FrozenTrial]) -> Iterator[tuple[float, str]]:
@@ -80,11 +84,12 @@ class LiveTable:
 
 
 def _cells(trial: FrozenTrial, full_steps: int | None) -> list[str]:
-    rerun, step = trial.user_attrs.get(RERUN), trial.last_step
+    rerun, last = trial.user_attrs.get(RERUN), last_report(trial)
+    step = last[0] if last else 0
     return [
         str(rerun["trial"] if rerun else trial.number),
-        f"{step or 0}/{full_steps}" if full_steps else str(step or 0),
-        "" if step is None else value_text(trial.intermediate_values[step]),
+        f"{step}/{full_steps}" if full_steps else str(step),
+        value_text(last[1][0]) if last else "",
         time_text(time.time() - trial.datetime_start.timestamp()) if trial.datetime_start else "",
         params_text(rerun["params"] if rerun else params_of(trial)),
     ]

@@ -2,18 +2,23 @@
 
 import shlex
 import sys
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.answer import answer
-from optuna_caboil.analysis.records import STATES, state_of
+from optuna_caboil.analysis.front_answer import FrontAnswer
+from optuna_caboil.analysis.records import STATES, state_of, values_of
+from optuna_caboil.analysis.text import aligned
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import read_table
+from optuna_caboil.study.table import best_trial, read_table
 from optuna_caboil.study.trials import params_of, span_in
+from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
@@ -22,44 +27,43 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.pool import run_test
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.interrupts import is_interrupted
-from optuna_caboil.tune.output.best_files import CONFIG, Winner, write_best
+from optuna_caboil.tune.output.best_files import (
+    CONFIG,
+    Winner,
+    write_best,
+    write_front,
+    write_member,
+)
 from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
-from optuna_caboil.tune.output.words import path_text, table_text, value_text
+from optuna_caboil.tune.output.words import params_text, path_text, table_text, value_text
 from optuna_caboil.tune.projects.project import CONSTRAINED, MAY_DRAW_OTHERWISE
 from optuna_caboil.tune.start.enqueued import is_users
-from optuna_caboil.tune.storage.retries import counted_trials
+from optuna_caboil.tune.storage.retries import counted_trials, has_score
+
+
+class _Answer(NamedTuple):
+    text: str
+    sentences: list[str]
+    places: dict[str, str]  # Its rows among those that say where things are.
 
 
 def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> str:
-    """Write the winner's files, and return the summary. An interrupted search tests nothing."""
-    settings, task, folder = training.settings, training.settings.task, training.folder
-    remove_unneeded(study, folder, settings)
-    found = answer(study)
-    if (best := found.trial) is None:
+    """Write the answer's files, and return the summary. An interrupted search tests nothing."""
+    settings = training.settings
+    remove_unneeded(study, training.folder, settings)
+    if best_trial(study) is None:
         if is_interrupted():
             return "No trial has finished with a score that counts, so there is no answer yet."
         raise TuneError(_why_there_is_no_best(study, training))
-    confirmed, winner = study.user_attrs.get(keys.CONFIRMED), _winner(best, training, reruns)
-    if not is_interrupted():
-        _test(study, winner)
-    export = write_best(study, training, winner, confirmed)
-
-    devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
-    missing = "not in this results_dir: another machine has it, or it was removed or not written"
-    files, command = (
-        ("Its folder", "Command") if task.is_command else ("Checkpoint", "In your project")
-    )
+    text, sentences, own = (_front if settings.task.has_front else _best)(study, training, reruns)
+    confirmed = study.user_attrs.get(keys.CONFIRMED)
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{_counts(storage.all_trials(study))}; {_cost(study)}",
-        **({} if reruns is None else _on_reruns(reruns, confirmed, settings.confirm)),
-        **_on_old_code(winner, reruns if confirmed else None),
-        files: path_text(winner.files) if winner.files.exists() else missing,
-        **({command: export.command} if export.command else {}),
-        "Train again": shlex.join(["caboil-tune", f"task={path_text(folder / CONFIG)}", *devices]),
-        **_on_lost_streams(winner.run, study if winner.run is best or not reruns else reruns.study),
+        **({} if reruns is None else _on_reruns(reruns, confirmed, settings)),
+        **own,
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
         "Report": shlex.join(["caboil-report", settings.storage]),
     }
@@ -67,16 +71,77 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
         places["Still queued"] = "Not all that was enqueued is trained. Run the command again."
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
-    offer_widening(study, training, found)
-    sentences = found.sentences() if task.space.parameters else found.confirmation()
     if training.earlier:
         sentences.append(on_warm_start(study, training.earlier))
+    return "\n\n".join(filter(None, [text, "\n".join(sentences), table_text(places)]))
+
+
+def _best(study: optuna.Study, training: Training, reruns: Reruns | None) -> _Answer:
+    task, found = training.settings.task, answer(study)
+    best = found.trial
+    assert best is not None
+    confirmed, winner = study.user_attrs.get(keys.CONFIRMED), _winner(best, training, reruns)
+    _test(study, winner)
+    record = write_best(study, training, winner, confirmed)
+    places = {
+        **_on_old_code([winner], reruns if confirmed else None),
+        **_files_and_command(winner, record),
+        **_train_again(training.folder / CONFIG, training.settings),
+        **_on_lost_streams(study, winner, reruns),
+    }
+    offer_widening(study, training, found)
+    sentences = found.sentences() if task.space.parameters else found.confirmation()
     score = f"{value_text(found.score)} {found.score_source}".rstrip()
-    tested = winner.test_metrics(study) or {}
-    table = _trial_table(params_of(best), winner.run, task.metric, score, tested)
+    table = _trial_table(params_of(best), winner.run, {task.metric: score}, record["test"])
     title = f"Best trial{' so far' * is_interrupted()}: {best.number}"
-    parts = [f"{title}\n{table}", "\n".join(sentences), table_text(places)]
-    return "\n\n".join(filter(None, parts))
+    return _Answer(f"{title}\n{table}", sentences, places)
+
+
+def _front(study: optuna.Study, training: Training, reruns: Reruns | None) -> _Answer:
+    settings, folder, found = training.settings, training.folder, FrontAnswer(study)
+    winners = {trial.number: _winner(trial, training, reruns) for trial in found.members}
+    shown = [winners[row.trial.number] for row in found.rows]
+    for winner in shown:
+        _test(study, winner)
+    records = {number: write_member(study, training, winner) for number, winner in winners.items()}
+    write_front(training, found, records)
+
+    header, *cells = found.table()
+    rows, details = [[*header, "Configuration"]], []
+    for row, winner in zip(cells, shown, strict=True):
+        record = records[winner.trial.number]
+        rows.append([*row, params_text(params_of(winner.trial))])
+        others = _other_metrics(winner.run, record["test"], settings.task.metrics)
+        places = {
+            **({"Other metrics": params_text(others)} if others else {}),
+            **_files_and_command(winner, record),
+            **({} if "command" in record else _train_again(folder / record["task"], settings)),
+            **_on_lost_streams(study, winner, reruns),
+        }
+        details.append(f"Trial {winner.trial.number}\n{table_text(places, '  ')}")
+    title = f"The front{' so far' * is_interrupted()}: {found.extent}"
+    places = {
+        **_on_old_code(shown, reruns if found.confirmed else None),
+        "Whole front": path_text(folder / "best.json"),
+    }
+    text = f"{title}\n{textwrap.indent(aligned(rows), '  ')}\n\n" + "\n".join(details)
+    sentences = found.sentences() if settings.task.space.parameters else found.confirmation()
+    return _Answer(text, sentences, places)
+
+
+def _files_and_command(winner: Winner, record: dict[str, Any]) -> dict[str, str]:
+    is_command = winner.training.settings.task.is_command
+    files, command = ("Its folder", "Command") if is_command else ("Checkpoint", "In your project")
+    missing = "not in this results_dir: another machine has it, or it was removed or not written"
+    return {
+        files: path_text(winner.files) if winner.files.exists() else missing,
+        **({command: record["command"]} if "command" in record else {}),
+    }
+
+
+def _train_again(task: Path, settings: Settings) -> dict[str, str]:
+    devices = [f"devices={settings.devices}"] if settings.devices > 1 else []
+    return {"Train again": shlex.join(["caboil-tune", f"task={path_text(task)}", *devices])}
 
 
 def _winner(best: FrozenTrial, training: Training, reruns: Reruns | None) -> Winner:
@@ -92,12 +157,14 @@ def _winner(best: FrozenTrial, training: Training, reruns: Reruns | None) -> Win
 
 
 def _test(study: optuna.Study, winner: Winner) -> None:
-    if winner.test_metrics(study) is not None or not winner.checkpoint.exists():
+    if is_interrupted() or winner.test_metrics(study) is not None or not winner.checkpoint.exists():
         return
     try:
         metrics = run_test(winner.training, params_of(winner.trial), winner.run.number, winner.seed)
     except Exception as error:
-        print(f"Testing the best trial failed: {describe(error)}", file=sys.stderr)
+        has_front = winner.training.settings.task.has_front
+        subject = f"trial {winner.trial.number}" if has_front else "the best trial"
+        print(f"Testing {subject} failed: {describe(error)}", file=sys.stderr)
     else:
         winner.store_test(study, metrics)
 
@@ -111,33 +178,38 @@ def _cost(study: optuna.Study) -> str:
     return f"cost {read_table(study).tally.total:.1f} s"
 
 
-def _on_old_code(winner: Winner, confirming: Reruns | None) -> dict[str, str]:
-    if winner.training.had_other_code(winner.run):
+def _on_old_code(winners: Sequence[Winner], confirming: Reruns | None) -> dict[str, str]:
+    training = winners[0].training
+    if any(training.had_other_code(winner.run) for winner in winners):
         done = "trained"
-    elif confirming is not None and confirming.code not in (None, winner.training.code):
+    elif confirming is not None and confirming.code not in (None, training.code):
         done = "confirmed"
     else:
         return {}
     seeds = "N" if confirming is None else confirming.standings().rounds + 1
-    fact = f"The winner was {done} before the code last changed."
+    subject = "Part of the front" if training.settings.task.has_front else "The winner"
+    fact = f"{subject} was {done} before the code last changed."
     return {"Old code": f"{fact} confirm={seeds} trains the best few again."}
 
 
-def _on_lost_streams(run: FrozenTrial, study: optuna.Study) -> dict[str, str]:
-    pieces = span_in(study, run).trials
+def _on_lost_streams(search: optuna.Study, winner: Winner, reruns: Reruns | None) -> dict[str, str]:
+    study = search if winner.run is winner.trial or reruns is None else reruns.study
+    pieces = span_in(study, winner.run).trials
     if not any(MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
         return {}
     cause = "This run went on from a checkpoint, without any random stream in its loaders."
     return {"Resumed": f"{cause} Trained again, it may get another score."}
 
 
-def _on_reruns(reruns: Reruns, confirmed: dict[str, Any] | None, seeds: int) -> dict[str, str]:
+def _on_reruns(
+    reruns: Reruns, confirmed: dict[str, Any] | None, settings: Settings
+) -> dict[str, str]:
     trials = storage.all_trials(reruns.study)
     runs = sum(trial.state.is_finished() for trial in trials)
     rows = {"Confirming runs": f"{runs} besides those; {_cost(reruns.study)}"}
-    if confirmed:
+    if confirmed and not settings.task.has_front:  # A front's table has them.
         rows["Their means"] = their_means(reruns.values(), reruns.standings())
-    if missing := len(reruns.wanted(seeds)):
+    if missing := len(reruns.wanted(settings.confirm)):
         only_those = f"n_trials={len(counted_trials(storage.all_trials(reruns.search)))}"
         cause = "interruption" if is_interrupted() else "timeout"
         rows["Unfinished"] = f"The {cause} left up to {missing} runs. Go on with {only_those}."
@@ -160,8 +232,10 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
                 for c in task.constraints
             )
 
-        nearest = min((t for t in trials if t.value is not None and distance(t)), key=distance)
-        table = _trial_table(params_of(nearest), nearest, task.metric, nearest.value, {})
+        nearest = min((t for t in trials if has_score(t) and distance(t)), key=distance)
+        values = nearest.values or values_of(span_in(study, nearest), task.signs)
+        scores = dict(zip(task.metrics, values, strict=True))
+        table = _trial_table(params_of(nearest), nearest, scores, {})
         return (
             f"No finished trial meets {' and '.join(map(str, task.constraints))}. The nearest is "
             f"trial {nearest.number}:\n{table}\n"
@@ -176,9 +250,15 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
     return f"No trial of {study.study_name} finished. Raise n_trials or budget."
 
 
-def _trial_table(
-    params: dict[str, Any], run: FrozenTrial, metric: str, score: object, tested: dict[str, float]
-) -> str:
+def _other_metrics(
+    run: FrozenTrial, tested: dict[str, float], objectives: Collection[str]
+) -> dict[str, Any]:
     others = run.user_attrs.get(CONSTRAINED, {}) | tested
-    rows = params | {metric: score} | {name: others[name] for name in others if name != metric}
+    return {name: value for name, value in others.items() if name not in objectives}
+
+
+def _trial_table(
+    params: dict[str, Any], run: FrozenTrial, scores: dict[str, Any], tested: dict[str, float]
+) -> str:
+    rows = params | scores | _other_metrics(run, tested, scores)
     return table_text({name: value_text(value) for name, value in rows.items()}, "  ")

@@ -10,11 +10,18 @@ import optuna
 from optuna.exceptions import StorageInternalError
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.analysis.records import FAILED, FINISHED, INTERRUPTED, STOPPED, state_of
+from optuna_caboil.analysis.records import (
+    FAILED,
+    FINISHED,
+    INTERRUPTED,
+    STOPPED,
+    state_of,
+    values_of,
+)
 from optuna_caboil.analysis.text import printable
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.spans import continued
-from optuna_caboil.study.table import Row, best_trial, read_table
+from optuna_caboil.study.table import Row, front_trials, read_table
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.config.task import Task
@@ -31,7 +38,7 @@ from optuna_caboil.tune.output.words import (
 )
 from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.heartbeats import beating
-from optuna_caboil.tune.storage.retries import RERUN
+from optuna_caboil.tune.storage.retries import RERUN, has_score
 
 _REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.
 _STYLES = {STOPPED: "dim", FAILED: "red", INTERRUPTED: "yellow"}
@@ -90,8 +97,8 @@ class _Progress:
 def is_new_best(study: optuna.Study, trial: FrozenTrial, before: Sequence[FrozenTrial]) -> bool:
     if trial.state != TrialState.COMPLETE:
         return False
-    best = best_trial(study, sorted([*before, trial], key=lambda each: each.number))
-    return best is not None and best.number == trial.number
+    front = front_trials(study, sorted([*before, trial], key=lambda each: each.number))
+    return any(member.number == trial.number for member in front)
 
 
 def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
@@ -101,12 +108,13 @@ def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
     if rerun := trial.user_attrs.get(RERUN):
         subject, params = f"A confirming run of trial {rerun['trial']}", {"seed": rerun["seed"]}
     if state in (FINISHED, STOPPED):
-        score = trial.value if math.isnan(row.score) else row.score
-        result = "no score" if score is None else score_text(task, score)
+        is_scored = has_score(trial) or not math.isnan(row.score)
+        result = score_text(task, values_of(row.span, task.signs)) if is_scored else "no score"
     else:
         result = value_text(trial.user_attrs.get(keys.ERROR, "its worker ended"))
+    praise = " (on the front)" if task.has_front else " (new best)"
     parts = [
-        f"{subject} {state}: {result}{' (new best)' * is_best}",
+        f"{subject} {state}: {result}{praise * is_best}",
         row.cost is not None and time_text(row.cost),
         params_text(params),
         *map(value_text, _remarks(trial)),

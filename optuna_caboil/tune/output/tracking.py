@@ -240,7 +240,8 @@ class Tracker:
             "acquisition_value": trial.acquisition_value,
             "think_seconds": trial.think_seconds,
         }
-        self._run.log(_prefixed("trial/", outcome) | _prefixed("params/", trial.params))
+        values = _prefixed("values/", dict(zip(study.metrics, trial.values, strict=True)))
+        self._run.log(_prefixed("trial/", outcome) | _prefixed("params/", trial.params) | values)
         self._sent_trials.add(trial.number)
         with self._ledger.open("a") as ledger:
             ledger.write(f"{trial.number}\n")

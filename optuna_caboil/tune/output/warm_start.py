@@ -25,7 +25,8 @@ def on_warm_start(study: optuna.Study, earlier: Sequence[optuna.Study]) -> str:
         if len(set(scores)) < _FEWEST_RUNS:
             return "Too few runs differ in score to say whether the warm start helped."
         units = runs.units(list(scored))
-        ratings = {old.name: old.predict(runs.space, units) for old in read_earlier(earlier)}
+        olds = (old for old in read_earlier(earlier) if not old.objective)
+        ratings = {old.name: old.predict(runs.space, units) for old in olds}
     tests = {
         name: spearmanr(rated, scores, alternative="greater")
         for name, rated in ratings.items()

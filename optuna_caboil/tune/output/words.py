@@ -1,10 +1,11 @@
 """Scores, parameters, times and paths as the command prints them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from optuna_caboil.analysis.text import printable
+from optuna_caboil.analysis.text import printable, show
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.task import Task
@@ -17,8 +18,12 @@ def value_text(value: Any) -> str:
     return printable(hide_passwords(unresolved(str(value))))
 
 
-def score_text(task: Task, score: float) -> str:
-    return f"{printable(task.metric)} {value_text(score)}"
+def score_text(task: Task, scores: Sequence[float]) -> str:
+    """Of several, those that are known, and a size in full."""
+    if not task.has_front:
+        return f"{printable(task.metric)} {value_text(scores[0])}"
+    known = (pair for pair in zip(task.metrics, scores, strict=True) if not math.isnan(pair[1]))
+    return ", ".join(f"{printable(metric)} {show(score)}" for metric, score in known)
 
 
 def params_text(params: Mapping[str, Any]) -> str:

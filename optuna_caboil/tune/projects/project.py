@@ -8,7 +8,7 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from optuna.trial import Trial
 from optuna_caboil.tune.config.task import Task
 
 Params = Mapping[str, Any]
+Scores = Sequence[float]  # One for each of the task's objectives.
 
 SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 
@@ -95,7 +96,7 @@ class RunFailedError(Exception):
 class TrialOptions:
     """What the study tells a trial. Ranks other than 0 have the defaults."""
 
-    to_beat: float = math.nan
+    to_beat: Sequence[Scores] = ()
     deadline: float = math.inf
     proves_constraints: bool = False  # No trial has yet shown that their metrics are logged.
     # Given the step at which this run will end, returns the one at which the study's runs do.
@@ -154,8 +155,8 @@ class Project(ABC):
         checkpoints: Checkpoints,
         trial: Trial,
         options: TrialOptions,
-    ) -> float:
-        """Report each step to the trial, and return the best score or raise ``TrialPruned``."""
+    ) -> Scores:
+        """Report each step to the trial, and return those of the best or raise ``TrialPruned``."""
 
     @abstractmethod
     def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
@@ -169,6 +170,8 @@ class Project(ABC):
 def identity_of(task: Task, parts: Iterable[Any]) -> str:
     """As text, all that decides what is trained: these parts of the project's, and the task's."""
     parts = [*parts, task.keys.seed, *map(str, task.constraints)]
+    # Another list of objectives is another search. A lone one is checked against its study.
+    parts += [task.metrics, task.directions] if task.has_front else []
     parts += ["read anew"] if task.space.was_misread else []
     # Twice, as keys can be sorted only once they are all text.
     return json.dumps(json.loads(json.dumps(parts, default=str)), sort_keys=True)

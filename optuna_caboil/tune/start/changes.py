@@ -10,6 +10,7 @@ from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
+from optuna_caboil.tune.storage.retries import has_score
 from optuna_caboil.tune.storage.studies import load_study, version_of
 
 _CODE = "caboil:tune:code"  # A study system attribute: each source file's hash, as last seen.
@@ -80,4 +81,4 @@ def warm_overrides(settings: Settings, *names: str) -> str:
 
 
 def _count_scores(study: optuna.Study) -> int:
-    return sum(trial.value is not None for trial in storage.all_trials(study))
+    return sum(map(has_score, storage.all_trials(study)))

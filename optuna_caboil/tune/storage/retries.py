@@ -1,5 +1,6 @@
 """Run again a trial that lost its worker, and count the two as one."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.reports import last_report, steps_of
 from optuna_caboil.study.spans import continued
 from optuna_caboil.study.trials import earlier_attempts, retried, was_lost
 
@@ -61,6 +63,13 @@ def enqueue(
     study.add_trial(waiting)
 
 
+def has_score(trial: FrozenTrial) -> bool:
+    """Optuna gives a stopped trial its last report for a value, but only with one objective."""
+    if trial.state == TrialState.PRUNED and (last := last_report(trial)):
+        return not math.isnan(last[1][0] or 0)
+    return trial.values is not None
+
+
 def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """The trials that ``n_trials`` counts.
 
@@ -68,7 +77,7 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     count, so that the shortest search ends with a result or with the reason for having none.
     """
     run_again = retried(trials)
-    any_score = any(trial.value is not None for trial in trials)
+    any_score = any(map(has_score, trials))
 
     def counts(trial: FrozenTrial) -> bool:
         if trial.state == TrialState.FAIL:
@@ -88,7 +97,7 @@ def is_owed_a_retry(trial: FrozenTrial) -> bool:
 
 def could_not_go_on(trial: FrozenTrial) -> bool:
     """It failed before it added to the run that it took up, as when the device was full."""
-    has_added = trial.intermediate_values or WAS_SAVED in trial.system_attrs
+    has_added = steps_of(trial) or WAS_SAVED in trial.system_attrs
     has_raised = trial.state == TrialState.FAIL and keys.ERROR in trial.user_attrs
     return has_raised and continued(trial) is not None and not has_added
 

@@ -68,7 +68,7 @@ def create_or_load(name: str, settings: Settings, database: Database) -> optuna.
     study = optuna.create_study(
         storage=database.storage,
         study_name=name,
-        direction=optuna.study.StudyDirection[settings.task.direction.upper()],
+        directions=[optuna.study.StudyDirection[way.upper()] for way in settings.task.directions],
         load_if_exists=True,
     )
     try:
@@ -133,7 +133,7 @@ def _describe(
         print(f"The task {task.name} has changed since its last search, so a new study begins.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExperimentalWarning)
-        study.set_metric_names([task.metric])
+        study.set_metric_names(task.metrics)
     study.set_user_attr("task", task.name if is_first else f"{task.name} {fingerprint}")
     study.set_user_attr("method", settings.method.label)
     study.set_user_attr("seed", settings.seed)
@@ -143,7 +143,7 @@ def _describe(
 
 def _refuse_other_goal(study: optuna.Study, settings: Settings) -> None:
     task = settings.task
-    metric, direction = study.user_attrs["metric"], study.direction.name.lower()
+    metric, direction = study.user_attrs["metric"], study.directions[0].name.lower()
     if (metric, direction) == (task.metric, task.direction):
         return
     key = "metric" if metric != task.metric else "direction"

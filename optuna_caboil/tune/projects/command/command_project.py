@@ -26,6 +26,7 @@ from optuna_caboil.tune.projects.project import (
     Project,
     Run,
     RunSpec,
+    Scores,
     TrialOptions,
     fingerprint_of,
     identity_of,
@@ -109,7 +110,7 @@ class CommandProject(Project):
 
     def train(
         self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
-    ) -> float:
+    ) -> Scores:
         run.folder.mkdir(parents=True, exist_ok=True)
         words, files = self._fixed(run.params, run.seed, run.folder)
         for path, content in files.items():

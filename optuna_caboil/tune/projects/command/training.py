@@ -14,7 +14,13 @@ from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.command.metrics import MetricReader, names_in
 from optuna_caboil.tune.projects.command.reporter import Reporter
 from optuna_caboil.tune.projects.command.transcript import Line, Transcript
-from optuna_caboil.tune.projects.project import SMOKE_EPOCHS, Run, RunFailedError, TrialOptions
+from optuna_caboil.tune.projects.project import (
+    SMOKE_EPOCHS,
+    Run,
+    RunFailedError,
+    Scores,
+    TrialOptions,
+)
 
 LOG = "output.log"
 
@@ -35,7 +41,7 @@ class CommandRun:
         self._charged = 0.0
         self._is_pruned = self._is_cut_short = False
 
-    def train(self, arguments: Sequence[str], folder: Path) -> float:
+    def train(self, arguments: Sequence[str], folder: Path) -> Scores:
         with (
             self._transcript() as transcript,
             closing(Program(arguments, folder, _UNBUFFERED)) as program,
@@ -56,7 +62,7 @@ class CommandRun:
             raise optuna.TrialPruned(f"Stopped at step {reporter.steps}.")
         if status or reporter.unread:
             raise self._failure(status, transcript.last_lines)
-        return reporter.best_score
+        return reporter.scores
 
     def _follow(self, program: Program, transcript: Transcript) -> None:
         """Returns once the command has ended, or is to."""

@@ -17,6 +17,7 @@ from optuna_caboil.lightning import EpochLog, internals
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
+from optuna_caboil.tune.projects.lightning.measures import MEASURED
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.projects.lightning.saver import Saver
 from optuna_caboil.tune.projects.lightning.targets import locate
@@ -28,6 +29,7 @@ from optuna_caboil.tune.projects.project import (
     Project,
     Run,
     RunSpec,
+    Scores,
     TrialOptions,
     fingerprint_of,
     identity_of,
@@ -142,15 +144,14 @@ class LightningProject(Project):
 
     def train(
         self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
-    ) -> float:
+    ) -> Scores:
         task = self.task
         reporter = Reporter(
             trial, task, options, checkpoints.best, counts_updates=spec.counts_updates
         )
         predict = locate("predict", task.keys.predict) if task.keys.predict else None
-        log = EpochLog(
-            trial, predict=predict, monitor=predict and task.metric, on_row=options.on_row
-        )
+        monitor = next((name for name in task.printed_metrics if name not in MEASURED), task.metric)
+        log = EpochLog(trial, predict=predict, monitor=predict and monitor, on_row=options.on_row)
         path, every, resumes = checkpoints.latest, checkpoints.every, checkpoints.resumes
         saver = Saver(reporter, options, path, run.folder, every, seed=run.seed, resumes=resumes)
         with (

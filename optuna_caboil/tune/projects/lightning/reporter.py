@@ -1,5 +1,5 @@
-"""What the application adds to ``CABOILCallback``: steps on one scale, constraints, the deadline
-and the best checkpoint."""
+"""What the application adds to ``CABOILCallback``: steps on one scale, constraints, the metrics
+that need no code, the deadline and the best checkpoint."""
 
 import math
 import time
@@ -9,13 +9,14 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from optuna.trial import BaseTrial
 
+from optuna_caboil.analysis.front import is_beaten
 from optuna_caboil.lightning import CABOILCallback, steps
 from optuna_caboil.lightning.distributed.rank_trial import real_trial, set_system_attr
-from optuna_caboil.lightning.trial_callback import mean_over_ranks
-from optuna_caboil.study import keys
+from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
+from optuna_caboil.tune.projects.lightning.measures import MEASURED, Measures
 from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
 from optuna_caboil.tune.projects.project import (
     MAY_DRAW_OTHERWISE,
@@ -23,6 +24,10 @@ from optuna_caboil.tune.projects.project import (
     TrialOptions,
 )
 from optuna_caboil.tune.storage.retries import WAS_SAVED
+
+# The start of a trial system attribute's name: the module logged this metric after we had
+# measured it. The study's later runs then wait for the module's own value.
+_LOGS_LATE = "caboil:tune:logs_late:"
 
 
 class Reporter(CABOILCallback):
@@ -40,13 +45,16 @@ class Reporter(CABOILCallback):
         *,
         counts_updates: bool,
     ) -> None:
-        super().__init__(trial, task.metric)
+        super().__init__(trial, task.metrics)
         self._task, self._options, self._checkpoint = task, options, checkpoint
         self._counts_updates = counts_updates
         self._own_steps: int | None = None
         self._full_steps: int | None = None
         self._constrained: dict[str, float] = {}
         self._limits = ConstraintWatch(real_trial(trial), task.constraints)
+        self._measures = Measures(task.printed_metrics)
+        self._measurable = MEASURED.intersection(task.printed_metrics)
+        self._stand_ins: set[str] = set()  # Those of them that we have measured.
         self._loaded: tuple[dict[str, Any], Any] | None = None
         self.bests_saved = 0
 
@@ -66,18 +74,38 @@ class Reporter(CABOILCallback):
             set_system_attr(self._trial, MAY_DRAW_OTHERWISE, True)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"constrained": dict(self._constrained)}
+        return super().state_dict() | {
+            "constrained": dict(self._constrained),
+            "inference_seconds": self._measures.seconds,
+        }
 
     def _resume(self, state: dict[str, Any], run: Any) -> None:
         self._loaded = state, run
 
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: Any, **__: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._measures.watch(trainer, batch)
+
+    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
+        self._measures.stop_watching()
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: Any, **__: Any
+    ) -> None:
+        if not trainer.enable_validation:
+            self._measures.watch(trainer, batch)
+
     def on_train_batch_end(self, *_: Any) -> None:
+        self._measures.stop_watching()
         # Only now, as a checkpoint that does not fit must leave the trial fit for a fresh start.
         if self._loaded is not None:
             (state, run), self._loaded = self._loaded, None
             super()._resume(state, run)
             self._constrained = state["constrained"]
             self._limits.store(self._constrained)
+            self._measures.seconds = state.get("inference_seconds")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         last, settle = steps.last_validation(trainer), self._options.settle_steps
@@ -89,19 +117,66 @@ class Reporter(CABOILCallback):
             )
         full_steps = settle(self._own_steps) if settle and self._own_steps else None
         self._full_steps = trainer.strategy.broadcast(full_steps)
+        if self._measurable:
+            self._measurable -= trainer.strategy.broadcast(self._logged_late())
+
+    def _logged_late(self) -> set[str]:
+        real = real_trial(self._trial)
+        noted = (
+            {key for t in storage.all_trials(real.study) for key in t.system_attrs} if real else ()
+        )
+        return {name for name in MEASURED if _LOGS_LATE + name in noted}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._require_a_validation(trainer)  # Another batch size may reach one.
+        self._read_others(trainer)
         self._read_constraints(trainer)
-        wanted = {"metric": self._task.metric} if not self._reported else {}
-        if self._pruned is None and not math.isnan(self.best_score):
-            unread = (c.metric for c in self._task.constraints if c.metric not in self._constrained)
-            wanted |= {f"constraints.{metric}": metric for metric in unread}
-        for key, metric in wanted.items():
-            raise TuneError(
-                f"{self._task.source}: {key}: the module does not log {metric!r}. "
-                f"It logs: {', '.join(sorted(trainer.callback_metrics)) or 'nothing'}."
-            )
+        has_result = self._pruned is None and not math.isnan(self._best_score)
+        if self._reported and not has_result:
+            return
+        # A run may also lack its steps because a metric that would make them is not logged.
+        for metric in self._task.printed_metrics:
+            if self._value_of(trainer, metric) is None:
+                raise self._missing(trainer, metric)
+        if not self._reported:
+            raise self._missing(trainer, self._task.metric)
+
+    def _missing(self, trainer: Trainer, metric: str) -> TuneError:
+        key = "metric" if metric in self._task.metrics else f"constraints.{metric}"
+        obstacle = self._measures.obstacle if metric in MEASURED else None
+        cause = f", and it cannot be measured: {obstacle}" if obstacle else ""
+        return TuneError(
+            f"{self._task.source}: {key}: the module does not log {metric!r}{cause}. "
+            f"It logs: {', '.join(sorted(trainer.callback_metrics)) or 'nothing'}."
+        )
+
+    def _value_of(self, trainer: Trainer, name: str) -> float | None:
+        if (logged := super()._value_of(trainer, name)) is None and name in self._measurable:
+            self._stand_ins.add(name)
+            return self._measures.value_of(trainer, name)
+        if name in self._stand_ins:  # The module logs it after all, only late.
+            self._stand_ins.remove(name)
+            set_system_attr(self._trial, _LOGS_LATE + name, True)
+            self._constrained.pop(name, None)
+            if name in self._other_names:
+                self._best_others[self._other_names.index(name)] = logged
+        return logged
+
+    def _new_score(self, trainer: Trainer) -> float | None:
+        if self._monitor not in self._measurable or self._monitor in trainer.callback_metrics:
+            return super()._new_score(trainer)
+        # It is never new, so there is a step whenever the task's other metrics are.
+        new, others = self._new_metrics(trainer), set(self._task.printed_metrics) - MEASURED
+        is_due = bool(new.keys() & others if others else new)
+        return self._value_of(trainer, self._monitor) if is_due else None
+
+    def _beats_best(self, score: float, others: list[float | None]) -> bool:
+        # Of equal steps the last counts, if the first metric may be a size.
+        may_be_fixed = self._task.has_front or self._monitor in self._stand_ins
+        if may_be_fixed and score == self._best_score:
+            self._best_others = others
+            return True
+        return super()._beats_best(score, others)
 
     def _step_of(self, trainer: Trainer, done: int) -> int:
         # A searched batch size changes how many batches a run has, and curves must be comparable.
@@ -113,8 +188,10 @@ class Reporter(CABOILCallback):
     def _on_best_score(self, trainer: Trainer) -> None:
         self._constrained = {}
         is_feasible = self._read_constraints(trainer)
+        # Until a run has finished, the module may yet replace a value that we have measured.
+        is_feasible |= self._options.proves_constraints and bool(self._stand_ins)
         # Saving is collective, and only rank 0 knows the study's best. Most trials write nothing.
-        leads = self._improves(self.best_score, self._options.to_beat)
+        leads = not is_beaten(self.best_score, self._options.to_beat, self._task.signs)
         if trainer.strategy.broadcast(leads and is_feasible):
             if write_checkpoint(trainer, self._checkpoint, self._options.on_unwritable):
                 self.bests_saved += 1
@@ -129,7 +206,7 @@ class Reporter(CABOILCallback):
             if self._options.pauses:  # The next command's sampler may go on with it.
                 set_system_attr(self._trial, keys.PAUSED, {"price": None, "supplied": False})
             return True
-        unseen = any(c.metric not in trainer.callback_metrics for c in self._task.constraints)
+        unseen = None in [self._value_of(trainer, name) for name in self._task.printed_metrics]
         if trainer.strategy.broadcast(unseen and self._options.proves_constraints):
             return False  # Only its end can tell a late metric from a misspelt one.
         return self._has_lost_a_limit(trainer, step) or super()._should_stop(trainer, step)
@@ -137,17 +214,17 @@ class Reporter(CABOILCallback):
     def _has_lost_a_limit(self, trainer: Trainer, step: int) -> bool:
         if not self._task.constraints:
             return False
-        metrics = trainer.callback_metrics
-        logged = (c.metric for c in self._task.constraints if c.metric in metrics)
-        values = {name: mean_over_ranks(trainer, metrics[name]) for name in logged}
-        return trainer.strategy.broadcast(self._limits.is_lost(values, step))
+        return trainer.strategy.broadcast(self._limits.is_lost(self._limited(trainer), step))
+
+    def _limited(self, trainer: Trainer) -> dict[str, float]:
+        """The latest values of the metrics that have a limit."""
+        values = {c.metric: self._value_of(trainer, c.metric) for c in self._task.constraints}
+        return {name: value for name, value in values.items() if value is not None}
 
     def _read_constraints(self, trainer: Trainer) -> bool:
         """Store those that the best validation still lacks. Return whether none is broken."""
-        metrics, known = trainer.callback_metrics, self._constrained
-        due = [c for c in self._task.constraints if c.metric in metrics and c.metric not in known]
-        for constraint in due:
-            known[constraint.metric] = mean_over_ranks(trainer, metrics[constraint.metric])
-        if due:
+        latest, known = self._limited(trainer), self._constrained
+        if due := {name: value for name, value in latest.items() if name not in known}:
+            known |= due
             self._limits.store(known)
         return all(excess <= 0 for excess in self._limits.excesses(known).values())

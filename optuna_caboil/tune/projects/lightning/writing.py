@@ -27,7 +27,7 @@ def write_checkpoint(trainer: Trainer, path: Path, on_failure: _OnFailure) -> bo
 
     def write() -> None:
         checkpoint = internals.dump(trainer)
-        if _is_sharded(strategy) or type(strategy.checkpoint_io) is not TorchCheckpointIO:
+        if is_sharded(strategy) or type(strategy.checkpoint_io) is not TorchCheckpointIO:
             strategy.save_checkpoint(checkpoint, path)
         elif trainer.is_global_zero:
             _replace(path, checkpoint)
@@ -42,7 +42,7 @@ def write_run(
     own: dict[str, Any] = {}
 
     def take() -> None:
-        if _is_sharded(trainer.strategy):
+        if is_sharded(trainer.strategy):
             raise NotImplementedError("a sharded run cannot go on from a checkpoint")
         own.update(capture())
 
@@ -94,7 +94,7 @@ def _gathered(trainer: Trainer, own: dict[str, Any]) -> list[dict[str, Any]]:
     return [own, *ranks[1:]]
 
 
-def _is_sharded(strategy: Strategy) -> bool:
+def is_sharded(strategy: Strategy) -> bool:
     return type(strategy).save_checkpoint is not Strategy.save_checkpoint
 
 
