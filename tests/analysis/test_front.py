@@ -129,3 +129,11 @@ def test_a_report_has_the_front_and_keeps_names_as_text(tmp_path):
         (1, False),
     ]
     assert list(pd.read_csv(tmp_path / "trials.csv")["values_size"]) == [r[1] for r in RUNS]
+
+
+def test_a_study_in_which_nothing_has_finished_is_drawn_too():
+    study = study_of([])
+    stop(study, (0.5, None))
+    assert len(analysis.plot_front(study).axes[0].lines) == 1
+    with pytest.raises(ValueError, match="has one objective"):
+        analysis.plot_front(optuna.create_study())

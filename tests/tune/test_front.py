@@ -13,6 +13,8 @@ import torch
 from optuna_caboil.study.reports import reports_of
 from optuna_caboil.study.trials import span_in
 from optuna_caboil.tune.projects.lightning import measures
+from tests.tune.test_projects import BOTH, own  # noqa: F401  (A fixture.)
+from tests.tune.test_tracking import read_back, run_files
 
 SPACE = "module.lr: {type: loguniform, low: 1e-3, high: 0.5}"
 FRONT = [(1, 5), (0.5, 8), (0.25, 14)]
@@ -141,3 +143,35 @@ def test_workers_ranks_and_other_samplers_find_the_same_front(sized, arguments):
     assert values(front) == FRONT
     assert all(member["constrained"]["inference_seconds"] > 0 for member in front)
     assert all((folder / member["checkpoint"]).exists() for member in front)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("private_wandb")
+def test_a_warm_start_with_wandb_and_a_timeout_leaves_the_front_so_far(sized):
+    sized.tune("task.metric=val_loss", "task.direction=min", "results_dir=old")
+    sized.edit("sized_model.Wide", "sized_model.Wide\n  accident: SIGINT\n  at: [3]")
+    arguments = "method=caboil_pruned", "warm_start=old", "timeout=9h", "wandb.mode=offline"
+    result = sized.run(*arguments)
+
+    assert result.code == 130
+    assert "The front so far: 1 trial" in result.out
+    assert values(answer()[1]) == [(1, 11)]
+    (run,) = run_files(Path("results"))
+    rows = read_back("history", run, "--keys", "values/*")["rows"]
+    assert rows[0]["values/parameters"] == 11
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:::lightning")
+@BOTH
+def test_each_row_has_its_own_command_in_a_project_with_configs(own):  # noqa: F811
+    own.edit("metric: val/loss", "metric: [val/loss, parameters, inference_seconds]")
+    own.edit("direction: minimize", "direction: [min, min, min]")
+    result = own.tune("n_trials=3")
+
+    folder, front = answer()
+    assert len({member["command"] for member in front}) == len(front)
+    assert all(f"In your project  {member['command']}\n" in result.out for member in front)
+    own.tune(f"task={folder / front[0]['task']}", "results_dir=again")
+    again = own.study("sqlite:///again/studies.db").trials[0]
+    assert tuple(again.values[:2]) == values(front)[0][:2]

@@ -238,6 +238,7 @@ def test_a_range_can_be_typed_on_the_command_line(project):
 
 def test_the_manual_takes_one_file_and_one_command(project):
     manual = (Path(__file__).parents[2] / "docs" / "project.md").read_text()
+    manual = manual.partition("## What a trial does")[0]
     blocks = dict(re.findall(r"```(\w*)\n(.*?)```", manual, re.DOTALL))  # The last of each kind.
     Path("model.py").write_text(blocks["python"])
     Path("tune.yaml").write_text(blocks["yaml"])
