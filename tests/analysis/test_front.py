@@ -115,6 +115,7 @@ def test_the_figure_has_the_front_the_baseline_and_the_stopped_runs():
     assert drawn["Stopped before it was measured"][0][1] == 0.75
 
 
+@pytest.mark.slow
 def test_a_report_has_the_front_and_keeps_names_as_text(tmp_path):
     names, directions = ("<b>$a$", "size", "time"), ("maximize", "minimize", "minimize")
     study = study_of([(*run, 1) for run in RUNS], names, directions)

@@ -35,7 +35,7 @@ def front(folder):
     return [tuple(member["values"].values()) for member in folder.best()["front"]]
 
 
-@pytest.mark.parametrize("place", ["start", pytest.param("each", marks=pytest.mark.slow), "end"])
+@pytest.mark.parametrize("place", slow_after_the_first(["end", "start", "each"]))
 def test_a_size_serves_wherever_it_is_printed(folder, place):
     printed = search(folder, place=place)
 
@@ -111,11 +111,13 @@ def test_what_cannot_work_is_refused_before_any_training(folder, keys, arguments
     assert not Path("calls").exists()
 
 
+@pytest.mark.slow
 def test_a_metric_that_is_never_printed_is_named(folder):
     printed = search(folder, metric=["val_loss", "sise"], code=1)
     assert "the command did not print sise. It printed: size, val_loss" in printed
 
 
+@pytest.mark.slow
 def test_the_nearest_trial_is_shown_if_none_meets_a_limit(folder):
     printed = search(folder, constraints={"size": {"max": 10}}, code=1)
     assert "  width     1\n  val_loss  1\n  size      1000\n" in printed

@@ -59,6 +59,7 @@ def test_the_front_keeps_its_checkpoints_and_loses_the_beaten_ones(sized):
     assert sized.study("sqlite:///again/studies.db").trials[0].values == [0.5, 8]
 
 
+@pytest.mark.slow
 def test_the_smallest_model_that_is_good_enough(sized):
     sized.edit("[val_loss, parameters]", "parameters\nconstraints: {val_loss: {max: 0.6}}")
     sized.edit("[minimize, minimize]", "minimize")
@@ -66,6 +67,7 @@ def test_the_smallest_model_that_is_good_enough(sized):
     assert (result.line("  parameters"), result.line("  val_loss")) == ("8", "0.5")
 
 
+@pytest.mark.slow
 def test_a_size_that_the_module_logs_wins_however_late(sized):
     limit = "task.constraints.parameters.max=3"
     sized.tune("task.module.logs_size=true", "task.search_space.module.width=[1,2]", limit)
