@@ -14,6 +14,19 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys
 
+# What Optuna's cache calls on an RDBStorage in place of the public methods. 4.5 has the first two.
+CACHE_CALLS = ("_create_new_trial", "_get_trials", "_get_best_trial_id", "_set_trial_param")
+
+
+class HeartbeatStorage(RDBStorage):
+    """Lets a subclass decide which running trials have lost their worker."""
+
+    def stale_trial_ids(self, study_id: int) -> list[int]:
+        return super()._get_stale_trial_ids(study_id)
+
+    def _get_stale_trial_ids(self, study_id: int) -> list[int]:
+        return self.stale_trial_ids(study_id)
+
 
 def all_trials(study: Study) -> list[FrozenTrial]:
     """Every trial of the study, not copied: callers must not change them."""

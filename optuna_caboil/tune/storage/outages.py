@@ -16,6 +16,7 @@ from sqlalchemy import exc
 
 from optuna_caboil.processes.devices import causes
 from optuna_caboil.study import clock
+from optuna_caboil.study.storage import CACHE_CALLS, HeartbeatStorage
 from optuna_caboil.tune import interrupts
 
 _Result = TypeVar("_Result")
@@ -79,7 +80,7 @@ class RetryingConnection:
         time.sleep(_RETRY_SECONDS)
 
 
-class PatientStorage(RDBStorage):
+class PatientStorage(HeartbeatStorage):
     """Repeats any call that meets an outage. The tables must exist.
 
     A write whose answer was lost is then made twice. Only a new trial differs for that: it leaves a
@@ -112,8 +113,8 @@ class PatientStorage(RDBStorage):
                 return True
             raise
 
-    def _get_stale_trial_ids(self, study_id: int) -> list[int]:
-        stale = self._connection.call(lambda: RDBStorage._get_stale_trial_ids(self, study_id))
+    def stale_trial_ids(self, study_id: int) -> list[int]:
+        stale = self._connection.call(lambda: HeartbeatStorage.stale_trial_ids(self, study_id))
         # After an outage every heartbeat is old, until the other workers are back too.
         in_touch = time.monotonic() - self._connection.unbroken_since
         return stale if in_touch > (self.grace_period or 0) else []
@@ -127,8 +128,7 @@ def _patient(method: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-# Optuna's cache reads and creates trials through the two private names.
-for _name in (*vars(BaseStorage), "_get_trials", "_create_new_trial"):
+for _name in (*vars(BaseStorage), *CACHE_CALLS):
     _is_own = _name in vars(PatientStorage) or _name.startswith("__")
     if not _is_own and callable(vars(RDBStorage).get(_name)):
         setattr(PatientStorage, _name, _patient(getattr(RDBStorage, _name)))
