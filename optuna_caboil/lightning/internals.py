@@ -1,4 +1,4 @@
-"""All use of names that Lightning keeps private or does not document, and a check for them."""
+"""All use of names that Lightning or PyTorch keeps private or does not document, and a check."""
 
 import functools
 import inspect
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import lightning
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -80,6 +81,8 @@ COMMAND_NAMES = (
     f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
     *(f"{_FETCHER}.{name}" for name in ("batches", "done", "fetched")),
 )
+# Paths from a LightningCLI that has parsed its arguments.
+CLI_NAMES = ("save_config_callback", "subcommand", "trainer_class", "parser.callback_keys")
 # A cache by id(), which means nothing in another process.
 MODULE_CACHE = LightningModule, "_metric_attributes"
 # For loading a checkpoint of our own. Before 2.6 Lightning has no such option, and needs none.
@@ -91,21 +94,20 @@ class UnsupportedLightningError(RuntimeError):
     """The installed Lightning lacks a name that this file uses."""
 
 
-def require(names: Iterable[str], trainer: Trainer | None = None) -> None:
+def require(names: Iterable[str], owner: object = None) -> None:
     """Fail before any training, and not in the middle of a save."""
-    trainer = trainer or Trainer(
+    owner = owner or Trainer(
         accelerator="cpu", devices=1, max_epochs=1, logger=False, plugins=[LightningEnvironment()]
     )
-    if missing := [name for name in names if not _exists(name, trainer)]:
+    if missing := [name for name in names if not _exists(name, owner)]:
         raise UnsupportedLightningError(
             f"Lightning {lightning.__version__} lacks {', '.join(missing)}, which optuna-caboil "
             "needs. Upgrade optuna-caboil, or pip install 'lightning==2.6.*'."
         )
 
 
-def _exists(name: str, trainer: Trainer) -> bool:
+def _exists(name: str, owner: object) -> bool:
     try:
-        owner = trainer
         if ":" in name:
             kind, _, name = name.rpartition(".")
             owner = pkgutil.resolve_name(kind)()
@@ -190,6 +192,12 @@ def gradient_scale(trainer: Trainer, optimizer: Any) -> float:
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     unscales_itself = getattr(optimizer, "_step_supports_amp_scaling", False)
     return scaler.get_scale() if scaler is not None and unscales_itself else 1.0
+
+
+def collectives_begun() -> int:
+    """By this rank, in the default process group."""
+    world: Any = torch.distributed.group.WORLD
+    return world._get_sequence_number_for_group()
 
 
 def dump(trainer: Trainer) -> dict[str, Any]:
@@ -312,6 +320,16 @@ def following(
         _wrapped(fit, "on_advance_end", end_epoch),
     ):
         yield
+
+
+@contextmanager
+def replacing_constructor(kind: Any, instead: Callable[..., None]) -> Iterator[None]:
+    """For ``LightningCLI``: none of its hooks tells the classes and options that a script gives."""
+    real, kind.__init__ = kind.__init__, instead
+    try:
+        yield
+    finally:
+        kind.__init__ = real
 
 
 @contextmanager

@@ -15,7 +15,6 @@ import sys
 import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +23,7 @@ from typing import Any, NoReturn, Protocol
 import cloudpickle
 
 from optuna_caboil.processes import script_objects
+from optuna_caboil.processes.errors import pack_error
 
 _EXIT_SECONDS = 30.0  # For a child to store how its trial ended.
 
@@ -168,17 +168,6 @@ def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
             leave(None, pack_error(error, "in a child process"))
         finally:
             end_at_once()
-
-
-def pack_error(error: BaseException, where: str) -> bytes:
-    """Pickle an error with its traceback as a note, or a stand-in if it does not survive that."""
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    copy: BaseException = RuntimeError(f"{type(error).__name__}: {error}")
-    with suppress(Exception):
-        copy = pickle.loads(cloudpickle.dumps(error))
-    if not any(note.startswith("Raised ") for note in getattr(copy, "__notes__", ())):
-        copy.add_note(f"Raised {where}:\n{trace}")
-    return cloudpickle.dumps(copy)
 
 
 def usable_cores() -> int:

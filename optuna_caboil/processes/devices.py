@@ -5,6 +5,8 @@ import re
 import sys
 from typing import Any
 
+from optuna_caboil.processes.errors import causes
+
 # Before torch 2.8 these are plain RuntimeErrors. cuBLAS and cuDNN report an earlier fault so too.
 _LASTING_FAULT = re.compile(r"(CUDA|HIP|NCCL) error|(CUBLAS|CUDNN)_STATUS_(EXECUTION|INTERNAL)")
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED")
@@ -28,14 +30,6 @@ def lacks_memory(error: BaseException) -> bool:
         or (isinstance(cause, RuntimeError) and _NO_MEMORY.search(str(cause)) is not None)
         for cause in causes(error)
     )
-
-
-def causes(error: BaseException) -> list[BaseException]:
-    """The error, and those that led to it."""
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    return chain
 
 
 def free_memory() -> None:

@@ -1,6 +1,5 @@
 """Optuna's private names are used in one file, and the installed Optuna has each of them."""
 
-import ast
 from pathlib import Path
 
 import optuna
@@ -11,6 +10,7 @@ from optuna.storages import RDBStorage
 
 import optuna_caboil
 from optuna_caboil.study import storage
+from tests.private_names import private_names_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 
@@ -24,13 +24,6 @@ OWNERS = {
     "_wrapped_pruner": lambda: PatientPruner(None, 1),
     "_get_stale_trial_ids": lambda: RDBStorage,
 }
-
-
-def private_names_in(path):
-    """Apart from an object's own."""
-    nodes = ast.walk(ast.parse(Path(path).read_text()))
-    used = (n for n in nodes if isinstance(n, ast.Attribute) and ast.unparse(n.value) != "self")
-    return {node.attr for node in used if node.attr.startswith("_") and "__" not in node.attr}
 
 
 @pytest.mark.parametrize("name", sorted(private_names_in(storage.__file__)))

@@ -1,11 +1,24 @@
-"""Every private name that we use is in the installed Lightning, and one that is gone is named."""
+"""Every private name that we use is in Lightning or PyTorch, and one that is gone is named."""
+
+from pathlib import Path
 
 import optuna
 import pytest
+import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.demos.boring_classes import BoringModel
 from lightning.pytorch.loops import _FitLoop
 
 from optuna_caboil.lightning import CABOILCallback, internals
+from tests.private_names import private_names_in
+
+TORCH_OWNERS = {
+    "_get_sequence_number_for_group": lambda: torch.distributed.ProcessGroup,
+    "_step_supports_amp_scaling": lambda: torch.optim.Adam([torch.zeros(1)], fused=True),
+    "_iterator": lambda: torch.utils.data.DataLoader([]),
+    "_version": lambda: torch.zeros(1),
+}
 
 
 @pytest.fixture(scope="module")
@@ -16,6 +29,36 @@ def trainer():
 @pytest.mark.parametrize("name", internals.COMMAND_NAMES)
 def test_lightning_has(name, trainer):
     internals.require([name], trainer)
+
+
+@pytest.mark.parametrize("name", internals.CLI_NAMES)
+def test_lightning_cli_has(name, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["main.py"])
+    internals.require([name], LightningCLI(BoringModel, seed_everything_default=False, run=False))
+
+
+@pytest.mark.parametrize("name", TORCH_OWNERS)
+def test_torch_has(name):
+    assert hasattr(TORCH_OWNERS[name](), name)
+
+
+def test_each_name_is_checked_and_no_other_file_uses_lightnings():
+    checked = {part for name in internals.COMMAND_NAMES for part in name.split(".")}
+    assert private_names_in(internals.__file__) <= checked | set(TORCH_OWNERS)
+    files = Path(internals.__file__).parents[1].rglob("*.py")
+    assert [str(f) for f in files if private_names_in(f) & checked] == [internals.__file__]
+
+
+def test_a_cli_can_be_caught_in_its_constructor_and_is_then_as_before():
+    class Own(LightningCLI):
+        def __init__(self):
+            super().__init__(BoringModel, run=False)
+
+    calls, real = [], LightningCLI.__init__
+    with internals.replacing_constructor(LightningCLI, lambda *a, **k: calls.append((a, k))):
+        cli = Own()
+    assert calls == [((cli, BoringModel), {"run": False})]
+    assert LightningCLI.__init__ is real
 
 
 def test_lightning_keeps_its_cache_of_metrics_where_we_leave_it_alone():

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 import cloudpickle
 import torch.distributed as dist
 
-from optuna_caboil.processes.children import pack_error
+from optuna_caboil.lightning.internals import collectives_begun
 from optuna_caboil.processes.devices import breaks_device
+from optuna_caboil.processes.errors import pack_error
 
 _Subject = TypeVar("_Subject")
 _Answer = TypeVar("_Answer")
@@ -67,7 +68,7 @@ class Group:
         is_cause = error is not None and store.add(self._key("failures"), 1) == 1
         if error is not None and is_cause:
             self._set(self._key("cause"), pack_error(error, f"on rank {self.rank}"))
-        position = _UNUSABLE if error and breaks_device(error) else b"%d" % _collectives_begun()
+        position = _UNUSABLE if error and breaks_device(error) else b"%d" % collectives_begun()
         self._set(self._key(f"left/{self.rank}"), position)
 
         everyone = self._of_each_rank(self._key("left"))
@@ -121,8 +122,3 @@ class Group:
         began, (shortest, longest) = time.monotonic(), _POLL_SECONDS
         while not is_done() and (waited := time.monotonic() - began) < seconds:
             time.sleep(min(max(waited / 10, shortest), longest))
-
-
-def _collectives_begun() -> int:
-    world: Any = dist.group.WORLD
-    return world._get_sequence_number_for_group()

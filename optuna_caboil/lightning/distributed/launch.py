@@ -11,7 +11,8 @@ import optuna
 import torch.distributed as dist
 
 from optuna_caboil.lightning.distributed.search import Search
-from optuna_caboil.processes.children import Children, pack_error, usable_cores
+from optuna_caboil.processes.children import Children, usable_cores
+from optuna_caboil.processes.errors import pack_error
 
 _POLL_SECONDS = 0.05
 

@@ -18,8 +18,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.lightning.distributed.group import GRACE_SECONDS, Group
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial, TrialHeader
-from optuna_caboil.processes.children import pack_error
 from optuna_caboil.processes.devices import free_memory
+from optuna_caboil.processes.errors import pack_error
 
 _WATCH_SECONDS = 0.5
 _ending_trial = threading.RLock()

@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock
 from optuna.exceptions import ExperimentalWarning
 from optuna.storages import RDBStorage
 
-from optuna_caboil.processes.devices import causes
+from optuna_caboil.processes.errors import causes
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.storage import postgres
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS

@@ -14,7 +14,7 @@ from optuna.storages import BaseStorage, RDBStorage
 from optuna.trial import TrialState
 from sqlalchemy import exc
 
-from optuna_caboil.processes.devices import causes
+from optuna_caboil.processes.errors import causes
 from optuna_caboil.study import clock
 from optuna_caboil.study.storage import CACHE_CALLS, HeartbeatStorage
 from optuna_caboil.tune import interrupts

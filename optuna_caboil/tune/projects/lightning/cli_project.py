@@ -17,6 +17,7 @@ import yaml
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningCLI
 
+from optuna_caboil.lightning import internals
 from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
@@ -95,6 +96,7 @@ class CliProject(ScriptProject):
     @contextmanager
     def _built(self, run: Run, callbacks: Sequence[Callback] = ()) -> Iterator[Parts]:
         def prepare(cli: Any) -> None:
+            internals.require(internals.CLI_NAMES, cli)
             kind = cli.trainer_class
             cli.trainer_class = lambda **options: make_trainer(kind, options, run, callbacks)
             cli.save_config_callback = None  # It would save secrets resolved.
@@ -147,21 +149,16 @@ class CliProject(ScriptProject):
 
     @functools.cached_property
     def _call(self) -> _Call:
-        """No public way tells the classes and options that a script gives its LightningCLI."""
         if self.script is None:
             return _Call(LightningCLI.__new__(LightningCLI), (), {})
-        calls, real = [], LightningCLI.__init__
+        calls = []
 
         def note(cli: LightningCLI, *arguments: Any, **options: Any) -> None:
             calls.append(_Call(cli, arguments, options))
             raise _Reached
 
-        LightningCLI.__init__ = note  # type: ignore[assignment]
-        try:
-            with suppress(_Reached):
-                self._run_script(self._main)
-        finally:
-            LightningCLI.__init__ = real  # type: ignore[method-assign]
+        with internals.replacing_constructor(LightningCLI, note), suppress(_Reached):
+            self._run_script(self._main)
         if not calls:
             raise BadKeyError("script", f"{self.script} ended without making a LightningCLI.")
         return calls[0]
