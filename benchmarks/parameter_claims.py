@@ -263,7 +263,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--curves", type=Path, help="the folder of the recorded runs")
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
-    parser.add_argument("--tuner", choices=["pruned", "tpe", "tpe-median"], default="pruned")
+    parser.add_argument("--tuner", choices=["pruned", "default", "tpe-median"], default="pruned")
     parser.add_argument("--seeds", type=int, default=4, help="for each task and range")
     parser.add_argument("--first-seed", type=int, default=9, help="0 to 8 chose the rules")
     parser.add_argument("--out", type=Path, default=Path("results/parameter-claims"))

@@ -13,7 +13,7 @@ from optuna_caboil.policy.stop import can_judge, may_learn_late, verdict
 
 _RECONSIDERED = 5  # Of the paused runs, the most promising.
 _RUNS_TO_SHOW_SKILL = 6  # Fewer are often predicted by chance.
-_PROOF_OF_LENGTH = 12  # Finished runs. They are taken to show how long runs can be.
+_PROOF_OF_LENGTH = 24  # Finished runs. With four hedges among them, they show how long runs are.
 
 
 def next_run(
@@ -98,6 +98,8 @@ def _hedge_is_due(endings: Endings, settings: Settings) -> bool:
     """Slow runs are stopped before they can show that they last longer, so some are let finish."""
     runs, lengths = endings.runs, endings.lengths
     if not lengths.may_be_longer or len(runs.finished) >= _PROOF_OF_LENGTH:
+        return False
+    if not any(run.outcome is Outcome.STOPPED for run in runs.ended):
         return False
     hedges = sum(run.role is Role.HEDGE for run in runs.all)
     return hedges + 1 <= settings.hedge_share * sum(map(lengths.reached, runs.ended))

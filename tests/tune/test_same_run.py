@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 X = torch.randn(24, 4, generator=torch.Generator().manual_seed(0))
 ROWS = list(zip(X, X.sum(1, keepdim=True).tanh(), strict=True))
-TASK = SimpleNamespace(metric="val", constraints=())
+TASK = SimpleNamespace(metrics=("val",), printed_metrics=("val",), constraints=())
 ELSEWHERE = {}  # State that no attribute shows.
 
 
