@@ -23,6 +23,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
 from optuna_caboil.study import spans
+from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.projects.lightning.saver import Saver
 from optuna_caboil.tune.projects.project import MAY_DRAW_OTHERWISE, TrialOptions
@@ -31,7 +32,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 X = torch.randn(24, 4, generator=torch.Generator().manual_seed(0))
 ROWS = list(zip(X, X.sum(1, keepdim=True).tanh(), strict=True))
-TASK = SimpleNamespace(metrics=("val",), printed_metrics=("val",), constraints=())
+MODULE = {"module": {"_target_": f"{__name__}.Net"}, "max_epochs": 4}
+TASK = read_task({"name": "net", "metric": "val", "direction": "minimize", **MODULE})
 ELSEWHERE = {}  # State that no attribute shows.
 
 
