@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from optuna_caboil.adapters.pruner import CABOILPruner
     from optuna_caboil.adapters.reporting import report, should_prune
     from optuna_caboil.adapters.samplers import BOILSampler, CABOILSampler
-    from optuna_caboil.study.spans import resumed_from
+    from optuna_caboil.study.resumption import resumed_from
 
 __all__ = [
     "BOILSampler",
@@ -28,7 +28,7 @@ _HOMES = {
     "CostBudget": "adapters.budgets",
     "StopWhenSettled": "adapters.budgets",
     "report": "adapters.reporting",
-    "resumed_from": "study.spans",
+    "resumed_from": "study.resumption",
     "should_prune": "adapters.reporting",
 }
 

@@ -14,7 +14,7 @@ from optuna_caboil.policy import next as policy
 from optuna_caboil.policy import published
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.start import sobol_coordinate
-from optuna_caboil.study import keys, ledger, spans, storage
+from optuna_caboil.study import keys, ledger, resumption, storage
 from optuna_caboil.study.trials import role_of, to_config
 
 _REPLANS = 3
@@ -26,7 +26,7 @@ class Proposer:
     def __init__(self, search: Search, study: Study, trial: FrozenTrial, seed: int) -> None:
         self._search, self._study, self._trial, self._seed = search, study, trial, seed
         self._setup, self._forecast = search.setup, search.forecast(study, trial)
-        self._may_resume = self._setup.resumable and not spans.is_enqueued(trial)
+        self._may_resume = self._setup.resumable and not resumption.is_enqueued(trial)
 
     def whole_config(self) -> dict[str, float]:
         """Values for all known parameters, stored at once so that other workers avoid them."""
@@ -128,7 +128,7 @@ class Proposer:
             and stopped.is_paused
             and plan.candidate.is_at(stopped.config)
         ):
-            spans.offer(self._study, self._trial, stopped.number)
+            resumption.offer(self._study, self._trial, stopped.number)
         return stopped is not None
 
     def _overtaken(self) -> bool:

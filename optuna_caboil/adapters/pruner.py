@@ -14,7 +14,7 @@ from optuna_caboil.policy import stop
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.reports import Values, last_report
-from optuna_caboil.study.trials import span_in, to_run
+from optuna_caboil.study.trials import history_of, to_run
 
 _WATCHES_KEPT = 1024
 _CHECK_GROWTH = 1.2  # A run is judged again when its steps have grown by this factor.
@@ -125,7 +125,7 @@ def pruner_of(study: Study) -> CABOILPruner | None:
 def _reason_to_stop(search: Search, study: Study, trial: FrozenTrial) -> str | None:
     with search.thinking(trial):
         try:
-            run = to_run(span_in(study, trial), search.reader.signs)
+            run = to_run(history_of(study, trial), search.reader.signs)
             return stop.verdict(search.forecast(study, trial), run, search.setup.settings)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # A fault of ours must not end a study of days. The storage's faults pass.

@@ -19,11 +19,11 @@ from optuna_caboil.adapters.search import Search, SearchCache, Setup, check_obje
 from optuna_caboil.models.cost import CostModel, LinearCost, RiskAdjustedCost
 from optuna_caboil.models.transfer import Guess, Source
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.study import clock, costs, keys, ledger, spans, storage
+from optuna_caboil.study import clock, costs, keys, ledger, resumption, storage
 from optuna_caboil.study.distributions import to_axis, to_param
 from optuna_caboil.study.earlier import read_earlier
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 
 
 class _CostAwareSampler(BaseSampler, SharesSearch):
@@ -97,7 +97,7 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         clock.note_suggestion(trial)
         if search.setup.resumable:
             # Not clipped to the latest ranges, which may have depended on another trial's values.
-            number = spans.continued(storage.stored_trial(study, trial))
+            number = resumption.continued(storage.stored_trial(study, trial))
             if number is not None:
                 return dict(storage.all_trials(study)[number].params)
         return {
@@ -161,20 +161,20 @@ def _values_to_keep(study: Study, trial: FrozenTrial) -> dict[str, Any]:
 
     The objective asks for another range or parameter than that run had, so its code has changed.
     """
-    if (number := spans.continued(trial)) is None:
+    if (number := resumption.continued(trial)) is None:
         return {}
-    if spans.is_declared(study, trial):
+    if resumption.is_declared(study, trial):
         return storage.all_trials(study)[number].params
-    spans.offer(study, trial, None)
+    resumption.offer(study, trial, None)
     return {}
 
 
 def _check_resumed(study: Study, trial: FrozenTrial, notices: Notices) -> None:
-    number = spans.continued(trial)
+    number = resumption.continued(trial)
     if (
         number is not None
-        and not spans.is_enqueued(trial)
-        and len(span_in(study, trial).trials) < 2
+        and not resumption.is_enqueued(trial)
+        and len(history_of(study, trial).trials) < 2
     ):
         notices.warn_once(
             "resuming",

@@ -20,7 +20,7 @@ from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
-from optuna_caboil.study.spans import Span
+from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Row, read_table
 from optuna_caboil.study.trials import baseline_of, confirmed_trial, params_of, signs_of, was_lost
 
@@ -265,11 +265,11 @@ def as_number(value: Any) -> float:
     return float(value) if is_number and math.isfinite(value) else math.nan
 
 
-def values_of(span: Span, signs: Sequence[float]) -> tuple[float, ...]:
+def values_of(history: RunHistory, signs: Sequence[float]) -> tuple[float, ...]:
     """What a run returned, or else reported at its first objective's best step. NaN if unknown."""
-    if (trial := span.trials[-1]).state == TrialState.COMPLETE:
+    if (trial := history.trials[-1]).state == TrialState.COMPLETE:
         return tuple(trial.values)
-    curves = [span.reports_of(k) for k in range(len(signs))]
+    curves = [history.reports_of(k) for k in range(len(signs))]
     steps = sorted((s for s, score in curves[0].items() if not math.isnan(score)), reverse=True)
     best = max(steps, key=lambda step: signs[0] * curves[0][step], default=-1)
     return tuple(curve.get(best, curve[max(curve)]) if curve else math.nan for curve in curves)
@@ -329,8 +329,8 @@ def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
     attrs = trial.user_attrs
     think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
     elapsed = trial.duration.total_seconds() if trial.duration else math.nan
-    span = row.span
-    confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(span.trials))
+    history = row.history
+    confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(history.trials))
     return TrialRecord(
         number=trial.number,
         state=state_of(trial) if row.continued_by is None else RESUMED,
@@ -344,9 +344,9 @@ def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
         think_seconds=think_seconds,
         run_seconds=elapsed - think_seconds if think_seconds < elapsed else elapsed,
         stop_reason=str(attrs.get(keys.STOP_REASON) or ""),
-        curve=dict(sorted(span.reports.items())),
-        epochs=span.epochs,
+        curve=dict(sorted(history.reports.items())),
+        epochs=history.epochs,
         confusion=next(filter(None, confusions), None),
-        first_trial=span.trials[0].number if len(span.trials) > 1 else None,
-        values=values_of(span, signs) if len(signs) > 1 else (),
+        first_trial=history.trials[0].number if len(history.trials) > 1 else None,
+        values=values_of(history, signs) if len(signs) > 1 else (),
     )

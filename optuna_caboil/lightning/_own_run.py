@@ -6,7 +6,7 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial
 from optuna_caboil.study import storage
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 
 
 class OwnRun(NamedTuple):
@@ -28,7 +28,9 @@ def own_run(trial: BaseTrial, saved_by: tuple[int, str]) -> OwnRun | None:
     is_own = saved_by == signature(trial)
     if not isinstance(trial, Trial):
         return OwnRun([{}], []) if is_own else None
-    span = span_in(trial.study, storage.stored_trial(trial.study, cast(FrozenTrial, trial)))
-    if is_own or any(earlier.number == saved_by[0] for earlier in span.trials[:-1]):
-        return OwnRun([span.reports_of(k) for k in range(len(trial.study.directions))], span.epochs)
+    history = history_of(trial.study, storage.stored_trial(trial.study, cast(FrozenTrial, trial)))
+    if is_own or any(earlier.number == saved_by[0] for earlier in history.trials[:-1]):
+        return OwnRun(
+            [history.reports_of(k) for k in range(len(trial.study.directions))], history.epochs
+        )
     return None

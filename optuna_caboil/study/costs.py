@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.reports import steps_of
-from optuna_caboil.study.spans import continued
+from optuna_caboil.study.resumption import continued
 
 
 def as_cost(value: Any) -> float | None:

@@ -11,7 +11,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.scores import final_scores, normal_ranks
 from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
-from optuna_caboil.study.spans import Span
+from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Reader
 from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, signs_of
 
@@ -40,8 +40,10 @@ def _read(study: Study) -> list[EarlierStudy]:
     """One for each objective that has scores. They serve the new study's in the same places."""
     signs, stored = signs_of(study), storage.all_trials(study)
     by_number, found = numbered(stored), []
-    spans = (Span.of(trial, by_number) for trial in _worth_reading(stored, signs[0], _TRIALS_READ))
-    table = Reader(*signs).read([trial for span in spans for trial in span.trials])
+    histories = (
+        RunHistory.of(trial, by_number) for trial in _worth_reading(stored, signs[0], _TRIALS_READ)
+    )
+    table = Reader(*signs).read([trial for history in histories for trial in history.trials])
     for objective, runs in enumerate(table.objectives()):
         with np.errstate(all="ignore"):
             scores = final_scores(Endings(runs), learns=not objective)

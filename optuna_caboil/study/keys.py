@@ -5,7 +5,7 @@ Released names and meanings never change without a new ``FORMAT_VERSION`` and a 
 
 # A study is marked with the oldest format that holds it, so older releases can still share it.
 FIRST_FORMAT = 1
-FORMAT_WITH_SPANS = 2  # It adds CONTINUES, and all that format 1 stores keeps its meaning.
+FORMAT_WITH_RESUMED_RUNS = 2  # It adds CONTINUES. All that format 1 stores keeps its meaning.
 FORMAT_WITH_OBJECTIVES = 3  # It adds REPORT, for studies with several objectives.
 FORMAT_VERSION = FORMAT_WITH_OBJECTIVES  # The newest that this release reads.
 

@@ -24,7 +24,7 @@ from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.space import Axis, Space
 from optuna_caboil.study import costs, keys, storage
 from optuna_caboil.study.distributions import AskedRanges
-from optuna_caboil.study.spans import Span
+from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.trials import (
     earlier_attempts,
     numbered,
@@ -42,11 +42,11 @@ class Row(NamedTuple):
 
     trial: FrozenTrial
     run: Run
-    span: Span
+    history: RunHistory
     score: float  # The first objective's, in its own direction. NaN if it does not count.
     cost: float | None  # What this trial paid.
     cost_is_estimate: bool
-    run_cost: float | None  # What the span's trials paid.
+    run_cost: float | None  # What its run's trials paid.
     continued_by: int | None
 
 
@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
 
     trial: FrozenTrial
     run: Run
-    span: Span
+    history: RunHistory
     charge: costs.Charge
     teaches: bool  # Whether its outcome says anything of its parameters.
 
@@ -78,8 +78,8 @@ class Table:
         The first to fail without an error does not count: that may have been an interruption.
         """
         successors, excused = dict[int, int](), set[int]()
-        for entry in (entry for entry in self._entries if len(entry.span.trials) > 1):
-            *earlier, trial = (piece.number for piece in entry.span.trials)
+        for entry in (entry for entry in self._entries if len(entry.history.trials) > 1):
+            *earlier, trial = (piece.number for piece in entry.history.trials)
             failed = entry.trial.state == TrialState.FAIL
             if failed and keys.ERROR not in entry.trial.user_attrs and earlier[-1] not in excused:
                 excused.add(earlier[-1])
@@ -95,14 +95,14 @@ class Table:
             Row(
                 trial,
                 run,
-                span,
+                history,
                 self._reader.signs[0] * self.agreement.score(run),
                 paid[trial.number],
                 estimate is not None,
-                costs.summed([paid.get(piece.number) for piece in span.trials]),
+                costs.summed([paid.get(piece.number) for piece in history.trials]),
                 self.continued_by.get(trial.number),
             )
-            for (trial, run, span, *_), estimate in zip(
+            for (trial, run, history, *_), estimate in zip(
                 self._entries, self.tally.estimated, strict=True
             )
         ]
@@ -134,8 +134,8 @@ class Table:
         # running successor may be dead, which `Runs` sees to.
         silent = self._retried | {n for n, by in self.continued_by.items() if by not in running}
         whole = dict(paid)
-        for entry in (entry for entry in entries if len(entry.span.trials) > 1):
-            *_, earlier, number = numbers = [piece.number for piece in entry.span.trials]
+        for entry in (entry for entry in entries if len(entry.history.trials) > 1):
+            *_, earlier, number = numbers = [piece.number for piece in entry.history.trials]
             whole[number] = costs.summed([paid.get(piece) for piece in numbers])
             if self.continued_by.get(earlier) != number:
                 silent.add(number)
@@ -185,14 +185,14 @@ class Reader:
         entry = self._ended.get(trial.number)
         if entry is not None and entry.trial.datetime_complete == trial.datetime_complete:
             return entry
-        span, has_ended = Span.of(trial, by_number), trial.state.is_finished()
+        history, has_ended = RunHistory.of(trial, by_number), trial.state.is_finished()
         for name in parameter_order(trial):
             if has_ended or name not in self._asked:
                 self._asked.setdefault(name, AskedRanges()).add(trial.distributions[name])
-        run = to_run(span, self.signs)
+        run = to_run(history, self.signs)
         # If its retry is lost too, the configuration may be what kills a worker.
         teaches = bool(run.config) and (bool(earlier_attempts(trial)) or not was_lost(trial))
-        entry = _Entry(trial, run, span, costs.Charge.of(trial), teaches)
+        entry = _Entry(trial, run, history, costs.Charge.of(trial), teaches)
         if has_ended:
             self._ended[trial.number] = entry
         return entry

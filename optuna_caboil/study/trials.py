@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.models.run import SCORE_LIMIT, Curve, Outcome, Role, Run
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import last_report
-from optuna_caboil.study.spans import Span, continued
+from optuna_caboil.study.resumption import RunHistory, continued
 
 
 def signs_of(study: Study) -> list[float]:
@@ -29,9 +29,9 @@ def numbered(trials: Iterable[FrozenTrial]) -> dict[int, FrozenTrial]:
     return {trial.number: trial for trial in trials}
 
 
-def span_in(study: Study, trial: FrozenTrial) -> Span:
+def history_of(study: Study, trial: FrozenTrial) -> RunHistory:
     is_resumed = continued(trial) is not None
-    return Span.of(trial, numbered(storage.all_trials(study) if is_resumed else ()))
+    return RunHistory.of(trial, numbered(storage.all_trials(study) if is_resumed else ()))
 
 
 def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
@@ -100,9 +100,9 @@ def to_config(
     return config
 
 
-def to_run(span: Span, signs: Sequence[float]) -> Run:
+def to_run(history: RunHistory, signs: Sequence[float]) -> Run:
     """As the first objective sees it."""
-    trial = span.trials[-1]
+    trial = history.trials[-1]
     config = to_config(trial.params, trial.distributions)
     plan = trial.system_attrs.get(keys.PLAN, {})
     if trial.state == TrialState.RUNNING:
@@ -136,7 +136,7 @@ def to_run(span: Span, signs: Sequence[float]) -> Run:
         sign, value = signs[objective], None
         if outcome is Outcome.FINISHED:
             value = max(-SCORE_LIMIT, min(sign * trial.values[objective], SCORE_LIMIT))
-        return value, Curve.of(span.reports_of(objective), sign)
+        return value, Curve.of(history.reports_of(objective), sign)
 
     return run(*scores(0), others=tuple(run(*scores(k)) for k in range(1, len(signs))))
 

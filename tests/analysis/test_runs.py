@@ -20,7 +20,7 @@ from optuna_caboil.analysis._display import stops_table
 from optuna_caboil.analysis._study_summary import summarise_study
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.records import record_study
-from optuna_caboil.study import keys, spans
+from optuna_caboil.study import keys, resumption
 from tests.analysis.studies import going_on, resumed_study, stopped, study, trial
 
 
@@ -104,7 +104,7 @@ def searched_in_parts(count, parts):
             made.enqueue_trial({"a": a, "b": b})
             asked = made.ask(dict.fromkeys("ab", optuna.distributions.FloatDistribution(0, 1)))
             if part:
-                spans.declare(made, asked, asked.number - 1)
+                resumption.declare(made, asked, asked.number - 1)
             for step in steps.tolist():
                 asked.report(score := math.log(step) + a + b / 3, step)
             made.tell(asked, *([score] if step == 4 else [None, TrialState.PRUNED]))

@@ -61,8 +61,8 @@ def test_a_study_in_format_1_becomes_format_2_when_it_first_resumes_a_run(tmp_pa
 def test_a_study_in_format_2_opens_whole_and_goes_on_without_resuming(tmp_path):
     study = open_format(2, tmp_path, CABOILPruner(max_steps=8))
     resumed = read_table(study).rows[-1]
-    assert [trial.number for trial in resumed.span.trials] == [0, 4]
-    assert (resumed.cost, resumed.run_cost, list(resumed.span.reports)) == (7, 8, [*range(1, 9)])
+    assert [trial.number for trial in resumed.history.trials] == [0, 4]
+    assert (resumed.cost, resumed.run_cost, list(resumed.history.reports)) == (7, 8, [*range(1, 9)])
     study.optimize(Resumable(centre_is_best, steps=8), n_trials=4)
     assert (study.best_trial.number, links(study), storage.check_format(study)) == (4, {4: 0}, 2)
 
@@ -70,7 +70,7 @@ def test_a_study_in_format_2_opens_whole_and_goes_on_without_resuming(tmp_path):
 def test_a_study_in_format_3_opens_with_both_curves_and_goes_on(tmp_path):
     study = open_format(3, tmp_path, CABOILPruner(max_steps=STEPS))
     stored = study.trials
-    sizes = [row.span.reports_of(1).get(1) for row in read_table(study).rows]
+    sizes = [row.history.reports_of(1).get(1) for row in read_table(study).rows]
     assert (sizes, [len(steps_of(trial)) for trial in stored]) == ([0.2, None, 0.7], [16, 16, 1])
     assert [trial.number for trial in front_trials(study)] == [1, 0]
     study.optimize(trade, n_trials=3)

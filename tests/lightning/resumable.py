@@ -6,7 +6,7 @@ import optuna
 
 from optuna_caboil import CABOILPruner, CABOILSampler, resumed_from
 from optuna_caboil.lightning import CABOILCallback
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from tests.lightning.toys import BATCHES, Counted
 from tests.tune.toy_model import first_runs_stopped
 
@@ -37,7 +37,7 @@ def resumable_objective(trial, folder, make_trainer, note):
 def assert_trained_once(study, notes):
     trained = defaultdict(list)
     for trial, note in zip(study.trials, notes, strict=True):
-        trained[span_in(study, trial).trials[0].number] += map(tuple, note["trained"])
+        trained[history_of(study, trial).trials[0].number] += map(tuple, note["trained"])
     whole = [(epoch, index) for epoch in range(LENGTH) for index in range(BATCHES)]
     assert all(batches == whole[: len(batches)] for batches in trained.values())
     assert whole in trained.values()

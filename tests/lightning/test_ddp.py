@@ -12,7 +12,7 @@ from lightning_modules.classifier import predict
 from lightning_modules.modular import ModularAddition, ModularAdditionDataModule
 from optuna_caboil import resumed_from
 from optuna_caboil.lightning import CABOILCallback, EpochLog, optimize_ddp
-from optuna_caboil.study import spans
+from optuna_caboil.study import resumption
 from optuna_caboil.study.keys import CONFUSION, EPOCHS
 from tests.lightning import ddp_searches
 from tests.lightning.ddp_searches import ddp_trainer, failing_search, note, notes, open_study
@@ -120,7 +120,7 @@ def test_ranks_shard_the_data_until_one_runs_out_of_memory(tmp_path):
 def test_every_rank_goes_on_with_a_paused_run(tmp_path):
     class Resuming(optuna.samplers.RandomSampler):
         def before_trial(self, study, trial):
-            spans.offer(study, trial, trial.number - 1 if trial.number else None)
+            resumption.offer(study, trial, trial.number - 1 if trial.number else None)
 
     def objective(trial):
         earlier = resumed_from(trial)

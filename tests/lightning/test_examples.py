@@ -8,7 +8,7 @@ import torch
 
 from lightning_modules.fashion_mnist import _DEBIAN_DIR
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from tests.tune.toy_model import first_runs_stopped
 
 pytestmark = [
@@ -36,8 +36,8 @@ def test_an_example_searches_with_curves_and_costs(name, tmp_path, monkeypatch, 
     with first_runs_stopped() if pauses else nullcontext():
         study = runpy.run_path(str(path), run_name="__main__")["study"]
     assert len(study.trials) == n_trials
-    assert list(span_in(study, study.best_trial).reports) == [1, 2, 3, 4, 5]
+    assert list(history_of(study, study.best_trial).reports) == [1, 2, 3, 4, 5]
     assert all(trial.user_attrs["cost"] > 0 for trial in study.trials)
     assert f"Best accuracy {study.best_value:.3f}" in capsys.readouterr().out
-    resumes = any(len(span_in(study, trial).trials) > 1 for trial in study.trials)
+    resumes = any(len(history_of(study, trial).trials) > 1 for trial in study.trials)
     assert resumes == pauses

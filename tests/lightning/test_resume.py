@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from optuna_caboil import resumed_from
 from optuna_caboil.lightning import CABOILCallback, EpochLog, internals
 from optuna_caboil.study import keys
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from tests.lightning.resumable import (
     LENGTH,
     assert_trained_once,
@@ -54,9 +54,9 @@ def fit(trial, *others, start=None, save=None, model=None, **options):
 
 
 def stored(trial):
-    span = span_in(trial.study, trial.study.trials[trial.number])
-    rows = [{**row, "epoch_seconds": row["epoch_seconds"] > 0} for row in span.epochs]
-    return span.reports, rows, span.trials[-1].system_attrs.get(keys.CONFUSION)
+    history = history_of(trial.study, trial.study.trials[trial.number])
+    rows = [{**row, "epoch_seconds": row["epoch_seconds"] > 0} for row in history.epochs]
+    return history.reports, rows, history.trials[-1].system_attrs.get(keys.CONFUSION)
 
 
 def new_study(step=99):

@@ -5,7 +5,7 @@ from lightning.pytorch import LightningModule, Trainer
 from optuna.pruners import BasePruner
 from torch.utils.data import DataLoader
 
-from optuna_caboil.study import spans
+from optuna_caboil.study import resumption
 
 BATCHES = 4
 
@@ -61,7 +61,7 @@ class Counted(Scripted):
 def going_on(study, number):
     """A new trial that continues the one with this number."""
     trial = study.ask()
-    spans.declare(study, trial, number)
+    resumption.declare(study, trial, number)
     return trial
 
 

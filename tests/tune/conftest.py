@@ -18,7 +18,7 @@ import wandb
 from lightning_utilities.core import rank_zero
 
 from optuna_caboil.study.table import best_trial
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
@@ -133,7 +133,7 @@ class Project:
 
     def best_curve(self, study=None):
         study = study or self.study()
-        return span_in(study, best_trial(study)).reports
+        return history_of(study, best_trial(study)).reports
 
     def curve_of_best_yaml(self, *arguments):
         """What the answer's configuration reports when it is trained in one go."""

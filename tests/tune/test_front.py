@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from optuna_caboil.study.reports import reports_of
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.projects.lightning import measures
 from tests.tune.test_projects import BOTH, own  # noqa: F401  (A fixture.)
 from tests.tune.test_tracking import read_back, run_files
@@ -116,9 +116,9 @@ def test_an_interrupted_run_goes_on_and_is_timed_once(sized):
     sized.tune(*arguments)
 
     study = sized.study()
-    span = span_in(study, study.trials[-1])
-    assert len(span.trials) == 2
-    assert span.reports_of(1) == dict.fromkeys([1, 2, 3], study.trials[-1].values[1])
+    history = history_of(study, study.trials[-1])
+    assert len(history.trials) == 2
+    assert history.reports_of(1) == dict.fromkeys([1, 2, 3], study.trials[-1].values[1])
 
 
 @pytest.mark.slow

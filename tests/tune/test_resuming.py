@@ -18,7 +18,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import costs
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.projects.lightning import reporter, saver
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.storage.retries import FINISHING_RUN
@@ -72,7 +72,7 @@ def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at,
     assert (first.last_step, resumed_from(second)) == (step, 0)
     assert min(second.intermediate_values) > step
     assert shaky.trained_twice() == []
-    assert [row["epoch"] for row in span_in(study, second).epochs] == [1, 2, 3, 4]
+    assert [row["epoch"] for row in history_of(study, second).epochs] == [1, 2, 3, 4]
     assert second.user_attrs["cost"] < second.duration.total_seconds()
     assert files("trial-*") == ["trial-1.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
@@ -98,7 +98,7 @@ def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options):
     assert files("trial-*") == ["trial-2.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
     studies = shaky.study(), shaky.study("sqlite:///unbroken/studies.db")
-    rows, unbroken = (span_in(study, study.best_trial).epochs for study in studies)
+    rows, unbroken = (history_of(study, study.best_trial).epochs for study in studies)
     assert [row["train_loss"] for row in rows] == [row["train_loss"] for row in unbroken]
 
 

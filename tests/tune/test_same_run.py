@@ -22,7 +22,7 @@ from lightning.pytorch import (
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
-from optuna_caboil.study import spans
+from optuna_caboil.study import resumption
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.projects.lightning.saver import Saver
@@ -273,7 +273,7 @@ def train(case, folder, kills=()):
         options, trial = case(), study.ask()
         module, data = options.pop("module", Net)(), options.pop("data", Data())
         if resumes := path.exists():
-            spans.declare(study, trial, number - 1)
+            resumption.declare(study, trial, number - 1)
         told = TrialOptions(on_unwritable=errors.append)
         reporter = Reporter(trial, TASK, told, folder / "best.ckpt", counts_updates=False)
         saver = Saver(reporter, told, path, folder / "own", every, seed=1, resumes=resumes)

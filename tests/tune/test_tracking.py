@@ -6,7 +6,7 @@ import optuna
 import pytest
 import wandb
 
-from optuna_caboil.study import keys, spans, storage
+from optuna_caboil.study import keys, resumption, storage
 from optuna_caboil.tune.output.tracking import Tracker
 
 SCORES = [0.5, 0.9, 0.7, 0.95]
@@ -117,7 +117,7 @@ def test_a_resumed_run_sends_each_epoch_once_and_sums_its_cost(tmp_path):
 
     def train(tracker, earlier, first, last):
         trial = study.ask()
-        spans.declare(study, trial, earlier)
+        resumption.declare(study, trial, earlier)
         for row in rows[first - 1 : last]:
             trial.report(row["epoch"], row["epoch"])
             tracker.log_epoch(trial.number, row)

@@ -10,7 +10,7 @@ import pytest
 
 from optuna_caboil import resumed_from
 from optuna_caboil.study.keys import WORKER
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from tests.lightning.forked import CONTEXT
 
 _OPEN_WHEN_TOLD = """
@@ -118,7 +118,7 @@ def test_every_rank_trains_the_baseline_and_a_killed_rank_costs_no_step_twice(pr
     assert [Path(f"fits-{rank}", "0").read_text() for rank in (0, 1)] == ["0.3"] * 2
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]
     _, _, resumed, unbroken = project.study().trials
-    assert span_in(project.study(), resumed).reports == unbroken.intermediate_values
+    assert history_of(project.study(), resumed).reports == unbroken.intermediate_values
     assert len(Path("trained-1").read_text().splitlines()) == 3 * 8
     assert "Rank 1 was killed" in result.err
     assert project.survivors() == []

@@ -12,7 +12,7 @@ from optuna.trial import BaseTrial, FrozenTrial, Trial
 from optuna_caboil.adapters import reporting
 from optuna_caboil.lightning.distributed.group import Group
 from optuna_caboil.study import storage
-from optuna_caboil.study.spans import paused_trial_of
+from optuna_caboil.study.resumption import paused_trial_of
 from optuna_caboil.study.trials import earlier_attempts
 
 _Answer = TypeVar("_Answer")

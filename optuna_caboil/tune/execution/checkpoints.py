@@ -16,7 +16,7 @@ from optuna_caboil.analysis.records import values_of
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import front_trials, read_table
-from optuna_caboil.study.trials import baseline_of, signs_of, span_in
+from optuna_caboil.study.trials import baseline_of, history_of, signs_of
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners, has_score
 
@@ -112,7 +112,7 @@ def _remove_beaten_epochs(
     signs, rivals = signs_of(study), [trial.values for trial in front]
     for trial in paused:
         path = checkpoint_path(folder, trial.number)
-        if path.exists() and is_beaten(values_of(span_in(study, trial), signs), rivals, signs):
+        if path.exists() and is_beaten(values_of(history_of(study, trial), signs), rivals, signs):
             _remove(path)
 
 

@@ -7,7 +7,7 @@ from typing import cast
 
 from optuna.trial import FrozenTrial, Trial
 
-from optuna_caboil.study import spans, storage
+from optuna_caboil.study import resumption, storage
 from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
 from optuna_caboil.tune.storage.retries import (
     RERUN,
@@ -50,11 +50,11 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     seed = seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(TRAINING_SEED, seed)
     if source is None:
-        if spans.continued(stored) is not None:
+        if resumption.continued(stored) is not None:
             start_afresh(trial)
         return Start(seed)
     # Stored first: if this worker dies now, its retry finds the files under either number.
-    spans.declare(study, stored, source.number)
+    resumption.declare(study, stored, source.number)
     if code := source.system_attrs.get(TRAINED_WITH):
         storage.set_system_attr(study, stored, TRAINED_WITH, code)
     hand_over(folder, source.number, trial.number)
@@ -63,7 +63,7 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
 
 def start_afresh(trial: Trial, code: str | None = None) -> None:
     stored = cast(FrozenTrial, trial)
-    spans.declare(trial.study, stored, None)
+    resumption.declare(trial.study, stored, None)
     if code is not None:
         storage.set_system_attr(trial.study, stored, TRAINED_WITH, code)
 

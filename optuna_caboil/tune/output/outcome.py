@@ -17,7 +17,7 @@ from optuna_caboil.analysis.records import STATES, state_of, values_of
 from optuna_caboil.analysis.text import aligned
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import params_of, span_in
+from optuna_caboil.study.trials import history_of, params_of
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.confirm.reruns import Reruns
 from optuna_caboil.tune.errors import TuneError
@@ -194,7 +194,7 @@ def _on_old_code(winners: Sequence[Winner], confirming: Reruns | None) -> dict[s
 
 def _on_lost_streams(search: optuna.Study, winner: Winner, reruns: Reruns | None) -> dict[str, str]:
     study = search if winner.run is winner.trial or reruns is None else reruns.study
-    pieces = span_in(study, winner.run).trials
+    pieces = history_of(study, winner.run).trials
     if not any(MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
         return {}
     cause = "This run went on from a checkpoint, without any random stream in its loaders."
@@ -233,7 +233,7 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
             )
 
         nearest = min((t for t in trials if has_score(t) and distance(t)), key=distance)
-        values = nearest.values or values_of(span_in(study, nearest), task.signs)
+        values = nearest.values or values_of(history_of(study, nearest), task.signs)
         scores = dict(zip(task.metrics, values, strict=True))
         table = _trial_table(params_of(nearest), nearest, scores, {})
         return (

@@ -20,7 +20,7 @@ from optuna_caboil.analysis.records import (
 )
 from optuna_caboil.analysis.text import printable
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.spans import continued
+from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.table import Row, front_trials, read_table
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.settings import torchrun_rank
@@ -109,7 +109,7 @@ def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
         subject, params = f"A confirming run of trial {rerun['trial']}", {"seed": rerun["seed"]}
     if state in (FINISHED, STOPPED):
         is_scored = has_score(trial) or not math.isnan(row.score)
-        result = score_text(task, values_of(row.span, task.signs)) if is_scored else "no score"
+        result = score_text(task, values_of(row.history, task.signs)) if is_scored else "no score"
     else:
         result = value_text(trial.user_attrs.get(keys.ERROR, "its worker ended"))
     praise = " (on the front)" if task.has_front else " (new best)"

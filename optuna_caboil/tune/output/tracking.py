@@ -21,7 +21,7 @@ from optuna.trial import FrozenTrial
 from optuna_caboil.analysis.records import RUNNING, StudyRecord, record_study
 from optuna_caboil.study import storage
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.study.trials import span_in
+from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.config.settings import Settings
 
 _logger = logging.getLogger(__name__)
@@ -132,8 +132,8 @@ class Tracker:
 
     def _first_trial(self, number: int) -> int:
         if number not in self._first_trials:
-            span = span_in(self._study, storage.all_trials(self._study)[number])
-            self._first_trials[number] = span.trials[0].number
+            history = history_of(self._study, storage.all_trials(self._study)[number])
+            self._first_trials[number] = history.trials[0].number
         return self._first_trials[number]
 
     def _send_epoch(self, trial: int, run: int, row: Mapping[str, Any]) -> None:

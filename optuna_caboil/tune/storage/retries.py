@@ -9,7 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import last_report, steps_of
-from optuna_caboil.study.spans import continued
+from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.trials import earlier_attempts, retried, was_lost
 
 # Trial system attributes.

@@ -54,7 +54,7 @@ def continued(trial: FrozenTrial) -> int | None:
 def offer(study: Study, trial: FrozenTrial, number: int | None) -> None:
     """Store which trial this one is to go on with."""
     if number is not None:
-        storage.claim_format(study, keys.FORMAT_WITH_SPANS)
+        storage.claim_format(study, keys.FORMAT_WITH_RESUMED_RUNS)
     storage.set_system_attr(study, trial, keys.CONTINUES, number)
 
 
@@ -70,8 +70,8 @@ def is_declared(study: Study, trial: FrozenTrial) -> bool:
 
 
 @dataclass(frozen=True)
-class Span:
-    """The trials that make up one run, the first one first."""
+class RunHistory:
+    """The trials that make up one run, in order, and what they reported between them."""
 
     trials: tuple[FrozenTrial, ...]
 
