@@ -61,7 +61,7 @@ class Candidates:
     def repeat(self, config: Mapping[str, float]) -> Candidate:
         """The allowed point nearest to a configuration, tried or not."""
         nearest = self._candidate(self._draws_of([config])[0], 0.0)
-        # The way through the unit cube rounds, and a rerun must train the very same values.
+        # The way through the unit cube rounds, and a repeat must train the very same values.
         same = {
             name: config[name]
             for name, value in nearest.config.items()

@@ -66,7 +66,7 @@ class Runs:
 
     @cached_property
     def informative(self) -> list[Run]:
-        """The runs that have a value, or a curve that ranks them. A rerun replaces its original."""
+        """The runs with a value, or a curve that ranks them. A repeat replaces its original."""
         if not self.curves_rank_runs:
             return self.finished
         repeated = {run.repeats for run in (*self.ended, *self.pending)}

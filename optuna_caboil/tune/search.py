@@ -15,7 +15,7 @@ from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming
 from optuna_caboil.tune.confirm.confirming import confirm, withdraw_verdict
-from optuna_caboil.tune.confirm.shift import RerunWorker
+from optuna_caboil.tune.confirm.worker import ConfirmingWorker
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.devices import Hardware, place
@@ -60,7 +60,7 @@ def search(settings: Settings, began: float) -> None:
         if torchrun_rank():  # Rank 0 owns the study.
             work(training, 0)
             if settings.confirm:
-                work(training.for_reruns(), 0, RerunWorker)
+                work(training.for_confirming(), 0, ConfirmingWorker)
             return
         introduce(training)
         # torchrun's other ranks are waiting for rank 0, and trial_mode begins its study anew.
@@ -78,8 +78,8 @@ def search(settings: Settings, began: float) -> None:
             try:
                 with marked_as_running(study, settings.heartbeat):
                     _run_trials(training, environments, database, study)
-                    reruns = confirm(training, environments, database, study)
-                print(f"\n{conclude(study, training, reruns)}", flush=True)
+                    confirming = confirm(training, environments, database, study)
+                print(f"\n{conclude(study, training, confirming)}", flush=True)
             except BaseException:  # The libraries turn an interruption into any kind.
                 if is_interrupted():
                     _answer_so_far(training, database, study)
@@ -90,8 +90,8 @@ def search(settings: Settings, began: float) -> None:
 def _answer_so_far(training: Training, database: Database, study: optuna.Study) -> None:
     idle = replace(training, settings=replace(training.settings, confirm=0))
     idle.project = training.project
-    reruns = confirm(idle, [], database, study)  # It goes by the runs that there are.
-    print(f"\n{conclude(study, training, reruns)}", flush=True)
+    confirming = confirm(idle, [], database, study)  # It goes by the runs that there are.
+    print(f"\n{conclude(study, training, confirming)}", flush=True)
 
 
 def _run_trials(

@@ -67,7 +67,7 @@ class Method:
 
 SINGLE_RUN = Method("random", {}, "single run")  # For a task that searches nothing.
 RESEEDED_RUN = Method("random", {}, "reseeded run")  # Likewise, with seed= in place of its own.
-RERUN_METHOD = Method("random", {}, "confirming")  # Its trials are all queued, and never stopped.
+CONFIRMING_RUN = Method("random", {}, "confirming")  # Its trials are all queued, and never stopped.
 
 
 def derived_seed(seed: int, index: int) -> int:

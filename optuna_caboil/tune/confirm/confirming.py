@@ -1,12 +1,12 @@
-"""Run the reruns that are missing, and leave their verdict in the search's study."""
+"""Train the confirming runs that are missing, and leave their verdict in the search's study."""
 
 import optuna
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import best_trial
 from optuna_caboil.tune.config.settings import torchrun_rank
-from optuna_caboil.tune.confirm.reruns import Reruns
-from optuna_caboil.tune.confirm.shift import RerunWorker
+from optuna_caboil.tune.confirm.runs import ConfirmingRuns
+from optuna_caboil.tune.confirm.worker import ConfirmingWorker
 from optuna_caboil.tune.execution.pool import run_workers
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
@@ -15,9 +15,9 @@ from optuna_caboil.tune.storage.studies import create_or_load, load_study, note_
 
 def confirm(
     training: Training, environments: list[dict[str, str]], database: Database, search: optuna.Study
-) -> Reruns | None:
-    """Without ``confirm=``, earlier reruns still count for as long as they cover the contenders."""
-    training = training.for_reruns()
+) -> ConfirmingRuns | None:
+    """Without ``confirm=``, earlier runs still count for as long as they cover the contenders."""
+    training = training.for_confirming()
     seeds, name = training.settings.confirm, training.study_name
     # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
     ranks_wait = bool(seeds) and torchrun_rank() is not None
@@ -32,27 +32,29 @@ def confirm(
     if keys.CONFIRMS not in study.user_attrs:  # The command that made it was killed at once.
         return None
 
-    reruns = Reruns(study, training.folder)
-    is_open = seeds and (reruns.wanted(seeds) or reruns.verdict() is None)
-    if is_open and reruns.code != training.code:  # One mean never mixes old and new code.
+    confirming = ConfirmingRuns(study, training.folder)
+    is_open = seeds and (confirming.wanted(seeds) or confirming.verdict() is None)
+    if is_open and confirming.code != training.code:  # One mean never mixes old and new code.
         withdraw_verdict(search)
-        reruns.count_only(training.code)
-    if ranks_wait or reruns.wanted(seeds):
+        confirming.count_only(training.code)
+    if ranks_wait or confirming.wanted(seeds):
         if not training.spec.takes_seed:
             print("The command has no {seed}, so confirming runs are plain repeats.", flush=True)
-        run_workers(training, environments, study, RerunWorker)
-    if (verdict := reruns.verdict()) is None:
+        run_workers(training, environments, study, ConfirmingWorker)
+    if (verdict := confirming.verdict()) is None:
         withdraw_verdict(search)
-        if seeds and not reruns.wanted(seeds):
-            note_giving_up(study)  # So the command starts the reruns anew once the fault is mended.
-        return reruns
+        if seeds and not confirming.wanted(seeds):
+            note_giving_up(study)  # So the command starts them anew once the fault is mended.
+        return confirming
     has_winner = not training.settings.task.has_front  # Else each row is an answer.
     if has_winner:
-        reruns.note_winner(verdict["trial"])
+        confirming.note_winner(verdict["trial"])
     search.set_user_attr(keys.CONFIRMED, verdict)
-    if seeds and not reruns.wanted(seeds) and not training.settings.task.is_command:
-        reruns.keep_only_best_of([verdict["trial"]] if has_winner else list(reruns.contenders))
-    return reruns
+    if seeds and not confirming.wanted(seeds) and not training.settings.task.is_command:
+        confirming.keep_only_best_of(
+            [verdict["trial"]] if has_winner else list(confirming.contenders)
+        )
+    return confirming
 
 
 def withdraw_verdict(search: optuna.Study) -> None:

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, Trial
 from optuna_caboil.study import resumption, storage
 from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
 from optuna_caboil.tune.storage.retries import (
-    RERUN,
+    CONFIRMING,
     TRAINED_WITH,
     TRAINING_SEED,
     could_not_go_on,
@@ -44,8 +44,10 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     remove_files(folder, [trial.number])  # A deleted study's, which had the same name.
     earlier = [trials[number] for number in forerunners(stored, trials)]
     earlier = [other for other in earlier if _is_same_run(other, stored)]
-    is_rerun = RERUN in stored.user_attrs  # Each has a seed of its own.
-    stuck = [t for t in trials if not is_rerun and could_not_go_on(t) and _is_same_run(t, stored)]
+    is_confirming = CONFIRMING in stored.user_attrs  # Each has a seed of its own.
+    stuck = [
+        t for t in trials if not is_confirming and could_not_go_on(t) and _is_same_run(t, stored)
+    ]
     source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
     seed = seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(TRAINING_SEED, seed)
@@ -71,4 +73,4 @@ def start_afresh(trial: Trial, code: str | None = None) -> None:
 def _is_same_run(earlier: FrozenTrial, later: FrozenTrial) -> bool:
     has_same_code = earlier.system_attrs.get(TRAINED_WITH) == later.system_attrs.get(TRAINED_WITH)
     # Confirming runs count only if they were trained with today's code.
-    return earlier.params == later.params and (has_same_code or RERUN not in later.user_attrs)
+    return earlier.params == later.params and (has_same_code or CONFIRMING not in later.user_attrs)

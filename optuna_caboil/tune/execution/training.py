@@ -19,7 +19,7 @@ from optuna.trial import FrozenTrial, Trial
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.study import clock
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.config.methods import RERUN_METHOD, derived_seed
+from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.execution.checkpoints import (
@@ -47,7 +47,7 @@ from optuna_caboil.tune.projects.project import (
     Scores,
     TrialOptions,
 )
-from optuna_caboil.tune.storage.retries import OWN_VALUES, RERUN, TRAINED_WITH, TRAINING_SEED
+from optuna_caboil.tune.storage.retries import CONFIRMING, OWN_VALUES, TRAINED_WITH, TRAINING_SEED
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 if TYPE_CHECKING:
@@ -130,11 +130,11 @@ class Training:
         """False where it is not known, as for a trial of an earlier release."""
         return trial.system_attrs.get(TRAINED_WITH, self.code) != self.code
 
-    def for_reruns(self) -> "Training":
+    def for_confirming(self) -> "Training":
         """The same for this search's confirming runs, to which only the timeout applies."""
         settings = replace(
             self.settings,
-            method=RERUN_METHOD,
+            method=CONFIRMING_RUN,
             n_trials=None,
             budget=None,
             pause=False,
@@ -147,8 +147,8 @@ class Training:
     def seed_of(self, trial: FrozenTrial) -> int:
         if TRAINING_SEED in trial.user_attrs:
             return trial.user_attrs[TRAINING_SEED]
-        if rerun := trial.user_attrs.get(RERUN):
-            return rerun["seed"]
+        if note := trial.user_attrs.get(CONFIRMING):
+            return note["seed"]
         is_searched = bool(self.spec.searched_seeds)
         fixed = self.project.seed_at(params_of(trial)) if is_searched else self.spec.seed
         return self.nth_seed(trial.number) if fixed is None else fixed
@@ -168,7 +168,7 @@ class Training:
 
     def fit(self, trial: Trial, options: TrialOptions) -> Scores:
         settings, task = self.settings, self.settings.task
-        given = trial.user_attrs.get(OWN_VALUES, trial.user_attrs.get(RERUN, {}).get("params"))
+        given = trial.user_attrs.get(OWN_VALUES, trial.user_attrs.get(CONFIRMING, {}).get("params"))
         params = task.space.suggest(trial) if given is None else task.space.record(trial, given)
         if settings.method.chooses_length:
             lengths = self.lengths

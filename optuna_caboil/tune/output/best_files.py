@@ -64,8 +64,8 @@ class Winner(NamedTuple):
         return f"{_TEST}:{self.trial.number}" if self.training.settings.task.has_front else _TEST
 
     def _identity(self) -> dict[str, int]:
-        rerun = {} if self.run is self.trial else {"rerun": self.run.number}
-        return {"trial": self.trial.number} | rerun
+        run = {} if self.run is self.trial else {"rerun": self.run.number}
+        return {"trial": self.trial.number} | run
 
 
 class CurrentFiles:

@@ -13,11 +13,11 @@ from rich.text import Text
 from optuna_caboil.study.reports import last_report
 from optuna_caboil.study.table import front_trials, read_table
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.confirm.reruns import Reruns
+from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import trials_in_training
 from optuna_caboil.tune.output.words import params_text, score_text, time_text, value_text
-from optuna_caboil.tune.storage.retries import RERUN, counted_trials
+from optuna_caboil.tune.storage.retries import CONFIRMING, counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
 
 _MOST_ROWS = 16
@@ -29,7 +29,9 @@ class LiveTable:
 
     def __init__(self, training: Training, study: optuna.Study) -> None:
         self._training, self._settings, self._study = training, training.settings, study
-        self._reruns = None if training.confirms is None else Reruns(study, training.folder)
+        self._confirming = (
+            None if training.confirms is None else ConfirmingRuns(study, training.folder)
+        )
 
     def of(self, trials: Sequence[FrozenTrial]) -> RenderableType:
         shares, amounts = zip(*self._left(trials), strict=True)
@@ -55,8 +57,8 @@ class LiveTable:
         return table
 
     def _best(self, trials: Sequence[FrozenTrial]) -> str:
-        if self._reruns is not None:
-            return f"Confirming trials {', '.join(map(str, self._reruns.contenders))}"
+        if self._confirming is not None:
+            return f"Confirming trials {', '.join(map(str, self._confirming.contenders))}"
         if not (front := front_trials(self._study, trials)):
             return "Best so far: none"
         task, best = self._settings.task, front[0]
@@ -68,9 +70,9 @@ class LiveTable:
     def _left(self, trials: Sequence[FrozenTrial]) -> Iterator[tuple[float, str]]:
         """Of each limit: as a share, and in words."""
         settings = self._settings
-        if self._reruns is not None:
-            runs = len(self._reruns.wanted(settings.confirm))
-            done = sum(map(len, self._reruns.ended().values()))
+        if self._confirming is not None:
+            runs = len(self._confirming.wanted(settings.confirm))
+            done = sum(map(len, self._confirming.ended().values()))
             yield runs / max(runs + done, 1), f"up to {runs} of {runs + done} runs"
         if total := settings.n_trials:
             count = max(total - sum(t.state.is_finished() for t in counted_trials(trials)), 0)
@@ -84,12 +86,12 @@ class LiveTable:
 
 
 def _cells(trial: FrozenTrial, full_steps: int | None) -> list[str]:
-    rerun, last = trial.user_attrs.get(RERUN), last_report(trial)
+    note, last = trial.user_attrs.get(CONFIRMING), last_report(trial)
     step = last[0] if last else 0
     return [
-        str(rerun["trial"] if rerun else trial.number),
+        str(note["trial"] if note else trial.number),
         f"{step}/{full_steps}" if full_steps else str(step),
         value_text(last[1][0]) if last else "",
         time_text(time.time() - trial.datetime_start.timestamp()) if trial.datetime_start else "",
-        params_text(rerun["params"] if rerun else params_of(trial)),
+        params_text(note["params"] if note else params_of(trial)),
     ]

@@ -19,7 +19,7 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
 from optuna_caboil.study.trials import history_of, params_of
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.confirm.reruns import Reruns
+from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
 from optuna_caboil.tune.execution.failures import describe
@@ -49,7 +49,7 @@ class _Answer(NamedTuple):
     places: dict[str, str]  # Its rows among those that say where things are.
 
 
-def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> str:
+def conclude(study: optuna.Study, training: Training, confirming: ConfirmingRuns | None) -> str:
     """Write the answer's files, and return the summary. An interrupted search tests nothing."""
     settings = training.settings
     remove_unneeded(study, training.folder, settings)
@@ -57,12 +57,14 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
         if is_interrupted():
             return "No trial has finished with a score that counts, so there is no answer yet."
         raise TuneError(_why_there_is_no_best(study, training))
-    text, sentences, own = (_front if settings.task.has_front else _best)(study, training, reruns)
+    text, sentences, own = (_front if settings.task.has_front else _best)(
+        study, training, confirming
+    )
     confirmed = study.user_attrs.get(keys.CONFIRMED)
     places = {
         "Study": f"{study.study_name} in {settings.storage}",
         "Trials": f"{_counts(storage.all_trials(study))}; {_cost(study)}",
-        **({} if reruns is None else _on_reruns(reruns, confirmed, settings)),
+        **({} if confirming is None else _on_confirming(confirming, confirmed, settings)),
         **own,
         "Dashboard": shlex.join(["optuna-dashboard", settings.storage]),
         "Report": shlex.join(["caboil-report", settings.storage]),
@@ -76,18 +78,18 @@ def conclude(study: optuna.Study, training: Training, reruns: Reruns | None) -> 
     return "\n\n".join(filter(None, [text, "\n".join(sentences), table_text(places)]))
 
 
-def _best(study: optuna.Study, training: Training, reruns: Reruns | None) -> _Answer:
+def _best(study: optuna.Study, training: Training, confirming: ConfirmingRuns | None) -> _Answer:
     task, found = training.settings.task, answer(study)
     best = found.trial
     assert best is not None
-    confirmed, winner = study.user_attrs.get(keys.CONFIRMED), _winner(best, training, reruns)
+    confirmed, winner = study.user_attrs.get(keys.CONFIRMED), _winner(best, training, confirming)
     _test(study, winner)
     record = write_best(study, training, winner, confirmed)
     places = {
-        **_on_old_code([winner], reruns if confirmed else None),
+        **_on_old_code([winner], confirming if confirmed else None),
         **_files_and_command(winner, record),
         **_train_again(training.folder / CONFIG, training.settings),
-        **_on_lost_streams(study, winner, reruns),
+        **_on_lost_streams(study, winner, confirming),
     }
     offer_widening(study, training, found)
     sentences = found.sentences() if task.space.parameters else found.confirmation()
@@ -97,9 +99,9 @@ def _best(study: optuna.Study, training: Training, reruns: Reruns | None) -> _An
     return _Answer(f"{title}\n{table}", sentences, places)
 
 
-def _front(study: optuna.Study, training: Training, reruns: Reruns | None) -> _Answer:
+def _front(study: optuna.Study, training: Training, confirming: ConfirmingRuns | None) -> _Answer:
     settings, folder, found = training.settings, training.folder, FrontAnswer(study)
-    winners = {trial.number: _winner(trial, training, reruns) for trial in found.members}
+    winners = {trial.number: _winner(trial, training, confirming) for trial in found.members}
     shown = [winners[row.trial.number] for row in found.rows]
     for winner in shown:
         _test(study, winner)
@@ -116,12 +118,12 @@ def _front(study: optuna.Study, training: Training, reruns: Reruns | None) -> _A
             **({"Other metrics": params_text(others)} if others else {}),
             **_files_and_command(winner, record),
             **({} if "command" in record else _train_again(folder / record["task"], settings)),
-            **_on_lost_streams(study, winner, reruns),
+            **_on_lost_streams(study, winner, confirming),
         }
         details.append(f"Trial {winner.trial.number}\n{table_text(places, '  ')}")
     title = f"The front{' so far' * is_interrupted()}: {found.extent}"
     places = {
-        **_on_old_code(shown, reruns if found.confirmed else None),
+        **_on_old_code(shown, confirming if found.confirmed else None),
         "Whole front": path_text(folder / "best.json"),
     }
     text = f"{title}\n{textwrap.indent(aligned(rows), '  ')}\n\n" + "\n".join(details)
@@ -144,16 +146,16 @@ def _train_again(task: Path, settings: Settings) -> dict[str, str]:
     return {"Train again": shlex.join(["caboil-tune", f"task={path_text(task)}", *devices])}
 
 
-def _winner(best: FrozenTrial, training: Training, reruns: Reruns | None) -> Winner:
+def _winner(best: FrozenTrial, training: Training, confirming: ConfirmingRuns | None) -> Winner:
     """By a confirming run, if the search kept none of its files or only that has today's code."""
     own = Winner(best, best, training)
-    if reruns is None or best.number not in reruns.contenders:
+    if confirming is None or best.number not in confirming.contenders:
         return own
-    is_outdated = training.had_other_code(best) and reruns.code == training.code
+    is_outdated = training.had_other_code(best) and confirming.code == training.code
     if own.files.exists() and not is_outdated:
         return own
-    rerun = reruns.best_kept(best.number)
-    return own if rerun is None else Winner(best, rerun, training.for_reruns())
+    run = confirming.best_kept(best.number)
+    return own if run is None else Winner(best, run, training.for_confirming())
 
 
 def _test(study: optuna.Study, winner: Winner) -> None:
@@ -178,7 +180,7 @@ def _cost(study: optuna.Study) -> str:
     return f"cost {read_table(study).tally.total:.1f} s"
 
 
-def _on_old_code(winners: Sequence[Winner], confirming: Reruns | None) -> dict[str, str]:
+def _on_old_code(winners: Sequence[Winner], confirming: ConfirmingRuns | None) -> dict[str, str]:
     training = winners[0].training
     if any(training.had_other_code(winner.run) for winner in winners):
         done = "trained"
@@ -192,8 +194,10 @@ def _on_old_code(winners: Sequence[Winner], confirming: Reruns | None) -> dict[s
     return {"Old code": f"{fact} confirm={seeds} trains the best few again."}
 
 
-def _on_lost_streams(search: optuna.Study, winner: Winner, reruns: Reruns | None) -> dict[str, str]:
-    study = search if winner.run is winner.trial or reruns is None else reruns.study
+def _on_lost_streams(
+    search: optuna.Study, winner: Winner, confirming: ConfirmingRuns | None
+) -> dict[str, str]:
+    study = search if winner.run is winner.trial or confirming is None else confirming.study
     pieces = history_of(study, winner.run).trials
     if not any(MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
         return {}
@@ -201,22 +205,22 @@ def _on_lost_streams(search: optuna.Study, winner: Winner, reruns: Reruns | None
     return {"Resumed": f"{cause} Trained again, it may get another score."}
 
 
-def _on_reruns(
-    reruns: Reruns, confirmed: dict[str, Any] | None, settings: Settings
+def _on_confirming(
+    confirming: ConfirmingRuns, confirmed: dict[str, Any] | None, settings: Settings
 ) -> dict[str, str]:
-    trials = storage.all_trials(reruns.study)
+    trials = storage.all_trials(confirming.study)
     runs = sum(trial.state.is_finished() for trial in trials)
-    rows = {"Confirming runs": f"{runs} besides those; {_cost(reruns.study)}"}
+    rows = {"Confirming runs": f"{runs} besides those; {_cost(confirming.study)}"}
     if confirmed and not settings.task.has_front:  # A front's table has them.
-        rows["Their means"] = their_means(reruns.values(), reruns.standings())
-    if missing := len(reruns.wanted(settings.confirm)):
-        only_those = f"n_trials={len(counted_trials(storage.all_trials(reruns.search)))}"
+        rows["Their means"] = their_means(confirming.values(), confirming.standings())
+    if missing := len(confirming.wanted(settings.confirm)):
+        only_those = f"n_trials={len(counted_trials(storage.all_trials(confirming.search)))}"
         cause = "interruption" if is_interrupted() else "timeout"
         rows["Unfinished"] = f"The {cause} left up to {missing} runs. Go on with {only_those}."
-    elif not confirmed and reruns.wanted(1):
+    elif not confirmed and confirming.wanted(1):
         rows["Not confirmed"] = "Some of the best trials have had no fresh seed. Add confirm=N."
     elif not confirmed:
-        errors = dict.fromkeys(failure["error"] for failure in reruns.failures())
+        errors = dict.fromkeys(failure["error"] for failure in confirming.failures())
         rows["Not confirmed"] = f"The confirming runs failed: {'; '.join(errors)}"
     return rows
 

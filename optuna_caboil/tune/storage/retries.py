@@ -23,7 +23,7 @@ _ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
 # Trial user attributes, which the dashboard and a trial's other ranks see.
 TRAINING_SEED = "training_seed"
 OWN_VALUES = "baseline"  # keys.BASELINE again.
-RERUN = "rerun"  # Of a confirming run: the search's "trial", its "params", a "round" and a "seed".
+CONFIRMING = "rerun"  # The search's "trial", its "params", a "round" and a "seed".
 
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
@@ -128,7 +128,9 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
         _ORIGINAL: history[0],
         _HAS_DIED: WAS_SAVED not in old and (old.get(_HAS_DIED) or died),
     }
-    shown = {key: trial.user_attrs[key] for key in (OWN_VALUES, RERUN) if key in trial.user_attrs}
+    shown = {
+        key: trial.user_attrs[key] for key in (OWN_VALUES, CONFIRMING) if key in trial.user_attrs
+    }
     enqueue(study, old.get(keys.FIXED_PARAMS, {}) | trial.params, attrs, shown)
 
 

@@ -49,7 +49,7 @@ def test_a_run_that_the_new_range_excludes_is_run_again_only_once():
     assert repeated.count(params(study, "x").index(ranked[0])) == 1
 
 
-def test_when_the_rerun_fails_the_next_best_is_run():
+def test_when_the_repeat_fails_the_next_best_is_run():
     study, ranked = four_paused_runs()
     study.optimize(lambda trial: trial.suggest_float("x", 0, 1) * math.nan, n_trials=1)
     study.optimize(flat, n_trials=1)
@@ -57,7 +57,7 @@ def test_when_the_rerun_fails_the_next_best_is_run():
     assert study.best_trial.number == 5
 
 
-def test_a_run_that_the_objective_itself_stops_is_rerun_only_once():
+def test_a_run_that_the_objective_itself_stops_is_repeated_only_once():
     def objective(trial):
         x = trial.suggest_float("x", 0, 1)
         if x > 0.7:
@@ -83,13 +83,13 @@ def test_of_five_workers_that_all_see_an_empty_study_the_best_is_not_stopped():
     assert study.best_params["x"] == min(params(study, "x"))
 
 
-def test_workers_that_see_the_same_stopped_run_rerun_it_once():
+def test_workers_that_see_the_same_stopped_run_repeat_it_once():
     study, ranked = four_paused_runs()
     asked = [study.ask().suggest_float("x", 0, 1) for _ in range(3)]
     assert [x == pytest.approx(ranked[0]) for x in asked] == [True, False, False]
 
 
-def test_a_trial_finishes_though_the_rerun_lost_its_worker():
+def test_a_trial_finishes_though_the_repeat_lost_its_worker():
     study, _ = four_paused_runs()
     study.ask().suggest_float("x", 0, 1)
     study.optimize(flat, n_trials=10)

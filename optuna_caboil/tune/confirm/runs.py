@@ -1,4 +1,4 @@
-"""The reading of a search's *reruns*: its contenders, trained again under fresh seeds.
+"""A search's *confirming runs*: its contenders, trained again under fresh seeds.
 
 They are the trials of a study of their own, so they skew nothing that reads the search.
 """
@@ -18,14 +18,14 @@ from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
 from optuna_caboil.tune.projects.project import TIMED_OUT
-from optuna_caboil.tune.storage.retries import RERUN, TRAINED_WITH, is_owed_a_retry
+from optuna_caboil.tune.storage.retries import CONFIRMING, TRAINED_WITH, is_owed_a_retry
 
-_WINNERS = "winners"  # A user attribute of the reruns' study: each trial that has won so far.
-_CODE = "code"  # Likewise: the hash of the user's code whose reruns count.
+_WINNERS = "winners"  # A user attribute of these runs' study: each trial that has won so far.
+_CODE = "code"  # Likewise: the hash of the user's code whose runs count.
 
 
-class Reruns:
-    """The contenders are fixed when it is made. The reruns are read anew by each method."""
+class ConfirmingRuns:
+    """The contenders are fixed when it is made. The runs are read anew by each method."""
 
     def __init__(self, study: optuna.Study, folder: Path) -> None:
         self.study, self.folder, self._sign = study, folder, sign_of(study)
@@ -40,12 +40,12 @@ class Reruns:
         self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
 
     def count_only(self, code: str) -> None:
-        """From now on, for all workers, reruns that were trained with other code are missing."""
+        """From now on, for all workers, runs that were trained with other code are missing."""
         self.study.set_user_attr(_CODE, code)
         self.code = code
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
-        """The contender and the round of each rerun that has yet to end."""
+        """The contender and the round of each run that has yet to end."""
         return confirmation.wanted_runs(
             self._scores(), seeds, self._baseline, wrong_drop=self._wrong_drop
         )
@@ -55,7 +55,7 @@ class Reruns:
         return [place for place in self.wanted(seeds) if place not in begun]
 
     def ended(self) -> dict[int, dict[int, FrozenTrial]]:
-        """Each contender's reruns by their round, without those that will be run again."""
+        """Each contender's runs by their round, without those that will be run again."""
         ended: dict[int, dict[int, FrozenTrial]] = {number: {} for number in self.contenders}
         run_again = retried(storage.all_trials(self.study))
         for contender, round_, run in self._attempts():
@@ -73,7 +73,7 @@ class Reruns:
         }
 
     def best_kept(self, contender: int) -> FrozenTrial | None:
-        """Its best rerun of those whose checkpoint is here."""
+        """Its best run of those whose checkpoint is here."""
         kept = [
             run
             for run in self.ended()[contender].values()
@@ -88,7 +88,7 @@ class Reruns:
         keep_only(runs, self.folder, kept)
 
     def verdict(self) -> dict[str, Any] | None:
-        """As ``keys.CONFIRMED`` holds it. None until every contender has had a rerun."""
+        """As ``keys.CONFIRMED`` holds it. None until every contender has had a run."""
         if (found := self._of_front() if self._has_front else self._of_winner()) is None:
             return None
         return found | {"cost": read_table(self.study).tally.total, "failed": self.failures()}
@@ -115,7 +115,7 @@ class Reruns:
 
     def failures(self) -> list[dict[str, Any]]:
         return [
-            {"trial": contender, "seed": run.user_attrs[RERUN]["seed"], "error": error}
+            {"trial": contender, "seed": run.user_attrs[CONFIRMING]["seed"], "error": error}
             for contender, runs in self.ended().items()
             for run in runs.values()
             if (error := failure_of(run))
@@ -138,14 +138,14 @@ class Reruns:
         # Matched by their parameters, so they also count for a later trial with the same ones.
         for run in storage.all_trials(self.study):
             is_other = run.state.is_finished() and run.system_attrs.get(TRAINED_WITH) != self.code
-            if (rerun := run.user_attrs.get(RERUN)) and not is_other:
+            if (note := run.user_attrs.get(CONFIRMING)) and not is_other:
                 for number, contender in self.contenders.items():
-                    if rerun["params"] == params_of(contender):
-                        yield number, rerun["round"], run
+                    if note["params"] == params_of(contender):
+                        yield number, note["round"], run
 
 
 def failure_of(run: FrozenTrial) -> str | None:
-    """Why a rerun that has ended has no score that counts."""
+    """Why a run that has ended has no score that counts."""
     if run.state == TrialState.FAIL:
         return run.user_attrs.get(keys.ERROR, "its worker was lost.")
     if run.state != TrialState.COMPLETE or not all(map(math.isfinite, run.values)):
