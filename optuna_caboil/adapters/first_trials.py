@@ -20,7 +20,7 @@ from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import retried
 
-_STUDIES_OPENED = 3  # The model chooses among the others' best trials.
+_STUDIES_TRIED = 3  # The model chooses among the others' best trials.
 _CHECKED_TRIALS = 10  # A parameter that none of so many asks for is taken to be misspelt.
 
 
@@ -53,29 +53,29 @@ class FirstTrials:
         self._centre = [_FirstTrial({}, Role.START)] * centred
 
     def claim(self, study: Study, trial: FrozenTrial) -> None:
-        """Give a trial that begins the first opening that no other trial has taken."""
-        while (opening := self._first_free(study, trial)) is not None:
-            storage.set_system_attr(study, trial, keys.OPENING, opening.key)
+        """Give a trial that begins the first of them that no other trial has taken."""
+        while (first := self._first_free(study, trial)) is not None:
+            storage.set_system_attr(study, trial, keys.FIRST_TRIAL, first.key)
             # Each worker announces first, so of two that took the same, at least one yields.
-            if opening.key not in _taken(_others(study, trial)):
-                ledger.announce(study, trial, opening.role)
-                if opening.is_default:
+            if first.key not in _taken(_others(study, trial)):
+                ledger.announce(study, trial, first.role)
+                if first.is_default:
                     storage.set_system_attr(study, trial, keys.BASELINE, {})
                 return
-            storage.set_system_attr(study, trial, keys.OPENING, None)
+            storage.set_system_attr(study, trial, keys.FIRST_TRIAL, None)
 
     def holds(self, trial: FrozenTrial) -> bool:
         return self._of(trial) is not None
 
     def value(self, trial: FrozenTrial, name: str, distribution: BaseDistribution) -> Any:
-        opening = self._of(trial)
-        assert opening is not None
-        return self._resolve(opening, name, distribution)
+        first = self._of(trial)
+        assert first is not None
+        return self._resolve(first, name, distribution)
 
     def check(self, study: Study, trial: FrozenTrial, state: TrialState) -> None:
         """Warn, as a trial ends, of what the user gave that the objective cannot use."""
-        notices, opening = Notices(study), self._of(trial)
-        if opening is None and trial.number >= _CHECKED_TRIALS:
+        notices, first = Notices(study), self._of(trial)
+        if first is None and trial.number >= _CHECKED_TRIALS:
             return
         if state == TrialState.FAIL or not trial.params:
             return
@@ -87,7 +87,7 @@ class FirstTrials:
                 notices.warn_once(f"unshared {old.name}", earlier.skipped(old.name, cause))
         if _has_baseline(trials):
             return
-        is_default = opening is not None and opening.is_default
+        is_default = first is not None and first.is_default
         may_be_asked = trial.number + 1 < _CHECKED_TRIALS and _has_untried_choice(trials)
         for name, value in self._default.params.items():
             if name not in asked and not may_be_asked:
@@ -100,9 +100,9 @@ class FirstTrials:
             notices.warn_once(f"default {name}", message)
 
     def _of(self, trial: FrozenTrial) -> _FirstTrial | None:
-        key = trial.system_attrs.get(keys.OPENING)
-        openings = [self._default, *self._bests, *self._centre] if key is not None else []
-        return next((opening for opening in openings if opening.key == key), None)
+        key = trial.system_attrs.get(keys.FIRST_TRIAL)
+        firsts = [self._default, *self._bests, *self._centre] if key is not None else []
+        return next((first for first in firsts if first.key == key), None)
 
     def _first_free(self, study: Study, trial: FrozenTrial) -> _FirstTrial | None:
         others = _others(study, trial)
@@ -111,26 +111,26 @@ class FirstTrials:
             best
             for best, old in zip(self._bests, self._studies, strict=True)
             if not asked or old.shares_parameters(asked)
-        ][:_STUDIES_OPENED]
+        ][:_STUDIES_TRIED]
         if self._default.params and not _has_baseline(others) and self._default.key not in taken:
             return self._default
-        free = (opening for opening in (*bests, *self._centre) if opening.key not in taken)
-        return next((opening for opening in free if not self._was_run(opening, others)), None)
+        free = (first for first in (*bests, *self._centre) if first.key not in taken)
+        return next((first for first in free if not self._was_run(first, others)), None)
 
-    def _was_run(self, opening: _FirstTrial, trials: Sequence[FrozenTrial]) -> bool:
+    def _was_run(self, first: _FirstTrial, trials: Sequence[FrozenTrial]) -> bool:
         return any(
             trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
             and trial.params
             and all(
-                _is_same(value, self._resolve(opening, name, trial.distributions[name]))
+                _is_same(value, self._resolve(first, name, trial.distributions[name]))
                 for name, value in trial.params.items()
             )
             for trial in trials
         )
 
-    def _resolve(self, opening: _FirstTrial, name: str, distribution: BaseDistribution) -> Any:
-        otherwise = 1.0 if name == self._fidelity and opening.params else 0.5
-        return nearest_param(opening.params.get(name, math.nan), distribution, otherwise)
+    def _resolve(self, first: _FirstTrial, name: str, distribution: BaseDistribution) -> Any:
+        otherwise = 1.0 if name == self._fidelity and first.params else 0.5
+        return nearest_param(first.params.get(name, math.nan), distribution, otherwise)
 
 
 def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
@@ -138,11 +138,11 @@ def _others(study: Study, trial: FrozenTrial) -> list[FrozenTrial]:
 
 
 def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
-    """A failure may have been an interruption, so an opening is free again after its first."""
+    """A failure may have been an interruption, so a first trial is free again after one."""
     run_again = retried(trials)
     taken, failed = set[int | None](), set[int | None]()
     for trial in trials:
-        key = trial.system_attrs.get(keys.OPENING)
+        key = trial.system_attrs.get(keys.FIRST_TRIAL)
         is_free = trial.state == TrialState.FAIL and trial.number not in run_again
         (failed if is_free and key not in failed else taken).add(key)
     return taken
@@ -156,7 +156,7 @@ def _asked(trials: Sequence[FrozenTrial]) -> list[str]:
 def _has_baseline(trials: Sequence[FrozenTrial]) -> bool:
     """The application checks and runs the default itself, as it may lie outside the ranges."""
     return any(
-        keys.BASELINE in trial.system_attrs and keys.OPENING not in trial.system_attrs
+        keys.BASELINE in trial.system_attrs and keys.FIRST_TRIAL not in trial.system_attrs
         for trial in trials
     )
 

@@ -87,11 +87,11 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
     ) -> dict[str, Any]:
         search = self._search(study)
         with search.thinking(trial):
-            # The trial that Optuna passes here was copied before it claimed an opening.
-            opens = self._first_trials and self._first_trials.holds(
+            # The trial that Optuna passes here was copied before it claimed a first trial.
+            is_first = self._first_trials and self._first_trials.holds(
                 storage.stored_trial(study, trial)
             )
-            config = {} if opens else Proposer(search, study, trial, self._seed).whole_config()
+            config = {} if is_first else Proposer(search, study, trial, self._seed).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, search.think_seconds[trial.number])
         clock.note_suggestion(trial)

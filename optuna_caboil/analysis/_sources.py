@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._table import is_table, read_table
+from optuna_caboil.analysis._table import is_csv, read_csv
 from optuna_caboil.analysis.records import RUNNING, STOPPED, StudyRecord, record_study
 from optuna_caboil.study import keys
 from optuna_caboil.study.activity import Activity
@@ -37,8 +37,8 @@ def read_source(source: Source, names: Sequence[str] = ()) -> Reading:
     """Read the studies with these names, or all. Raise ``ValueError`` if none has a trial."""
     if isinstance(source, str | os.PathLike):
         path = local_path(os.fspath(source))
-        if path is not None and is_table(path):
-            records = {study.name: study for study in read_table(path)}
+        if path is not None and is_csv(path):
+            records = {study.name: study for study in read_csv(path)}
             reading = Reading([records[name] for name in _chosen(records, names)], table=path)
         else:
             reading = _read_studies(load_studies(source), names)

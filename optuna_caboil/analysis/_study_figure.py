@@ -20,7 +20,7 @@ from optuna_caboil.analysis._study_summary import (
     NEAR_BEST,
     cheapest_near_best,
     cost_by_state,
-    front,
+    cost_front,
 )
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord, TrialRecord
 from optuna_caboil.analysis.text import show
@@ -30,7 +30,7 @@ def draw_study(study: StudyRecord) -> Figure:
     """Progress, curves, the cost model, the front and the spending; less what the study lacks."""
     has_data = {
         _draw_progress: study.scored,
-        _draw_front: not study.metrics and front(study),  # There, "front" means another.
+        _draw_front: not study.metrics and cost_front(study),  # There, "front" means another.
         _draw_curves: any(len(run.points) for run in study.runs),
         _draw_predictions: study.predicted,
         _draw_spending: True,
@@ -82,7 +82,7 @@ def _draw_progress(axes: Axes, study: StudyRecord) -> None:
 def _draw_front(axes: Axes, study: StudyRecord) -> None:
     for state, trials in _by_state(study.scored).items():
         _dots(axes, state, [t.cost for t in trials], [t.score for t in trials])
-    unbeaten = front(study)
+    unbeaten = cost_front(study)
     costs, scores = [t.cost for t in unbeaten], [t.score for t in unbeaten]
     handles: list[Artist] = [*axes.step(costs, scores, where="post", color="black", label="Front")]
     if study.winner:

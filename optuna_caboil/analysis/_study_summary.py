@@ -8,7 +8,7 @@ from optuna_caboil.analysis.records import INTERRUPTED, RUNNING, STATES, StudyRe
 NEAR_BEST = 0.01
 
 
-def front(study: StudyRecord) -> list[TrialRecord]:
+def cost_front(study: StudyRecord) -> list[TrialRecord]:
     """The runs that no other beats in both score and cost, from the cheapest to the best."""
     costed = [trial for trial in study.scored if not math.isnan(trial.cost)]
     unbeaten: list[TrialRecord] = []
@@ -24,7 +24,8 @@ def cheapest_near_best(study: StudyRecord) -> TrialRecord | None:
         return None
     best = study.winner.score
     return next(
-        (t for t in front(study) if study.sign * (best - t.score) <= NEAR_BEST * abs(best)), None
+        (t for t in cost_front(study) if study.sign * (best - t.score) <= NEAR_BEST * abs(best)),
+        None,
     )
 
 
@@ -53,7 +54,7 @@ def summarise_study(study: StudyRecord) -> dict[str, Any]:
         "cost_by_state": cost_by_state(study),
         "best": _brief(study.winner),
         "cheapest_near_best": _brief(cheapest_near_best(study)),
-        "front": [trial.number for trial in front(study)],
+        "front": [trial.number for trial in cost_front(study)],
     }
 
 

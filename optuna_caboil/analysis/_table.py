@@ -74,11 +74,11 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     safe.to_csv(path, index=False, lineterminator="\n", errors="backslashreplace")
 
 
-def is_table(path: Path) -> bool:
+def is_csv(path: Path) -> bool:
     return path.name.lower().endswith((".csv", ".csv.gz"))
 
 
-def read_table(path: Path) -> list[StudyRecord]:
+def read_csv(path: Path) -> list[StudyRecord]:
     """The studies of a ``trials.csv``, without parameters and curves, in any order of rows."""
     try:
         table = pd.read_csv(

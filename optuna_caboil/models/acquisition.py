@@ -33,19 +33,19 @@ def _log_ei_over_zero() -> LogExpectedImprovement:
     return LogExpectedImprovement(_GivenMarginals(), torch.zeros((), dtype=torch.float64))
 
 
-def log_expected_improvement(belief: Normal, incumbent: float) -> Tensor:
-    """``log E[max(f - incumbent, 0)]`` for ``(m,)`` normal beliefs, stable far into the tail."""
-    return _log_ei_over_zero()(torch.stack([belief.mean - incumbent, belief.std], -1)[:, None])
+def log_expected_improvement(score: Normal, incumbent: float) -> Tensor:
+    """``log E[max(f - incumbent, 0)]`` for ``(m,)`` normal scores, stable far into the tail."""
+    return _log_ei_over_zero()(torch.stack([score.mean - incumbent, score.std], -1)[:, None])
 
 
-def log_open_minded_improvement(belief: Normal, incumbent: float) -> Tensor:
+def log_open_minded_improvement(score: Normal, incumbent: float) -> Tensor:
     """Log-EI, allowing for a small chance that the model is far too sure of itself.
 
     Once a search has settled, plain EI falls off so steeply that no difference in cost matters,
     and it would stay at an expensive optimum beside an equally good cheap one.
     """
-    std = (belief.std.square() + _LEAST_STD**2).sqrt()
-    both = Normal(belief.mean.repeat(2), torch.cat([std, _SURPRISE_WIDTH * std]))
+    std = (score.std.square() + _LEAST_STD**2).sqrt()
+    both = Normal(score.mean.repeat(2), torch.cat([std, _SURPRISE_WIDTH * std]))
     usual, surprised = log_expected_improvement(both, incumbent).chunk(2)
     return torch.logaddexp(usual, surprised + _LOG_SURPRISE_ODDS)
 
@@ -56,7 +56,7 @@ def open_boxes(front: Tensor, corner: Tensor) -> Tensor:
 
 
 def log_gain_in(
-    boxes: Tensor, beliefs: Sequence[Normal], improvement: Callable[[Normal, float], Tensor]
+    boxes: Tensor, scores: Sequence[Normal], improvement: Callable[[Normal, float], Tensor]
 ) -> Tensor:
     """The log of the volume that ``m`` runs are expected to win in the boxes.
 
@@ -64,7 +64,7 @@ def log_gain_in(
     et al. 2019). One objective has one box, open above, and this is its log-EI.
     """
     volumes = torch.zeros((), dtype=torch.float64)
-    for bounds, (mean, std) in zip(boxes.unbind(-1), beliefs, strict=True):
+    for bounds, (mean, std) in zip(boxes.unbind(-1), scores, strict=True):
         levels, places = bounds.unique(return_inverse=True)
         levels = levels[levels.isfinite()]
         above = Normal((mean[:, None] - levels).flatten(), std.repeat_interleave(len(levels)))

@@ -34,7 +34,7 @@ class Paid(NamedTuple):
 
 
 class CostForecast(NamedTuple):
-    """``(m,)`` beliefs about log cost, and the log of what the acquisition divides by."""
+    """``(m,)`` forecasts of log cost, and the log of what the acquisition divides by."""
 
     log_cost: Normal
     log_divisor: Tensor

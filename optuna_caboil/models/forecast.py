@@ -110,13 +110,13 @@ class Forecast:
         Args:
             margin: In standard deviations. Improvement counts from this far above the best.
         """
-        beliefs = [Normal(*map(torch.from_numpy, model.predict(units))) for model in self._modelled]
-        if len(beliefs) == 1:  # Along a front, bold and safe tries both have room.
-            beliefs = [Normal(beliefs[0].mean - margin, beliefs[0].std)]
+        scores = [Normal(*map(torch.from_numpy, model.predict(units))) for model in self._modelled]
+        if len(scores) == 1:  # Along a front, bold and safe tries both have room.
+            scores = [Normal(scores[0].mean - margin, scores[0].std)]
         # A margin keeps a settled search moving, and without one the allowance for surprise must.
         is_open = margin or len(self.runs.scored) < _SETTLED_AFTER * len(self.runs.space.names)
         improvement = log_expected_improvement if is_open else log_open_minded_improvement
-        log_gain, costs = log_gain_in(self._boxes, beliefs, improvement), self._cost_of(units)
+        log_gain, costs = log_gain_in(self._boxes, scores, improvement), self._cost_of(units)
         acquisition = log_gain + self._log_caution(units, costs) - costs.log_divisor
         return Assessment(acquisition.numpy(), costs.log_cost)
 

@@ -43,7 +43,7 @@ PLAN = "caboil:plan"
 BASELINE = "caboil:baseline"
 
 # Trial system attribute: a checksum of the default or earlier best trial that this one runs.
-OPENING = "caboil:opening"
+FIRST_TRIAL = "caboil:opening"
 
 # Trial system attribute: the number of the trial whose checkpoint this one starts from. It is None
 # if there was such a trial, but this one had to start afresh.

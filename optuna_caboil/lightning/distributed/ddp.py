@@ -12,7 +12,7 @@ from optuna import Study, Trial
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.lightning.distributed.launch import launch
-from optuna_caboil.lightning.distributed.search import Search
+from optuna_caboil.lightning.distributed.search import RankSearch
 
 _searches = itertools.count()
 
@@ -64,11 +64,11 @@ def optimize_ddp(
     on_cuda = accelerator == "cuda" or (accelerator == "auto" and gpus > 0)
     size = _local_size(devices, gpus if on_cuda else None)
     caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
-    search = Search(make_study, objective, on_cuda, n_trials, timeout, list(callbacks), caught)
+    search = RankSearch(make_study, objective, on_cuda, n_trials, timeout, list(callbacks), caught)
     return run_on_ranks(search, size)
 
 
-def run_on_ranks(search: Search, size: int) -> Study | None:
+def run_on_ranks(search: RankSearch, size: int) -> Study | None:
     """On torchrun's ranks if it started this process, or else on ``size`` new ones."""
     if not dist.is_torchelastic_launched():
         return launch(search, size)

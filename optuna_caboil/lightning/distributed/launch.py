@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import optuna
 import torch.distributed as dist
 
-from optuna_caboil.lightning.distributed.search import Search
+from optuna_caboil.lightning.distributed.search import RankSearch
 from optuna_caboil.processes.children import Children, usable_cores
 from optuna_caboil.processes.errors import pack_error
 
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.05
 
 @dataclass
 class _Rank:
-    search: Search
+    search: RankSearch
     store: str
     rank: int
     size: int
@@ -38,7 +38,7 @@ class _Rank:
         self.search.abandon()
 
 
-def launch(search: Search, size: int) -> optuna.Study | None:
+def launch(search: RankSearch, size: int) -> optuna.Study | None:
     """Return rank 0's result when all ranks have succeeded, or raise as soon as one has not."""
     with closing(Children()) as children:
         store, verbosity = str(children.folder / "store"), optuna.logging.get_verbosity()

@@ -26,7 +26,7 @@ _ending_trial = threading.RLock()
 
 
 @dataclass
-class Search:
+class RankSearch:
     """The arguments of ``optimize_ddp``, and two for the application.
 
     Args:

@@ -86,9 +86,9 @@ class Worker:
         import torch.distributed as dist
 
         from optuna_caboil.lightning.distributed.ddp import run_on_ranks
-        from optuna_caboil.lightning.distributed.search import Search
+        from optuna_caboil.lightning.distributed.search import RankSearch
 
-        search = Search(
+        search = RankSearch(
             self._open,
             self._objective,
             on_cuda=self._training.accelerator == "cuda",
