@@ -30,7 +30,7 @@ def draw_study(study: StudyRecord) -> Figure:
     """Progress, curves, the cost model, the front and the spending; less what the study lacks."""
     has_data = {
         _draw_progress: study.scored,
-        _draw_front: not study.metrics and cost_front(study),  # There, "front" means another.
+        _draw_front: not study.metrics and cost_front(study),  # Not beside a true front.
         _draw_curves: any(len(run.points) for run in study.runs),
         _draw_predictions: study.predicted,
         _draw_spending: True,

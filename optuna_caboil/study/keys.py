@@ -1,4 +1,4 @@
-"""The stored format: every name that the core writes or reads in a study.
+"""The stored format: every name that is written or read in a study.
 
 Released names and meanings never change without a new ``FORMAT_VERSION`` and a migration.
 """
@@ -12,12 +12,6 @@ FORMAT_VERSION = FORMAT_WITH_OBJECTIVES  # The newest that this release reads.
 # Study system attributes.
 STUDY_FORMAT = "caboil:format_version"
 STUDY_BUDGET = "caboil:budget"
-STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and start warm from it.
-STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before then. Else None.
-
-# Study user attributes.
-CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
-CONFIRMS = "confirms"  # In a study of such runs, which is no search: the name of the search.
 
 # Trial user attributes. The numbers are always floats, or optuna-dashboard would not sort them.
 COST = "cost"
@@ -28,7 +22,6 @@ ACQUISITION_VALUE = "acquisition_value"
 THINK_SECONDS = "think_seconds"
 STOP_REASON = "stop_reason"
 RESUMED_FROM = "resumed_from"  # CONTINUES again, once the objective has been told.
-ERROR = "error"  # From the application: why it failed, if its worker lived to tell.
 
 # Values of COST_SOURCE.
 FROM_OBJECTIVE = "objective"
@@ -59,10 +52,8 @@ FITS = "caboil:fits"  # The models' parameters that changed while this trial was
 
 # Trial system attributes, under Optuna's own names.
 RETRY_HISTORY = "retry_history"  # The earlier attempts that a trial runs again.
+FIRST_ATTEMPT = "failed_trial"
 FIXED_PARAMS = "fixed_params"  # The values that it was enqueued with.
-
-# Trial system attribute, which the application stores after a trial's first heartbeat.
-WORKER = "caboil:tune:worker"
 
 # The start of the names of trial system attributes that hold a step's values, if there are several
 # objectives: a list, with None for what is not known yet. The name ends in the step.
@@ -75,3 +66,41 @@ CONSTRAINTS = "constraints"  # The list that a sampler's constraints_func gave.
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.
 CONFUSION = "caboil:confusion"  # {"epoch": n, "matrix": [[...]]}; rows are the true classes.
+
+# The rest is stored by caboil-tune alone.
+
+# Study system attributes.
+STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and start warm from it.
+STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before then. Else None.
+STUDY_FULL_STEPS = "caboil:tune:full_steps"  # The step at which its full runs end.
+STUDY_GAVE_UP = "caboil:tune:gave_up"
+STUDY_CODE = "caboil:tune:code"  # Each source file's hash, as last seen.
+STUDY_TOKEN = "caboil:tune:study_id"  # Tells it from an earlier or distant study of the same name.
+
+# Study user attributes.
+TEST = "test"  # The winner's test metrics. A front has "test:N" for each row.
+CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
+CONFIRMS = "confirms"  # In a study of such runs, which is no search: the name of the search.
+CONFIRMED_CODE = "code"  # There too: the hash of the user's code whose runs count.
+WINNERS = "winners"  # There too: each of the search's trials that has won so far.
+
+# Trial user attributes, which the dashboard and a trial's other ranks see.
+ERROR = "error"  # Why it failed, if its worker lived to tell.
+TRAINING_SEED = "training_seed"
+OWN_VALUES = "baseline"  # BASELINE again.
+CONSTRAINED = "constrained"  # The metrics that have a limit, at its best step.
+CONFIRMING = "rerun"  # Of a confirming run: its contender's "trial" and "params", "round", "seed".
+
+# How STOP_REASON begins if the search's timeout stopped the trial.
+TIMED_OUT = "timeout: the time is up"
+
+# Trial system attributes.
+WORKER = "caboil:tune:worker"  # Stored after the first heartbeat.
+FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
+TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when its run began.
+TAKES_UP = "caboil:tune:takes_up"  # Of a queued trial: the stopped one that it is to finish.
+WAS_SAVED = "caboil:tune:was_saved"  # It got far enough to leave a checkpoint to go on from.
+HAS_DIED = "caboil:tune:has_died"  # An attempt lost its worker since the run was last saved.
+MAY_DRAW_OTHERWISE = "caboil:tune:may_draw_otherwise"  # It went on without a loader's randomness.
+EXCESSES = "caboil:tune:excesses"  # From its second step on: each limit's least and most excess.
+LOGS_LATE = "caboil:tune:logs_late:"  # Then a metric that the module logged after we measured it.

@@ -11,11 +11,11 @@ import optuna
 import pytest
 from optuna.trial import TrialState
 
-from optuna_caboil.study import costs
+from optuna_caboil.study import costs, keys
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.tune.execution.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import WAS_SAVED, counted_trials, retry_lost
+from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
 from optuna_caboil.tune.storage.urls import storage_url
 from tests.marks import slow_after_the_first
 
@@ -69,7 +69,7 @@ def test_a_run_that_dies_twice_and_gets_no_further_counts_as_one_failure(saves):
     for was_saved in saves:
         trial = study.ask()
         if was_saved:
-            study._storage.set_trial_system_attr(trial._trial_id, WAS_SAVED, True)
+            study._storage.set_trial_system_attr(trial._trial_id, keys.WAS_SAVED, True)
             crashes.note(study, "It was killed.")
         study._storage.set_trial_system_attr(trial._trial_id, WORKER, "a worker")
         study.tell(trial, state=TrialState.FAIL)

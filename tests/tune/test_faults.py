@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 from optuna_caboil.study import keys
-from optuna_caboil.tune.storage.retries import FINISHING_RUN
 from tests.marks import slow_after_the_first
 
 
@@ -61,4 +60,4 @@ def test_several_workers_train_a_stopped_leader_in_full_once(project):
 
     trials = project.study().trials
     assert Counter(project.states()) == {"PRUNED": 3, "COMPLETE": 1}
-    assert [FINISHING_RUN in trial.system_attrs for trial in trials] == [False] * 3 + [True]
+    assert [keys.FINISHING_RUN in trial.system_attrs for trial in trials] == [False] * 3 + [True]

@@ -16,12 +16,11 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.study import costs
+from optuna_caboil.study import costs, keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.projects.lightning import reporter, saver
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
-from optuna_caboil.tune.storage.retries import FINISHING_RUN
 from tests.marks import slow_after_the_first
 from tests.tune.toy_model import first_runs_stopped
 
@@ -133,8 +132,8 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
     assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
 
     kept = files("*.resume")
-    keys = ("checkpoint_every=null", "checkpoint_space=1MB")
-    project.tune(*arguments, *keys, "n_trials=12")
+    saving = ("checkpoint_every=null", "checkpoint_space=1MB")
+    project.tune(*arguments, *saving, "n_trials=12")
     assert [resumed_from(trial) for trial in project.study().trials[9:]] == [None] * 3
     assert files("*.resume") == kept != []
 
@@ -149,7 +148,7 @@ def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch)
     assert trials[0].user_attrs["stop_reason"].startswith("timeout")
     (resumed,) = (trial for trial in trials if resumed_from(trial) == 0)
     assert list(resumed.intermediate_values) == [2, 3]
-    assert FINISHING_RUN not in resumed.system_attrs
+    assert keys.FINISHING_RUN not in resumed.system_attrs
 
 
 def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):

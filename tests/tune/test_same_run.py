@@ -22,11 +22,11 @@ from lightning.pytorch import (
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
-from optuna_caboil.study import resumption
+from optuna_caboil.study import keys, resumption
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.projects.lightning.saver import Saver
-from optuna_caboil.tune.projects.project import MAY_DRAW_OTHERWISE, TrialOptions
+from optuna_caboil.tune.projects.project import TrialOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -308,7 +308,7 @@ def test_a_run_ends_as_an_unbroken_one_and_trains_no_batch_twice(case, tmp_path)
     broken = train(CASES[case], tmp_path, kills=[3, 12, 15])  # Epochs have six batches.
 
     assert (broken.errors, broken.batches, broken.end) == ([], unbroken.batches, unbroken.end)
-    assert (MAY_DRAW_OTHERWISE in broken.last.system_attrs) == (
+    assert (keys.MAY_DRAW_OTHERWISE in broken.last.system_attrs) == (
         case in ("persistent workers", "an unsized dataset")
     )
 

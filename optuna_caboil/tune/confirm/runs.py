@@ -17,11 +17,7 @@ from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import params_of, retried, sign_of
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
-from optuna_caboil.tune.projects.project import TIMED_OUT
-from optuna_caboil.tune.storage.retries import CONFIRMING, TRAINED_WITH, is_owed_a_retry
-
-_WINNERS = "winners"  # A user attribute of these runs' study: each trial that has won so far.
-_CODE = "code"  # Likewise: the hash of the user's code whose runs count.
+from optuna_caboil.tune.storage.retries import is_owed_a_retry
 
 
 class ConfirmingRuns:
@@ -31,17 +27,17 @@ class ConfirmingRuns:
         self.study, self.folder, self._sign = study, folder, sign_of(study)
         name, database = study.user_attrs[keys.CONFIRMS], storage.storage_of(study)
         self.search = optuna.load_study(study_name=name, storage=database, sampler=study.sampler)
-        found = contenders_of(self.search, past_winners=study.user_attrs.get(_WINNERS, ()))
+        found = contenders_of(self.search, past_winners=study.user_attrs.get(keys.WINNERS, ()))
         self._has_front = len(study.directions) > 1
         # A front's rows are meant to be behind in one objective, so none is dropped.
         self._wrong_drop = 0.0 if self._has_front else confirmation.WRONG_DROP
         self.contenders = {trial.number: trial for trial in found}
-        self.code: str | None = study.user_attrs.get(_CODE)
+        self.code: str | None = study.user_attrs.get(keys.CONFIRMED_CODE)
         self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
 
     def count_only(self, code: str) -> None:
         """From now on, for all workers, runs that were trained with other code are missing."""
-        self.study.set_user_attr(_CODE, code)
+        self.study.set_user_attr(keys.CONFIRMED_CODE, code)
         self.code = code
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
@@ -59,7 +55,7 @@ class ConfirmingRuns:
         ended: dict[int, dict[int, FrozenTrial]] = {number: {} for number in self.contenders}
         run_again = retried(storage.all_trials(self.study))
         for contender, round_, run in self._attempts():
-            timed_out = run.user_attrs.get(keys.STOP_REASON, "").startswith(TIMED_OUT)
+            timed_out = run.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
             is_repeated = timed_out or run.number in run_again or is_owed_a_retry(run)
             if run.state.is_finished() and not is_repeated:
                 ended[contender][round_] = run
@@ -115,15 +111,15 @@ class ConfirmingRuns:
 
     def failures(self) -> list[dict[str, Any]]:
         return [
-            {"trial": contender, "seed": run.user_attrs[CONFIRMING]["seed"], "error": error}
+            {"trial": contender, "seed": run.user_attrs[keys.CONFIRMING]["seed"], "error": error}
             for contender, runs in self.ended().items()
             for run in runs.values()
             if (error := failure_of(run))
         ]
 
     def note_winner(self, contender: int) -> None:
-        winners = {*self.study.user_attrs.get(_WINNERS, ()), contender}
-        self.study.set_user_attr(_WINNERS, sorted(winners))
+        winners = {*self.study.user_attrs.get(keys.WINNERS, ()), contender}
+        self.study.set_user_attr(keys.WINNERS, sorted(winners))
 
     def _scores(self) -> confirmation.Scores:
         return {
@@ -137,8 +133,10 @@ class ConfirmingRuns:
     def _attempts(self) -> Iterator[tuple[int, int, FrozenTrial]]:
         # Matched by their parameters, so they also count for a later trial with the same ones.
         for run in storage.all_trials(self.study):
-            is_other = run.state.is_finished() and run.system_attrs.get(TRAINED_WITH) != self.code
-            if (note := run.user_attrs.get(CONFIRMING)) and not is_other:
+            is_other = (
+                run.state.is_finished() and run.system_attrs.get(keys.TRAINED_WITH) != self.code
+            )
+            if (note := run.user_attrs.get(keys.CONFIRMING)) and not is_other:
                 for number, contender in self.contenders.items():
                     if note["params"] == params_of(contender):
                         yield number, note["round"], run

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.execution.admission import Admission
@@ -13,7 +14,7 @@ from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.projects.project import Scores
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import CONFIRMING, enqueue
+from optuna_caboil.tune.storage.retries import enqueue
 
 _FIRST_FRESH = 2**31  # A search's seeds come from its trials' numbers, which are all below this.
 
@@ -35,7 +36,7 @@ class ConfirmingAdmission(Admission):
         params = params_of(confirming.contenders[number])
         seed = self._training.nth_seed(_FIRST_FRESH + round_)
         note = {"trial": number, "round": round_, "seed": seed, "params": params}
-        enqueue(self._study, settings.task.space.storable(params), {}, {CONFIRMING: note})
+        enqueue(self._study, settings.task.space.storable(params), {}, {keys.CONFIRMING: note})
         return True
 
 
@@ -50,7 +51,7 @@ class ConfirmingWorker(Worker):
         return study
 
     def _scores_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> list[Scores]:
-        contender = trial.user_attrs.get(CONFIRMING, {}).get("trial")
+        contender = trial.user_attrs.get(keys.CONFIRMING, {}).get("trial")
         best = (
             self._confirming.best_kept(contender)
             if contender in self._confirming.contenders

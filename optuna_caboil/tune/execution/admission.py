@@ -18,13 +18,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import (
-    FINISHING_RUN,
-    TAKES_UP,
-    TRAINED_WITH,
-    enqueue,
-    retry_lost,
-)
+from optuna_caboil.tune.storage.retries import enqueue, retry_lost
 
 _POLL_SECONDS = 0.25
 # A run's length is projected from its first steps, which are its slowest.
@@ -80,12 +74,12 @@ class Admission:
         self._acquire()
         others = list(storage.all_trials(self._study))
         trial = others.pop(number)
-        has_place = FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
+        has_place = keys.FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
         # The queue is taken in order, so this one must not bar the way of a run that is owed.
         has_place = has_place or self._owes_a_run(others)
         if has_place:
             self._start_heartbeat(trial, worker)
-            storage.set_system_attr(self._study, trial, TRAINED_WITH, self._training.code)
+            storage.set_system_attr(self._study, trial, keys.TRAINED_WITH, self._training.code)
         else:
             storage.set_state(self._study, trial, TrialState.WAITING)
         self.close()
@@ -132,7 +126,9 @@ class Admission:
             return False
         if rows and not fitting:
             return len(rows) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
-        if any(t.state == TrialState.WAITING and FINISHING_RUN in t.system_attrs for t in trials):
+        if any(
+            t.state == TrialState.WAITING and keys.FINISHING_RUN in t.system_attrs for t in trials
+        ):
             return True
         best = best_of(fitting, sign_of(self._study))
         leader = best.trial if best else None
@@ -140,7 +136,7 @@ class Admission:
             return has_room
         is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)
         is_coming = any(
-            row.run.is_exempt or FINISHING_RUN in row.trial.system_attrs
+            row.run.is_exempt or keys.FINISHING_RUN in row.trial.system_attrs
             for row in table.standing(TrialState.RUNNING)
         )
         if is_last and not is_coming and (limits.have_means(trials) or not running):
@@ -161,7 +157,7 @@ class Admission:
     def _needs_finishing_run(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether there is no best trial. One that then breaks a constraint gets no successor."""
         was_run = any(
-            trial.state == TrialState.COMPLETE and FINISHING_RUN in trial.system_attrs
+            trial.state == TrialState.COMPLETE and keys.FINISHING_RUN in trial.system_attrs
             for trial in trials
             if role_of(trial) is Role.LEADER and not _is_asked_for(trial)  # It took up a run.
         )
@@ -170,12 +166,12 @@ class Admission:
 
     def _enqueue_finishing_run(self, leader: FrozenTrial | None) -> None:
         if leader is None:
-            enqueue(self._study, {}, {FINISHING_RUN: True})
+            enqueue(self._study, {}, {keys.FINISHING_RUN: True})
             return
         # With a plan, the samplers of other workers know that this run is seen to.
         config = to_config(leader.params, leader.distributions)
         plan = {"role": Role.LEADER.value, "config": config, "repeats": leader.number}
-        attrs = {FINISHING_RUN: True, keys.PLAN: plan, TAKES_UP: leader.number}
+        attrs = {keys.FINISHING_RUN: True, keys.PLAN: plan, keys.TAKES_UP: leader.number}
         enqueue(self._study, leader.params, attrs)
 
 

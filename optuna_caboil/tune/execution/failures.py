@@ -16,7 +16,7 @@ from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.projects.project import RunFailedError
 from optuna_caboil.tune.storage.database import storage_failure
-from optuna_caboil.tune.storage.retries import CONFIRMING, WAS_SAVED, has_score
+from optuna_caboil.tune.storage.retries import has_score
 from optuna_caboil.tune.storage.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
@@ -43,7 +43,7 @@ def report_failure(
         raise error
     if failure := storage_failure(error, settings.storage):
         raise failure
-    if CONFIRMING in trial.user_attrs:  # They are few, and their failures are findings.
+    if keys.CONFIRMING in trial.user_attrs:  # They are few, and their failures are findings.
         return
 
     trials = storage.all_trials(study)
@@ -71,7 +71,7 @@ class CrashWatch:
 
     def note(self, study: optuna.Study, cause: str) -> None:
         trials = storage.all_trials(study)
-        scored = sum(has_score(trial) or WAS_SAVED in trial.system_attrs for trial in trials)
+        scored = sum(has_score(trial) or keys.WAS_SAVED in trial.system_attrs for trial in trials)
         self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
         self._scored = scored
         if self._in_a_row >= self._limit:

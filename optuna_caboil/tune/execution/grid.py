@@ -14,7 +14,6 @@ from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.projects.project import TIMED_OUT
 from optuna_caboil.tune.storage.retries import counted_trials
 
 _MOST_POINTS = 1000  # No search of expensive runs uses up more.
@@ -55,7 +54,7 @@ class Grid:
             # A queued trial that has just begun has yet to ask for its parameters.
             _key(trial.system_attrs.get(keys.FIXED_PARAMS, {}) | params_of(trial))
             for trial in counted_trials(trials)
-            if not trial.user_attrs.get(keys.STOP_REASON, "").startswith(TIMED_OUT)
+            if not trial.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
         }
         return [point for point in self.points if _key(point) not in tried]
 

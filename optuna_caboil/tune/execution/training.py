@@ -17,7 +17,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.processes.devices import free_memory
-from optuna_caboil.study import clock
+from optuna_caboil.study import clock, keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
@@ -47,7 +47,6 @@ from optuna_caboil.tune.projects.project import (
     Scores,
     TrialOptions,
 )
-from optuna_caboil.tune.storage.retries import CONFIRMING, OWN_VALUES, TRAINED_WITH, TRAINING_SEED
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 
 if TYPE_CHECKING:
@@ -128,7 +127,7 @@ class Training:
 
     def had_other_code(self, trial: FrozenTrial) -> bool:
         """False where it is not known, as for a trial of an earlier release."""
-        return trial.system_attrs.get(TRAINED_WITH, self.code) != self.code
+        return trial.system_attrs.get(keys.TRAINED_WITH, self.code) != self.code
 
     def for_confirming(self) -> "Training":
         """The same for this search's confirming runs, to which only the timeout applies."""
@@ -145,9 +144,9 @@ class Training:
         return training
 
     def seed_of(self, trial: FrozenTrial) -> int:
-        if TRAINING_SEED in trial.user_attrs:
-            return trial.user_attrs[TRAINING_SEED]
-        if note := trial.user_attrs.get(CONFIRMING):
+        if keys.TRAINING_SEED in trial.user_attrs:
+            return trial.user_attrs[keys.TRAINING_SEED]
+        if note := trial.user_attrs.get(keys.CONFIRMING):
             return note["seed"]
         is_searched = bool(self.spec.searched_seeds)
         fixed = self.project.seed_at(params_of(trial)) if is_searched else self.spec.seed
@@ -168,7 +167,8 @@ class Training:
 
     def fit(self, trial: Trial, options: TrialOptions) -> Scores:
         settings, task = self.settings, self.settings.task
-        given = trial.user_attrs.get(OWN_VALUES, trial.user_attrs.get(CONFIRMING, {}).get("params"))
+        attrs = trial.user_attrs
+        given = attrs.get(keys.OWN_VALUES, attrs.get(keys.CONFIRMING, {}).get("params"))
         params = task.space.suggest(trial) if given is None else task.space.record(trial, given)
         if settings.method.chooses_length:
             lengths = self.lengths

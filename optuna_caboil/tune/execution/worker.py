@@ -27,7 +27,6 @@ from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects.project import Scores, TrialOptions
 from optuna_caboil.tune.start.baseline import own_values_in
 from optuna_caboil.tune.storage.database import Database, storage_failure
-from optuna_caboil.tune.storage.retries import FINISHING_RUN
 from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
 
 
@@ -174,7 +173,9 @@ class Worker:
                 raise TrialTakenAway
             if self._pruner_pauses != self._pauses:
                 self._set_pruner(self._steps)
-            study.pruner = NopPruner() if FINISHING_RUN in stored.system_attrs else self._pruner
+            study.pruner = (
+                NopPruner() if keys.FINISHING_RUN in stored.system_attrs else self._pruner
+            )
             is_saved = self._settings.checkpoint_every is not None
             is_baseline = keys.BASELINE in stored.system_attrs
             to_beat = self._scores_to_beat(study, stored)

@@ -19,10 +19,8 @@ from optuna_caboil.tune.execution.checkpoints import checkpoint_path, trial_fold
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.quiet import is_news
-from optuna_caboil.tune.projects.project import CONSTRAINED
 
 CONFIG = "best.yaml"
-_TEST = "test"  # A study user attribute.
 
 
 class Winner(NamedTuple):
@@ -61,7 +59,8 @@ class Winner(NamedTuple):
 
     @property
     def _test_key(self) -> str:
-        return f"{_TEST}:{self.trial.number}" if self.training.settings.task.has_front else _TEST
+        has_front = self.training.settings.task.has_front
+        return f"{keys.TEST}:{self.trial.number}" if has_front else keys.TEST
 
     def _identity(self) -> dict[str, int]:
         run = {} if self.run is self.trial else {"rerun": self.run.number}
@@ -156,7 +155,7 @@ def _checkpoint(training: Training, winner: Winner) -> str | None:
 
 def _other_metrics(study: optuna.Study, winner: Winner) -> dict[str, Any]:
     has_limits = bool(winner.training.settings.task.constraints)
-    limited = {CONSTRAINED: winner.run.user_attrs.get(CONSTRAINED)} if has_limits else {}
+    limited = {keys.CONSTRAINED: winner.run.user_attrs.get(keys.CONSTRAINED)} if has_limits else {}
     return {"test": winner.test_metrics(study) or {}, **limited}
 
 

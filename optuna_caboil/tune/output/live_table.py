@@ -10,6 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from optuna_caboil.study import keys
 from optuna_caboil.study.reports import last_report
 from optuna_caboil.study.table import front_trials, read_table
 from optuna_caboil.study.trials import params_of
@@ -17,7 +18,7 @@ from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import trials_in_training
 from optuna_caboil.tune.output.words import params_text, score_text, time_text, value_text
-from optuna_caboil.tune.storage.retries import CONFIRMING, counted_trials
+from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
 
 _MOST_ROWS = 16
@@ -86,7 +87,7 @@ class LiveTable:
 
 
 def _cells(trial: FrozenTrial, full_steps: int | None) -> list[str]:
-    note, last = trial.user_attrs.get(CONFIRMING), last_report(trial)
+    note, last = trial.user_attrs.get(keys.CONFIRMING), last_report(trial)
     step = last[0] if last else 0
     return [
         str(note["trial"] if note else trial.number),

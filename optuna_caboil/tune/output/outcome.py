@@ -38,7 +38,6 @@ from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.output.words import params_text, path_text, table_text, value_text
-from optuna_caboil.tune.projects.project import CONSTRAINED, MAY_DRAW_OTHERWISE
 from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.retries import counted_trials, has_score
 
@@ -199,7 +198,7 @@ def _on_lost_streams(
 ) -> dict[str, str]:
     study = search if winner.run is winner.trial or confirming is None else confirming.study
     pieces = history_of(study, winner.run).trials
-    if not any(MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
+    if not any(keys.MAY_DRAW_OTHERWISE in piece.system_attrs for piece in pieces):
         return {}
     cause = "This run went on from a checkpoint, without any random stream in its loaders."
     return {"Resumed": f"{cause} Trained again, it may get another score."}
@@ -257,7 +256,7 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
 def _other_metrics(
     run: FrozenTrial, tested: dict[str, float], objectives: Collection[str]
 ) -> dict[str, Any]:
-    others = run.user_attrs.get(CONSTRAINED, {}) | tested
+    others = run.user_attrs.get(keys.CONSTRAINED, {}) | tested
     return {name: value for name, value in others.items() if name not in objectives}
 
 

@@ -38,7 +38,7 @@ from optuna_caboil.tune.output.words import (
 )
 from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.heartbeats import beating
-from optuna_caboil.tune.storage.retries import CONFIRMING, has_score
+from optuna_caboil.tune.storage.retries import has_score
 
 _REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.
 _STYLES = {STOPPED: "dim", FAILED: "red", INTERRUPTED: "yellow"}
@@ -105,7 +105,7 @@ def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
     """How a trial ended, what it cost, its parameters, and what else there is to know."""
     trial, state = row.trial, state_of(row.trial)
     subject, params = f"Trial {trial.number}", params_of(trial)
-    if note := trial.user_attrs.get(CONFIRMING):
+    if note := trial.user_attrs.get(keys.CONFIRMING):
         subject, params = f"A confirming run of trial {note['trial']}", {"seed": note["seed"]}
     if state in (FINISHED, STOPPED):
         is_scored = has_score(trial) or not math.isnan(row.score)
@@ -127,7 +127,7 @@ def _remarks(trial: FrozenTrial) -> Iterator[str]:
         yield "baseline"
     if is_users(trial):
         yield "enqueued"
-    if (earlier := continued(trial)) is not None and CONFIRMING not in trial.user_attrs:
+    if (earlier := continued(trial)) is not None and keys.CONFIRMING not in trial.user_attrs:
         yield f"resumed from trial {earlier}"
     if trial.state == TrialState.PRUNED:
         # Only Optuna's MedianPruner gives no reason.

@@ -19,15 +19,13 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis.records import RUNNING, StudyRecord, record_study
-from optuna_caboil.study import storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.config.settings import Settings
 
 _logger = logging.getLogger(__name__)
 
-# Study system attribute: tells this study from an earlier or a distant one of the same name.
-_STUDY_TOKEN = "caboil:tune:study_id"
 _WAIT_SECONDS = 60
 
 
@@ -179,10 +177,10 @@ class Tracker:
         except Timeout:
             return False
         self._writer = lock
-        token = storage.study_attrs(self._study).get(_STUDY_TOKEN)
+        token = storage.study_attrs(self._study).get(keys.STUDY_TOKEN)
         if token is None:
             token = uuid.uuid4().hex
-            storage.set_study_attr(self._study, _STUDY_TOKEN, token)
+            storage.set_study_attr(self._study, keys.STUDY_TOKEN, token)
         # The run's id, then a line for each trial that it holds.
         self._ledger = self._directory / "wandb" / f"caboil-{_digest(token, self._destination)}.txt"
         if not self._ledger.exists() or not self._ledger.read_text():

@@ -12,11 +12,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.constraints import Constraint
-from optuna_caboil.tune.projects.project import CONSTRAINED
-from optuna_caboil.tune.storage.retries import FINISHING_RUN
 
-# A trial system attribute, from its second validation on: each limit's least and greatest excess.
-_EXCESSES = "caboil:tune:excesses"
 _OUT_OF_REACH = 20  # Times the most that the metric has moved within any run.
 _PLAINLY_FIXED = 3  # Different values that never moved. Stuck accuracies share one or two.
 
@@ -43,7 +39,7 @@ class ConstraintWatch:
         for name, excess in self.excesses(known).items():
             self._set(f"{keys.CONSTRAINT}{name}", excess)  # Trial.set_constraint keeps the first.
         shown = {name: value if math.isfinite(value) else None for name, value in known.items()}
-        self._trial.set_user_attr(CONSTRAINED, shown)
+        self._trial.set_user_attr(keys.CONSTRAINED, shown)
 
     def is_lost(self, metrics: Mapping[str, float], step: int) -> bool:
         """Given the latest metrics after each step. If it is, the trial is told why."""
@@ -54,7 +50,7 @@ class ConstraintWatch:
             seen = [excess, *earlier.get(name, ())]
             self._seen[name] = [min(seen), max(seen)]
         if earlier:
-            self._set(_EXCESSES, {name: self._seen[name] for name in earlier})
+            self._set(keys.EXCESSES, {name: self._seen[name] for name in earlier})
         broken = {name: least for name, (least, _) in self._seen.items() if least > 0}
         limit = broken and lost_limit(broken, trial.number, storage.all_trials(trial.study))
         if limit:
@@ -70,13 +66,13 @@ def lost_limit(
     broken: Mapping[str, float], number: int, trials: Sequence[FrozenTrial]
 ) -> str | None:
     """One of the limits that this trial has broken all along, by at least so much."""
-    if {keys.BASELINE, FINISHING_RUN} & trials[number].system_attrs.keys():
+    if {keys.BASELINE, keys.FINISHING_RUN} & trials[number].system_attrs.keys():
         return None  # The user is owed their scores.
     for limit, excess in broken.items():
         seen = {
-            trial.number: trial.system_attrs[_EXCESSES][limit]
+            trial.number: trial.system_attrs[keys.EXCESSES][limit]
             for trial in trials
-            if limit in trial.system_attrs.get(_EXCESSES, ())
+            if limit in trial.system_attrs.get(keys.EXCESSES, ())
         }
         has_whole_run = any(trials[other].state == TrialState.COMPLETE for other in seen)
         movement = max((most - least for least, most in seen.values()), default=math.inf)

@@ -23,11 +23,6 @@ Scores = Sequence[float]  # One for each of the task's objectives.
 
 SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 
-CONSTRAINED = "constrained"  # A trial user attribute: those metrics, at its best validation.
-# A trial system attribute: its run went on without a random stream that a loader may have.
-MAY_DRAW_OTHERWISE = "caboil:tune:may_draw_otherwise"
-TIMED_OUT = "timeout: the time is up"  # How keys.STOP_REASON then begins.
-
 
 @dataclass(frozen=True)
 class RunSpec:

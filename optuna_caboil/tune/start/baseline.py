@@ -17,7 +17,7 @@ from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, OWN_VALUES, TAKES_UP, enqueue
+from optuna_caboil.tune.storage.retries import enqueue
 
 
 def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:
@@ -50,8 +50,8 @@ def _enqueue(
     params = training.settings.task.space.storable(values)
     if training.settings.method.chooses_length:
         params[EPOCHS] = training.longest
-    attrs = {keys.BASELINE: values, FINISHING_RUN: True, TAKES_UP: cut_short}
-    enqueue(study, params, attrs, {OWN_VALUES: values})
+    attrs = {keys.BASELINE: values, keys.FINISHING_RUN: True, keys.TAKES_UP: cut_short}
+    enqueue(study, params, attrs, {keys.OWN_VALUES: values})
 
 
 def _own_values(project: Project) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import has_score
 from optuna_caboil.tune.storage.studies import load_study, version_of
 
-_CODE = "caboil:tune:code"  # A study system attribute: each source file's hash, as last seen.
 _LARGEST_OFFERED = 3  # So that the line can still be read after a sweep.
 
 
@@ -23,9 +22,9 @@ def tell_of_changes(training: Training, database: Database, study: optuna.Study)
     if settings.trial_mode:
         return
     with database.locked(study.study_name):
-        known = storage.study_attrs(study).get(_CODE)
+        known = storage.study_attrs(study).get(keys.STUDY_CODE)
         if known != code:
-            storage.set_study_attr(study, _CODE, code)
+            storage.set_study_attr(study, keys.STUDY_CODE, code)
     if known is None and not storage.all_trials(study):
         _offer_other_versions(training, database)
     elif known is not None and known != code and _count_scores(study):

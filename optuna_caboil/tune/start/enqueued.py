@@ -14,14 +14,14 @@ from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.words import params_text
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import FINISHING_RUN, enqueue, is_owed_a_retry
+from optuna_caboil.tune.storage.retries import enqueue, is_owed_a_retry
 from optuna_caboil.tune.storage.studies import load_study
 
 _BY_USER = "enqueued"  # As the value of FINISHING_RUN, which a trial's retries inherit.
 
 
 def is_users(trial: FrozenTrial) -> bool:
-    return trial.system_attrs.get(FINISHING_RUN) == _BY_USER
+    return trial.system_attrs.get(keys.FINISHING_RUN) == _BY_USER
 
 
 def hand_to_running_search(training: Training) -> bool:
@@ -48,7 +48,7 @@ def queue_users_own(training: Training, database: Database, study: optuna.Study)
         with database.locked(study.study_name):
             known = _trial_of(params, storage.all_trials(study))
             if known is None:
-                enqueue(study, params | length, {FINISHING_RUN: _BY_USER})
+                enqueue(study, params | length, {keys.FINISHING_RUN: _BY_USER})
         fate = "is queued" if known is None else f"was queued before, as trial {known.number}"
         print(f"{params_text(params)} {fate}.", flush=True)
 

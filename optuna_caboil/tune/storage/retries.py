@@ -12,19 +12,6 @@ from optuna_caboil.study.reports import last_report, steps_of
 from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.trials import earlier_attempts, retried, was_lost
 
-# Trial system attributes.
-FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
-TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when its run began.
-TAKES_UP = "caboil:tune:takes_up"  # Of a queued trial: the stopped one that it is to finish.
-WAS_SAVED = "caboil:tune:was_saved"  # It got far enough to leave a checkpoint to go on from.
-_HAS_DIED = "caboil:tune:has_died"  # An attempt lost its worker since the run was last saved.
-_ORIGINAL = "failed_trial"  # Optuna's own name, which its tools understand.
-
-# Trial user attributes, which the dashboard and a trial's other ranks see.
-TRAINING_SEED = "training_seed"
-OWN_VALUES = "baseline"  # keys.BASELINE again.
-CONFIRMING = "rerun"  # The search's "trial", its "params", a "round" and a "seed".
-
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
@@ -92,12 +79,12 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 def is_owed_a_retry(trial: FrozenTrial) -> bool:
     # A trial that dies twice and gets no further may be what kills its worker.
     attrs = trial.system_attrs
-    return was_lost(trial) and (WAS_SAVED in attrs or not attrs.get(_HAS_DIED))
+    return was_lost(trial) and (keys.WAS_SAVED in attrs or not attrs.get(keys.HAS_DIED))
 
 
 def could_not_go_on(trial: FrozenTrial) -> bool:
     """It failed before it added to the run that it took up, as when the device was full."""
-    has_added = steps_of(trial) or WAS_SAVED in trial.system_attrs
+    has_added = steps_of(trial) or keys.WAS_SAVED in trial.system_attrs
     has_raised = trial.state == TrialState.FAIL and keys.ERROR in trial.user_attrs
     return has_raised and continued(trial) is not None and not has_added
 
@@ -107,7 +94,7 @@ def forerunners(trial: FrozenTrial, trials: Sequence[FrozenTrial]) -> Iterator[i
     for attempt in (trial, *(trials[number] for number in reversed(earlier_attempts(trial)))):
         if attempt is not trial:
             yield attempt.number
-        numbers = continued(attempt), attempt.system_attrs.get(TAKES_UP)
+        numbers = continued(attempt), attempt.system_attrs.get(keys.TAKES_UP)
         yield from (number for number in numbers if number is not None)
 
 
@@ -122,15 +109,13 @@ def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
     history = [*earlier_attempts(trial), trial.number]
-    attrs = {key: old[key] for key in (keys.PLAN, keys.BASELINE, FINISHING_RUN) if key in old}
+    attrs = {key: old[key] for key in (keys.PLAN, keys.BASELINE, keys.FINISHING_RUN) if key in old}
     attrs |= {
         keys.RETRY_HISTORY: history,
-        _ORIGINAL: history[0],
-        _HAS_DIED: WAS_SAVED not in old and (old.get(_HAS_DIED) or died),
+        keys.FIRST_ATTEMPT: history[0],
+        keys.HAS_DIED: keys.WAS_SAVED not in old and (old.get(keys.HAS_DIED) or died),
     }
-    shown = {
-        key: trial.user_attrs[key] for key in (OWN_VALUES, CONFIRMING) if key in trial.user_attrs
-    }
+    shown = {k: v for k, v in trial.user_attrs.items() if k in (keys.OWN_VALUES, keys.CONFIRMING)}
     enqueue(study, old.get(keys.FIXED_PARAMS, {}) | trial.params, attrs, shown)
 
 

@@ -11,16 +11,13 @@ import optuna
 from optuna.exceptions import ExperimentalWarning, StorageInternalError
 from optuna.trial import TrialState
 
-from optuna_caboil.study import budget, storage
+from optuna_caboil.study import budget, keys, storage
 from optuna_caboil.study.activity import note_running
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS, beating
 from optuna_caboil.tune.storage.retries import could_not_go_on
-
-_GAVE_UP = "caboil:tune:gave_up"  # A study system attribute.
-_FULL_STEPS = "caboil:tune:full_steps"  # Likewise.
 
 
 def study_name(settings: Settings, fingerprint: str) -> str:
@@ -84,14 +81,14 @@ def load_study(name: str, database: Database) -> optuna.Study:
 
 def full_steps(study: optuna.Study) -> int | None:
     """The step at which the study's full runs end, once one has begun."""
-    return storage.study_attrs(study).get(_FULL_STEPS)
+    return storage.study_attrs(study).get(keys.STUDY_FULL_STEPS)
 
 
 def settle_full_steps(study: optuna.Study, database: Database, steps: int) -> int:
     """The first run to ask decides, so that all curves are on one scale."""
     if full_steps(study) is None:
         with database.locked(study.study_name):
-            storage.set_study_attr(study, _FULL_STEPS, full_steps(study) or steps)
+            storage.set_study_attr(study, keys.STUDY_FULL_STEPS, full_steps(study) or steps)
     return full_steps(study) or steps
 
 
@@ -107,7 +104,7 @@ def marked_as_running(study: optuna.Study, heartbeat: int) -> Iterator[None]:
 
 
 def note_giving_up(study: optuna.Study) -> None:
-    storage.set_study_attr(study, _GAVE_UP, True)
+    storage.set_study_attr(study, keys.STUDY_GAVE_UP, True)
 
 
 def _is_false_start(name: str, database: Database) -> bool:
@@ -119,7 +116,7 @@ def _is_false_start(name: str, database: Database) -> bool:
     trials = storage.all_trials(study)
     is_empty = {trial.state for trial in trials} <= {TrialState.FAIL, TrialState.WAITING}
     has_saved_run = any(map(could_not_go_on, trials))
-    return is_empty and not has_saved_run and _GAVE_UP in storage.study_attrs(study)
+    return is_empty and not has_saved_run and keys.STUDY_GAVE_UP in storage.study_attrs(study)
 
 
 def _describe(

@@ -12,7 +12,7 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import steps_of
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
-from optuna_caboil.tune.projects.project import TIMED_OUT, Scores, TrialOptions
+from optuna_caboil.tune.projects.project import Scores, TrialOptions
 
 # Each report is a write to the storage. So beyond these steps, one is due only after such growth.
 _ALL_STORED, _GROWTH = 1000, 1.01
@@ -91,7 +91,7 @@ class Reporter:
 
     def is_out_of_time(self) -> bool:
         if is_late := time.time() >= self._options.deadline and self.steps != self._full_steps:
-            self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {self.steps})")
+            self._trial.set_user_attr(keys.STOP_REASON, f"{keys.TIMED_OUT} (step {self.steps})")
         return is_late
 
     def end(self) -> None:

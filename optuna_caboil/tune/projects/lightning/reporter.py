@@ -18,16 +18,7 @@ from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
 from optuna_caboil.tune.projects.lightning.measures import MEASURED, Measures
 from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
-from optuna_caboil.tune.projects.project import (
-    MAY_DRAW_OTHERWISE,
-    TIMED_OUT,
-    TrialOptions,
-)
-from optuna_caboil.tune.storage.retries import WAS_SAVED
-
-# The start of a trial system attribute's name: the module logged this metric after we had
-# measured it. The study's later runs then wait for the module's own value.
-_LOGS_LATE = "caboil:tune:logs_late:"
+from optuna_caboil.tune.projects.project import TrialOptions
 
 
 class Reporter(CABOILCallback):
@@ -65,13 +56,13 @@ class Reporter(CABOILCallback):
     def note_progress(self) -> None:
         """The run has been saved. If the trial is killed, it has paid for what its retry keeps."""
         self._store_cost()
-        set_system_attr(self._trial, WAS_SAVED, True)
+        set_system_attr(self._trial, keys.WAS_SAVED, True)
 
     def note_resumption(self, trainer: Trainer, *, is_exact: bool) -> None:
         """The run's state is back, and with it metrics that were reported before."""
         self._new_metrics(trainer)
         if not is_exact:
-            set_system_attr(self._trial, MAY_DRAW_OTHERWISE, True)
+            set_system_attr(self._trial, keys.MAY_DRAW_OTHERWISE, True)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
@@ -125,7 +116,7 @@ class Reporter(CABOILCallback):
         noted = (
             {key for t in storage.all_trials(real.study) for key in t.system_attrs} if real else ()
         )
-        return {name for name in MEASURED if _LOGS_LATE + name in noted}
+        return {name for name in MEASURED if keys.LOGS_LATE + name in noted}
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._require_a_validation(trainer)  # Another batch size may reach one.
@@ -154,9 +145,9 @@ class Reporter(CABOILCallback):
         if (logged := super()._value_of(trainer, name)) is None and name in self._measurable:
             self._stand_ins.add(name)
             return self._measures.value_of(trainer, name)
-        if name in self._stand_ins:  # The module logs it after all, only late.
+        if name in self._stand_ins:  # It is logged after all, so later runs will wait for it.
             self._stand_ins.remove(name)
-            set_system_attr(self._trial, _LOGS_LATE + name, True)
+            set_system_attr(self._trial, keys.LOGS_LATE + name, True)
             self._constrained.pop(name, None)
             if name in self._other_names:
                 self._best_others[self._other_names.index(name)] = logged
@@ -202,7 +193,7 @@ class Reporter(CABOILCallback):
         if step == self._full_steps:
             return False
         if trainer.strategy.broadcast(time.time() >= self._options.deadline):
-            self._trial.set_user_attr(keys.STOP_REASON, f"{TIMED_OUT} (step {step})")
+            self._trial.set_user_attr(keys.STOP_REASON, f"{keys.TIMED_OUT} (step {step})")
             if self._options.pauses:  # The next command's sampler may go on with it.
                 set_system_attr(self._trial, keys.PAUSED, {"price": None, "supplied": False})
             return True
