@@ -18,7 +18,7 @@ from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import earlier, keys, ledger, storage
 from optuna_caboil.study.distributions import nearest_param
 from optuna_caboil.study.notices import Notices
-from optuna_caboil.study.trials import retried
+from optuna_caboil.study.trials import is_baseline, retried
 
 _STUDIES_TRIED = 3  # The model chooses among the others' best trials.
 _CHECKED_TRIALS = 10  # A parameter that none of so many asks for is taken to be misspelt.
@@ -156,8 +156,7 @@ def _asked(trials: Sequence[FrozenTrial]) -> list[str]:
 def _has_baseline(trials: Sequence[FrozenTrial]) -> bool:
     """The application checks and runs the default itself, as it may lie outside the ranges."""
     return any(
-        keys.BASELINE in trial.system_attrs and keys.FIRST_TRIAL not in trial.system_attrs
-        for trial in trials
+        is_baseline(trial) and keys.FIRST_TRIAL not in trial.system_attrs for trial in trials
     )
 
 

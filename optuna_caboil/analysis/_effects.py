@@ -10,13 +10,13 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis._importance import importances
-from optuna_caboil.analysis._limits import Bound, broken_by, find_bounds
+from optuna_caboil.analysis._limits import Bound, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis.text import listed, rounded
 from optuna_caboil.models.run import Outcome
 from optuna_caboil.study import storage
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import numbered, parameter_order, params_of, sign_of
+from optuna_caboil.study.trials import broken_by, numbered, parameter_order, params_of, sign_of
 
 _FEWEST_TRIALS = 10
 _SPARE_TRIALS = 3  # Beyond one for each parameter.

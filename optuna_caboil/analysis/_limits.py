@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial
 from scipy import stats
 
 from optuna_caboil.study.storage import constraints_of
-from optuna_caboil.study.trials import to_config
+from optuna_caboil.study.trials import broken_by, to_config
 
 _FALSE_ALARMS = 0.02  # The chance of blaming some parameter that a limit does not depend on.
 _ROUNDING = 1e-9
@@ -30,10 +30,6 @@ class Bound:
 
     def allows(self, values: np.ndarray) -> np.ndarray:
         return (self.low <= values) & (values <= self.high) & ~np.isin(values, self.barred)
-
-
-def broken_by(trial: FrozenTrial) -> list[str]:
-    return [limit for limit, excess in constraints_of(trial).items() if not excess <= 0]
 
 
 def find_bounds(trials: Sequence[FrozenTrial], winner: int | None) -> dict[str, list[Bound]]:

@@ -12,14 +12,13 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis._effects import Effects, find_effects
-from optuna_caboil.analysis._limits import broken_by
 from optuna_caboil.analysis._words import failed_runs, fate, fresh_seeds
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.analysis.text import listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
 from optuna_caboil.study.table import best_trial
-from optuna_caboil.study.trials import confirmed_trial, params_of
+from optuna_caboil.study.trials import broken_by, confirmed_trial, params_of
 
 if TYPE_CHECKING:
     import pandas as pd

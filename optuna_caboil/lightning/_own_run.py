@@ -1,8 +1,8 @@
 """Whether a checkpoint belongs to a trial's own run, and what the study holds of that run."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from optuna.trial import BaseTrial, FrozenTrial, Trial
+from optuna.trial import BaseTrial, Trial
 
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial
 from optuna_caboil.study import storage
@@ -28,9 +28,8 @@ def own_run(trial: BaseTrial, saved_by: tuple[int, str]) -> OwnRun | None:
     is_own = saved_by == signature(trial)
     if not isinstance(trial, Trial):
         return OwnRun([{}], []) if is_own else None
-    history = history_of(trial.study, storage.stored_trial(trial.study, cast(FrozenTrial, trial)))
+    history = history_of(trial.study, storage.stored_trial(trial.study, trial))
     if is_own or any(earlier.number == saved_by[0] for earlier in history.trials[:-1]):
-        return OwnRun(
-            [history.reports_of(k) for k in range(len(trial.study.directions))], history.epochs
-        )
+        objectives = range(len(trial.study.directions))
+        return OwnRun([history.reports_of(k) for k in objectives], history.epochs)
     return None

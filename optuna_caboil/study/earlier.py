@@ -13,7 +13,7 @@ from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Reader
-from optuna_caboil.study.trials import confirmed_trial, numbered, params_of, signs_of
+from optuna_caboil.study.trials import broken_by, confirmed_trial, numbered, params_of, signs_of
 
 _TRIALS_READ = 60  # Of each study, to bound think time.
 
@@ -65,8 +65,7 @@ def _worth_reading(trials: Sequence[FrozenTrial], sign: float, count: int) -> li
         return ended
 
     def merit(trial: FrozenTrial) -> tuple[bool, float]:
-        is_feasible = all(value <= 0 for value in storage.constraints_of(trial).values())
-        return is_feasible and bool(np.isfinite(trial.values[0])), sign * trial.values[0]
+        return not broken_by(trial) and bool(np.isfinite(trial.values[0])), sign * trial.values[0]
 
     finished = [trial for trial in ended if trial.state == TrialState.COMPLETE]
     best = sorted(finished, key=merit, reverse=True)[: count // 3]

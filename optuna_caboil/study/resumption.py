@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from optuna.study import Study
 from optuna.trial import BaseTrial, FrozenTrial, Trial
@@ -27,7 +27,7 @@ def paused_trial_of(trial: BaseTrial) -> int | None:
         raise TypeError(f"resumed_from takes the objective's Optuna trial, not {trial!r}.")
     if not isinstance(trial, Trial):
         return continued(trial) if isinstance(trial, FrozenTrial) else None
-    study, stored = trial.study, storage.stored_trial(trial.study, cast(FrozenTrial, trial))
+    study, stored = trial.study, storage.stored_trial(trial.study, trial)
     if not is_enqueued(stored):
         _ = trial.relative_params  # The sampler plans at the first look.
         stored = storage.stored_trial(study, stored)
@@ -51,21 +51,21 @@ def continued(trial: FrozenTrial) -> int | None:
     return number if number is not None and number < trial.number else None
 
 
-def offer(study: Study, trial: FrozenTrial, number: int | None) -> None:
+def offer(study: Study, trial: storage.AnyTrial, number: int | None) -> None:
     """Store which trial this one is to go on with."""
     if number is not None:
         storage.claim_format(study, keys.FORMAT_WITH_RESUMED_RUNS)
     storage.set_system_attr(study, trial, keys.CONTINUES, number)
 
 
-def declare(study: Study, trial: FrozenTrial, number: int | None) -> None:
+def declare(study: Study, trial: storage.AnyTrial, number: int | None) -> None:
     """Store which trial's checkpoint the objective starts from, or that it starts afresh."""
     offer(study, trial, number)
     if number is not None or is_declared(study, trial):
         storage.set_user_attr(study, trial, keys.RESUMED_FROM, number)
 
 
-def is_declared(study: Study, trial: FrozenTrial) -> bool:
+def is_declared(study: Study, trial: storage.AnyTrial) -> bool:
     return storage.stored_trial(study, trial).user_attrs.get(keys.RESUMED_FROM) is not None
 
 

@@ -14,6 +14,8 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys
 
+AnyTrial = Trial | FrozenTrial
+
 # What Optuna's cache calls on an RDBStorage in place of the public methods. 4.5 has the first two.
 CACHE_CALLS = ("_create_new_trial", "_get_trials", "_get_best_trial_id", "_set_trial_param")
 
@@ -33,7 +35,7 @@ def all_trials(study: Study) -> list[FrozenTrial]:
     return study._storage.get_all_trials(study._study_id, deepcopy=False)
 
 
-def stored_trial(study: Study, trial: FrozenTrial) -> FrozenTrial:
+def stored_trial(study: Study, trial: AnyTrial) -> FrozenTrial:
     """The trial as stored now, with the attributes that its live copy does not see."""
     return study._storage.get_trial(trial._trial_id)
 
@@ -51,11 +53,11 @@ def constraints_of(trial: FrozenTrial) -> dict[str, float]:
     return listed | {key.removeprefix(keys.CONSTRAINT): attrs[key] for key in named}
 
 
-def set_user_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+def set_user_attr(study: Study, trial: AnyTrial, key: str, value: Any) -> None:
     study._storage.set_trial_user_attr(trial._trial_id, key, value)
 
 
-def set_system_attr(study: Study, trial: FrozenTrial, key: str, value: Any) -> None:
+def set_system_attr(study: Study, trial: AnyTrial, key: str, value: Any) -> None:
     study._storage.set_trial_system_attr(trial._trial_id, key, value)
 
 

@@ -42,9 +42,42 @@ def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial 
     return next((trial for trial in trials if trial.number == number), None)
 
 
+def is_baseline(trial: FrozenTrial) -> bool:
+    """Whether it runs the user's own values."""
+    return keys.BASELINE in trial.system_attrs
+
+
 def baseline_of(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
-    """The trial of the user's own values, in whatever state: of several attempts, the last."""
-    return next((trial for trial in reversed(trials) if keys.BASELINE in trial.system_attrs), None)
+    """In whatever state: of several attempts, the last."""
+    return next(filter(is_baseline, reversed(trials)), None)
+
+
+def is_finishing_run(trial: FrozenTrial) -> bool:
+    return keys.FINISHING_RUN in trial.system_attrs
+
+
+def is_confirming(trial: FrozenTrial) -> bool:
+    return keys.CONFIRMING in trial.user_attrs
+
+
+def code_of(trial: FrozenTrial) -> str | None:
+    return trial.system_attrs.get(keys.TRAINED_WITH)
+
+
+def has_timed_out(trial: FrozenTrial) -> bool:
+    return trial.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
+
+
+def has_score(trial: FrozenTrial) -> bool:
+    """Optuna gives a stopped trial its last report for a value, but only with one objective."""
+    if trial.state == TrialState.PRUNED and (last := last_report(trial)):
+        return not math.isnan(last[1][0] or 0)
+    return trial.values is not None
+
+
+def broken_by(trial: FrozenTrial) -> list[str]:
+    """The names of the constraints that it breaks."""
+    return [name for name, excess in storage.constraints_of(trial).items() if not excess <= 0]
 
 
 def params_of(trial: FrozenTrial) -> dict[str, Any]:
@@ -79,7 +112,7 @@ def parameter_order(trial: FrozenTrial) -> list[str]:
 
 
 def role_of(trial: FrozenTrial) -> Role | None:
-    if keys.BASELINE in trial.system_attrs:
+    if is_baseline(trial):
         return Role.LEADER
     plan = trial.system_attrs.get(keys.PLAN)
     return None if plan is None else Role(plan["role"])

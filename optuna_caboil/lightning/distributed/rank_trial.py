@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
-from optuna.trial import BaseTrial, FrozenTrial, Trial
+from optuna.trial import BaseTrial, Trial
 
 from optuna_caboil.adapters import reporting
 from optuna_caboil.lightning.distributed.group import Group
@@ -105,7 +105,7 @@ class RankTrial(BaseTrial):
     def system_attrs(self) -> dict[str, Any]:
         if self.real is None:
             return {}
-        return storage.stored_trial(self.real.study, cast(FrozenTrial, self.real)).system_attrs
+        return storage.stored_trial(self.real.study, self.real).system_attrs
 
     @property
     def params(self) -> dict[str, Any]:
@@ -156,9 +156,9 @@ def is_retry(trial: BaseTrial) -> bool:
     """Whether the trial repeats one whose worker died."""
     if (real := real_trial(trial)) is None:
         return False
-    return bool(earlier_attempts(storage.stored_trial(real.study, cast(FrozenTrial, real))))
+    return bool(earlier_attempts(storage.stored_trial(real.study, real)))
 
 
 def set_system_attr(trial: BaseTrial, key: str, value: Any) -> None:
     if (real := real_trial(trial)) is not None:
-        storage.set_system_attr(real.study, cast(FrozenTrial, real), key, value)
+        storage.set_system_attr(real.study, real, key, value)

@@ -8,9 +8,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.confirmation import CONTENDERS
 from optuna_caboil.analysis.front import members_of, shown_of
-from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import numbered, params_of, signs_of
+from optuna_caboil.study.trials import is_baseline, numbered, params_of, signs_of
 
 
 def contenders_of(
@@ -25,7 +24,7 @@ def contenders_of(
     finished = [row for row in read_table(search).rows if row.trial.state == TrialState.COMPLETE]
     scored = [row for row in finished if not math.isnan(row.score)]
     ranked = [row.trial for row in sorted(scored, key=lambda row: -signs[0] * row.score)]
-    chosen = [trial for trial in ranked if keys.BASELINE in trial.system_attrs]
+    chosen = list(filter(is_baseline, ranked))
     if len(signs) > 1:
         shown = shown_of(members_of(search), signs)
         return list(numbered([*shown, *chosen]).values())

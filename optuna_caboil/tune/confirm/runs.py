@@ -14,7 +14,15 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.analysis import confirmation
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import params_of, retried, sign_of
+from optuna_caboil.study.trials import (
+    broken_by,
+    code_of,
+    has_timed_out,
+    is_baseline,
+    params_of,
+    retried,
+    sign_of,
+)
 from optuna_caboil.tune.confirm.contenders import contenders_of
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
 from optuna_caboil.tune.storage.retries import is_owed_a_retry
@@ -33,7 +41,7 @@ class ConfirmingRuns:
         self._wrong_drop = 0.0 if self._has_front else confirmation.WRONG_DROP
         self.contenders = {trial.number: trial for trial in found}
         self.code: str | None = study.user_attrs.get(keys.CONFIRMED_CODE)
-        self._baseline = next((t.number for t in found if keys.BASELINE in t.system_attrs), None)
+        self._baseline = next((t.number for t in found if is_baseline(t)), None)
 
     def count_only(self, code: str) -> None:
         """From now on, for all workers, runs that were trained with other code are missing."""
@@ -55,8 +63,7 @@ class ConfirmingRuns:
         ended: dict[int, dict[int, FrozenTrial]] = {number: {} for number in self.contenders}
         run_again = retried(storage.all_trials(self.study))
         for contender, round_, run in self._attempts():
-            timed_out = run.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
-            is_repeated = timed_out or run.number in run_again or is_owed_a_retry(run)
+            is_repeated = has_timed_out(run) or run.number in run_again or is_owed_a_retry(run)
             if run.state.is_finished() and not is_repeated:
                 ended[contender][round_] = run
         return ended
@@ -133,9 +140,7 @@ class ConfirmingRuns:
     def _attempts(self) -> Iterator[tuple[int, int, FrozenTrial]]:
         # Matched by their parameters, so they also count for a later trial with the same ones.
         for run in storage.all_trials(self.study):
-            is_other = (
-                run.state.is_finished() and run.system_attrs.get(keys.TRAINED_WITH) != self.code
-            )
+            is_other = run.state.is_finished() and code_of(run) != self.code
             if (note := run.user_attrs.get(keys.CONFIRMING)) and not is_other:
                 for number, contender in self.contenders.items():
                     if note["params"] == params_of(contender):
@@ -148,7 +153,7 @@ def failure_of(run: FrozenTrial) -> str | None:
         return run.user_attrs.get(keys.ERROR, "its worker was lost.")
     if run.state != TrialState.COMPLETE or not all(map(math.isfinite, run.values)):
         return "it ended without a finite score."
-    broken = [name for name, excess in storage.constraints_of(run).items() if excess > 0]
+    broken = broken_by(run)
     return f"it breaks {' and '.join(broken)}." if broken else None
 
 

@@ -12,7 +12,7 @@ from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import role_of, sign_of, to_config
+from optuna_caboil.study.trials import is_baseline, is_finishing_run, role_of, sign_of, to_config
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training
@@ -74,7 +74,7 @@ class Admission:
         self._acquire()
         others = list(storage.all_trials(self._study))
         trial = others.pop(number)
-        has_place = keys.FINISHING_RUN in trial.system_attrs or self._limits.have_count(others)
+        has_place = is_finishing_run(trial) or self._limits.have_count(others)
         # The queue is taken in order, so this one must not bar the way of a run that is owed.
         has_place = has_place or self._owes_a_run(others)
         if has_place:
@@ -126,9 +126,7 @@ class Admission:
             return False
         if rows and not fitting:
             return len(rows) < _TRIES_FOR_A_SHORTER_RUN and limits.have_means(trials)
-        if any(
-            t.state == TrialState.WAITING and keys.FINISHING_RUN in t.system_attrs for t in trials
-        ):
+        if any(t.state == TrialState.WAITING and is_finishing_run(t) for t in trials):
             return True
         best = best_of(fitting, sign_of(self._study))
         leader = best.trial if best else None
@@ -136,7 +134,7 @@ class Admission:
             return has_room
         is_last = not limits.have_means(trials, 2) or not limits.have_time(trials, then=leader)
         is_coming = any(
-            row.run.is_exempt or keys.FINISHING_RUN in row.trial.system_attrs
+            row.run.is_exempt or is_finishing_run(row.trial)
             for row in table.standing(TrialState.RUNNING)
         )
         if is_last and not is_coming and (limits.have_means(trials) or not running):
@@ -157,7 +155,7 @@ class Admission:
     def _needs_finishing_run(self, trials: Sequence[FrozenTrial]) -> bool:
         """Whether there is no best trial. One that then breaks a constraint gets no successor."""
         was_run = any(
-            trial.state == TrialState.COMPLETE and keys.FINISHING_RUN in trial.system_attrs
+            trial.state == TrialState.COMPLETE and is_finishing_run(trial)
             for trial in trials
             if role_of(trial) is Role.LEADER and not _is_asked_for(trial)  # It took up a run.
         )
@@ -177,4 +175,4 @@ class Admission:
 
 def _is_asked_for(trial: FrozenTrial) -> bool:
     """Whether the user chose it, and not the search."""
-    return keys.BASELINE in trial.system_attrs or is_users(trial)
+    return is_baseline(trial) or is_users(trial)

@@ -10,13 +10,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.study.trials import was_lost
+from optuna_caboil.study.trials import has_score, is_baseline, is_confirming, was_lost
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.projects.project import RunFailedError
 from optuna_caboil.tune.storage.database import storage_failure
-from optuna_caboil.tune.storage.retries import has_score
 from optuna_caboil.tune.storage.studies import note_giving_up
 
 _LIMIT_WITHOUT_A_SCORE = 3
@@ -43,14 +42,14 @@ def report_failure(
         raise error
     if failure := storage_failure(error, settings.storage):
         raise failure
-    if keys.CONFIRMING in trial.user_attrs:  # They are few, and their failures are findings.
+    if is_confirming(trial):  # They are few, and their failures are findings.
         return
 
     trials = storage.all_trials(study)
     own = [t for t in trials if t.system_attrs.get(keys.WORKER, "").startswith(seat)]
     failed = itertools.takewhile(lambda t: t.state == TrialState.FAIL, reversed(own))
     # A command's first fault may show only at its end, so its baseline counts as a try.
-    tries = (t for t in failed if settings.task.is_command or keys.BASELINE not in t.system_attrs)
+    tries = (t for t in failed if settings.task.is_command or not is_baseline(t))
     in_a_row = sum(not was_lost(trial) for trial in tries)
     if in_a_row >= (_LIMIT if any(map(has_score, trials)) else _LIMIT_WITHOUT_A_SCORE):
         note_giving_up(study)

@@ -11,7 +11,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
-from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.trials import has_timed_out, params_of
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
@@ -54,7 +54,7 @@ class Grid:
             # A queued trial that has just begun has yet to ask for its parameters.
             _key(trial.system_attrs.get(keys.FIXED_PARAMS, {}) | params_of(trial))
             for trial in counted_trials(trials)
-            if not trial.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
+            if not has_timed_out(trial)
         }
         return [point for point in self.points if _key(point) not in tried]
 

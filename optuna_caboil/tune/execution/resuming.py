@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.study import keys, resumption, storage
+from optuna_caboil.study.trials import code_of, is_confirming
 from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
 from optuna_caboil.tune.storage.retries import could_not_go_on, forerunners
 
@@ -38,10 +38,8 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     remove_files(folder, [trial.number])  # A deleted study's, which had the same name.
     earlier = [trials[number] for number in forerunners(stored, trials)]
     earlier = [other for other in earlier if _is_same_run(other, stored)]
-    is_confirming = keys.CONFIRMING in stored.user_attrs  # Each has a seed of its own.
-    stuck = [
-        t for t in trials if not is_confirming and could_not_go_on(t) and _is_same_run(t, stored)
-    ]
+    others = () if is_confirming(stored) else trials  # Each confirming run has a seed of its own.
+    stuck = [t for t in others if could_not_go_on(t) and _is_same_run(t, stored)]
     source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
     seed = seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(keys.TRAINING_SEED, seed)
@@ -51,24 +49,19 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
         return Start(seed)
     # Stored first: if this worker dies now, its retry finds the files under either number.
     resumption.declare(study, stored, source.number)
-    if code := source.system_attrs.get(keys.TRAINED_WITH):
+    if code := code_of(source):
         storage.set_system_attr(study, stored, keys.TRAINED_WITH, code)
     hand_over(folder, source.number, trial.number)
     return Start(seed, source.number)
 
 
 def start_afresh(trial: Trial, code: str | None = None) -> None:
-    stored = cast(FrozenTrial, trial)
-    resumption.declare(trial.study, stored, None)
+    resumption.declare(trial.study, trial, None)
     if code is not None:
-        storage.set_system_attr(trial.study, stored, keys.TRAINED_WITH, code)
+        storage.set_system_attr(trial.study, trial, keys.TRAINED_WITH, code)
 
 
 def _is_same_run(earlier: FrozenTrial, later: FrozenTrial) -> bool:
-    has_same_code = earlier.system_attrs.get(keys.TRAINED_WITH) == later.system_attrs.get(
-        keys.TRAINED_WITH
-    )
+    has_same_code = code_of(earlier) == code_of(later)
     # Confirming runs count only if they were trained with today's code.
-    return earlier.params == later.params and (
-        has_same_code or keys.CONFIRMING not in later.user_attrs
-    )
+    return earlier.params == later.params and (has_same_code or not is_confirming(later))

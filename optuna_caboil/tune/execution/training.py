@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.study import clock, keys
-from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.trials import code_of, params_of
 from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
@@ -127,7 +127,7 @@ class Training:
 
     def had_other_code(self, trial: FrozenTrial) -> bool:
         """False where it is not known, as for a trial of an earlier release."""
-        return trial.system_attrs.get(keys.TRAINED_WITH, self.code) != self.code
+        return code_of(trial) not in (None, self.code)
 
     def for_confirming(self) -> "Training":
         """The same for this search's confirming runs, to which only the timeout applies."""

@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from optuna_caboil.processes.devices import breaks_device, free_memory
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import front_trials
+from optuna_caboil.study.trials import is_baseline, is_finishing_run
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded
@@ -173,11 +174,8 @@ class Worker:
                 raise TrialTakenAway
             if self._pruner_pauses != self._pauses:
                 self._set_pruner(self._steps)
-            study.pruner = (
-                NopPruner() if keys.FINISHING_RUN in stored.system_attrs else self._pruner
-            )
+            study.pruner = NopPruner() if is_finishing_run(stored) else self._pruner
             is_saved = self._settings.checkpoint_every is not None
-            is_baseline = keys.BASELINE in stored.system_attrs
             to_beat = self._scores_to_beat(study, stored)
             options = TrialOptions(
                 to_beat=to_beat,
@@ -186,8 +184,8 @@ class Worker:
                 settle_steps=None if self._settings.method.chooses_length else self._settle_steps,
                 on_row=functools.partial(self._tracker.log_epoch, trial.number),
                 # Only a timeout stops the baseline, and the next command takes it up again.
-                pauses=self._pauses and not is_baseline,
-                keeps_stopped_run=self._pauses or (is_saved and is_baseline),
+                pauses=self._pauses and not is_baseline(stored),
+                keeps_stopped_run=self._pauses or (is_saved and is_baseline(stored)),
                 on_unwritable=self._stop_pausing,
             )
             scores = self._training.fit(trial, options)

@@ -17,7 +17,7 @@ from optuna_caboil.analysis.records import STATES, state_of, values_of
 from optuna_caboil.analysis.text import aligned
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import history_of, params_of
+from optuna_caboil.study.trials import has_score, history_of, params_of
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.errors import TuneError
@@ -39,7 +39,7 @@ from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.output.words import params_text, path_text, table_text, value_text
 from optuna_caboil.tune.start.enqueued import is_users
-from optuna_caboil.tune.storage.retries import counted_trials, has_score
+from optuna_caboil.tune.storage.retries import counted_trials
 
 
 class _Answer(NamedTuple):

@@ -22,7 +22,7 @@ from optuna_caboil.analysis.text import printable
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.table import Row, front_trials, read_table
-from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.trials import broken_by, has_score, is_baseline, is_confirming, params_of
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.execution.training import Training
@@ -38,7 +38,6 @@ from optuna_caboil.tune.output.words import (
 )
 from optuna_caboil.tune.start.enqueued import is_users
 from optuna_caboil.tune.storage.heartbeats import beating
-from optuna_caboil.tune.storage.retries import has_score
 
 _REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.
 _STYLES = {STOPPED: "dim", FAILED: "red", INTERRUPTED: "yellow"}
@@ -123,18 +122,17 @@ def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
 
 
 def _remarks(trial: FrozenTrial) -> Iterator[str]:
-    if keys.BASELINE in trial.system_attrs:
+    if is_baseline(trial):
         yield "baseline"
     if is_users(trial):
         yield "enqueued"
-    if (earlier := continued(trial)) is not None and keys.CONFIRMING not in trial.user_attrs:
+    if (earlier := continued(trial)) is not None and not is_confirming(trial):
         yield f"resumed from trial {earlier}"
     if trial.state == TrialState.PRUNED:
         # Only Optuna's MedianPruner gives no reason.
         yield trial.user_attrs.get(keys.STOP_REASON, "it is behind the median run")
     elif trial.state == TrialState.COMPLETE:
-        excesses = storage.constraints_of(trial)
-        yield from (f"breaks {limit}" for limit in excesses if not excesses[limit] <= 0)
+        yield from (f"breaks {limit}" for limit in broken_by(trial))
 
 
 def _ended(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:

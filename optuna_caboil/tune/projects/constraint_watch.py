@@ -6,11 +6,11 @@ is given up only where the study's runs, a whole one among them, show that train
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import is_baseline, is_finishing_run
 from optuna_caboil.tune.config.constraints import Constraint
 
 _OUT_OF_REACH = 20  # Times the most that the metric has moved within any run.
@@ -59,14 +59,14 @@ class ConstraintWatch:
 
     def _set(self, key: str, value: object) -> None:
         assert self._trial is not None
-        storage.set_system_attr(self._trial.study, cast(FrozenTrial, self._trial), key, value)
+        storage.set_system_attr(self._trial.study, self._trial, key, value)
 
 
 def lost_limit(
     broken: Mapping[str, float], number: int, trials: Sequence[FrozenTrial]
 ) -> str | None:
     """One of the limits that this trial has broken all along, by at least so much."""
-    if {keys.BASELINE, keys.FINISHING_RUN} & trials[number].system_attrs.keys():
+    if is_baseline(trials[number]) or is_finishing_run(trials[number]):
         return None  # The user is owed their scores.
     for limit, excess in broken.items():
         seen = {

@@ -6,11 +6,11 @@ import shlex
 import optuna
 
 from optuna_caboil.study import keys, storage
+from optuna_caboil.study.trials import has_score
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.retries import has_score
 from optuna_caboil.tune.storage.studies import load_study, version_of
 
 _LARGEST_OFFERED = 3  # So that the line can still be read after a sweep.

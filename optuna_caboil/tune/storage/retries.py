@@ -1,6 +1,5 @@
 """Run again a trial that lost its worker, and count the two as one."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,9 +7,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.reports import last_report, steps_of
+from optuna_caboil.study.reports import steps_of
 from optuna_caboil.study.resumption import continued
-from optuna_caboil.study.trials import earlier_attempts, retried, was_lost
+from optuna_caboil.study.trials import earlier_attempts, has_score, retried, was_lost
 
 
 def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
@@ -48,13 +47,6 @@ def enqueue(
     shown = dict(user_attrs or {})
     waiting = optuna.create_trial(state=TrialState.WAITING, user_attrs=shown, system_attrs=attrs)
     study.add_trial(waiting)
-
-
-def has_score(trial: FrozenTrial) -> bool:
-    """Optuna gives a stopped trial its last report for a value, but only with one objective."""
-    if trial.state == TrialState.PRUNED and (last := last_report(trial)):
-        return not math.isnan(last[1][0] or 0)
-    return trial.values is not None
 
 
 def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
