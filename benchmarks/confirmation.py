@@ -18,7 +18,7 @@ from benchmarks.suites import SUITES, Folders, load_task
 from benchmarks.suites.generated import Generated
 from benchmarks.suites.tables import RECORDED, Table
 from optuna_caboil.analysis import confirmation
-from optuna_caboil.study.costs import trial_costs
+from optuna_caboil.study.table import Reader
 
 _TASKS = {"generated": SUITES["generated"].tasks, "recorded": RECORDED["rl"]}
 _TRAINING_SEEDS = 25
@@ -47,7 +47,7 @@ def rescored(searches: Searches, suite: str, name: str, repeat: int) -> np.ndarr
     if path.exists():
         return pickle.loads(path.read_bytes())
     task, trials = load_task(suite, name, searches.folders), searches.trials(suite, name, repeat)
-    spent = np.cumsum(np.array(trial_costs(trials))) / task.unit
+    spent = np.cumsum(np.array(Reader(1).read(trials).tally.costs)) / task.unit
     in_budget = itertools.compress(trials, spent <= SUITES[suite].budget)
     finished = [trial for trial in in_budget if trial.state == TrialState.COMPLETE]
     ranked = sorted(finished, key=lambda trial: trial.values, reverse=True)

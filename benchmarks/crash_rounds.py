@@ -25,8 +25,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from benchmarks import postgres_server
 from benchmarks.stand_in import FAULT, last_words, start_search
-from optuna_caboil.study import costs, keys
+from optuna_caboil.study import keys
 from optuna_caboil.study.databases import load_studies
+from optuna_caboil.study.table import Reader
 from optuna_caboil.study.trials import earlier_attempts
 from optuna_caboil.tune.storage.retries import counted_trials
 
@@ -156,7 +157,8 @@ def run_rounds(search: Search, rounds: int, rng: random.Random) -> bool:
     }
     retries = sum(bool(earlier_attempts(trial)) for trial in trials)
     print(f"Faults: {dict(Counter(faults))}")
-    print(f"{len(trials)} trials, {retries} retries, cost {costs.total_cost(trials):.1f} s")
+    cost = Reader(1).read(trials).tally.total
+    print(f"{len(trials)} trials, {retries} retries, cost {cost:.1f} s")
     for name, count in findings.items():
         print(f"{name}: {count}")
     return not any(findings.values())

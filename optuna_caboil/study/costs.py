@@ -1,7 +1,7 @@
 """What each trial of a study cost: the one rule that models, budgets and reports share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from optuna.trial import FrozenTrial, TrialState
@@ -130,20 +130,3 @@ def tally(charges: Sequence[Charge]) -> Tally:
     return Tally(
         paid, [estimate(c) if owes else None for c, owes in zip(charges, unpaid, strict=True)]
     )
-
-
-def tally_trials(trials: Iterable[FrozenTrial]) -> Tally:
-    return tally([Charge.of(trial) for trial in trials])
-
-
-def trial_costs(trials: Sequence[FrozenTrial]) -> list[float | None]:
-    """The cost of each of a study's trials, or None where it is unknown.
-
-    A running trial counts with the cost that it has supplied so far.
-    """
-    return tally_trials(trials).costs
-
-
-def total_cost(trials: Iterable[FrozenTrial]) -> float:
-    """The summed cost of a study's trials, in whatever state."""
-    return tally_trials(trials).total

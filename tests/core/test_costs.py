@@ -9,7 +9,7 @@ import torch
 from optuna.distributions import FloatDistribution
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler, CostBudget
-from optuna_caboil.study import costs
+from optuna_caboil.study.table import read_table
 from tests.core.problems import create, hill, learning, params, run, saturating, train
 
 
@@ -56,7 +56,7 @@ def test_once_costs_are_supplied_a_missing_one_is_unknown():
     study = run(objective, 5)
     sources = [trial.user_attrs["cost_source"] for trial in study.trials]
     assert sources == ["clock", "objective", "unknown", "objective", "unknown"]
-    assert costs.trial_costs(study.trials) == [None, 500, None, 500, None]
+    assert read_table(study).tally.costs == [None, 500, None, 500, None]
     assert study.trials[4].user_attrs["predicted_cost"] == pytest.approx(500)
 
 
@@ -117,12 +117,12 @@ def test_a_retry_starts_with_a_fresh_cost():
     study._storage.set_trial_state_values(dead._trial_id, optuna.trial.TrialState.FAIL)
     newer = getattr(optuna.storages, "RetryHeartbeatStaleTrialCallback", None)
     (newer or optuna.storages.RetryFailedTrialCallback)()(study, study.trials[-1])
-    assert costs.total_cost(study.trials) == 42
+    assert read_table(study).tally.total == 42
     retry = study.ask()
     assert retry.user_attrs["cost"] == 0
-    assert costs.total_cost(study.trials) == 42
+    assert read_table(study).tally.total == 42
     study.tell(retry, hill(retry))
-    assert costs.total_cost(study.trials) == 43
+    assert read_table(study).tally.total == 43
 
 
 def test_the_budget_counts_every_state_and_earlier_runs(sqlite):
@@ -143,7 +143,7 @@ def test_the_budget_counts_every_state_and_earlier_runs(sqlite):
 def test_the_budget_is_overshot_by_at_most_one_trial_a_worker():
     study = create()
     study.optimize(learning, n_trials=50, n_jobs=3, callbacks=[CostBudget(150)])
-    assert 150 <= costs.total_cost(study.trials) <= 150 + 3 * 20
+    assert 150 <= read_table(study).tally.total <= 150 + 3 * 20
 
 
 def test_the_budget_works_beside_another_sampler_on_durations():
@@ -164,7 +164,7 @@ def test_the_sampler_avoids_a_run_that_would_overshoot_by_far():
         for x in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6):
             study.enqueue_trial({"x": x})
         study.optimize(objective, n_trials=7)
-        CostBudget(costs.total_cost(study.trials) + budget_left).is_spent(study)
+        CostBudget(read_table(study).tally.total + budget_left).is_spent(study)
         study.optimize(objective, n_trials=1)
         return params(study, "x")[-1]
 
@@ -218,5 +218,5 @@ def test_runs_that_end_before_their_cost_is_set_are_charged_by_their_steps(sampl
         study.optimize(objective, callbacks=[CostBudget(60)])
     assert len(caught) == 1
     really_paid = [0.5 * (trial.last_step + 1) for trial in study.trials]
-    assert costs.trial_costs(study.trials) == pytest.approx(really_paid)
+    assert read_table(study).tally.costs == pytest.approx(really_paid)
     assert sum(really_paid[:-1]) < 60 + 1e-9

@@ -15,9 +15,9 @@ from optuna_caboil import (
     resumed_from,
     should_prune,
 )
-from optuna_caboil.study import costs, storage
+from optuna_caboil.study import storage
 from optuna_caboil.study.reports import reports_of, steps_of
-from optuna_caboil.study.table import front_trials
+from optuna_caboil.study.table import front_trials, read_table
 from tests.core.problems import in_state, params, set_constraint
 
 STEPS = 16
@@ -93,7 +93,7 @@ def test_it_finds_more_of_the_front_than_random_search_for_the_same_cost():
     def found(sampler, pruner):
         study = create(sampler, pruner=pruner)
         study.optimize(trade, callbacks=[CostBudget(10 * STEPS)])
-        assert 10 * STEPS <= costs.total_cost(study.trials) < 11 * STEPS
+        assert 10 * STEPS <= read_table(study).tally.total < 11 * STEPS
         assert {t.number for t in front_trials(study)} == {t.number for t in study.best_trials}
         return share_of_the_best_area([trial.values for trial in study.best_trials])
 

@@ -5,7 +5,7 @@ import optuna
 import pytest
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
-from optuna_caboil.study import costs
+from optuna_caboil.study.table import read_table
 from tests.core.problems import (
     create,
     follow,
@@ -43,7 +43,7 @@ def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
     study = run(learning, 25, sampler(seed=0), CABOILPruner(max_steps=max_steps))
     assert (study.trials[0].params, study.trials[0].last_step) == ({"x": 0.5, "y": 0.5}, 20)
     assert study.best_value > 0.97
-    assert costs.total_cost(study.trials) < 0.5 * 25 * 20
+    assert read_table(study).tally.total < 0.5 * 25 * 20
     for trial in in_state(study.trials, "PRUNED"):
         assert 2 <= trial.last_step < 20
         assert reason(trial).startswith("unpromising")

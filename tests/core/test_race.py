@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from optuna_caboil import CABOILPruner, CABOILSampler
-from optuna_caboil.study import costs
+from optuna_caboil.study.table import read_table
 from tests.core.problems import create, train
 
 STEPS = 30
@@ -39,7 +39,7 @@ def steps_to_reach_target(seed, *, sees_cost=True, sees_curves=True, spread=4, t
     study = create(CABOILSampler(seed=seed), CABOILPruner(max_steps=STEPS))
     study.optimize(objective, n_trials=80)
     assert study.best_value > target
-    assert not sees_cost or math.isclose(costs.total_cost(study.trials), sum(spent))
+    assert not sees_cost or math.isclose(read_table(study).tally.total, sum(spent))
     return spent
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget, resumed_from
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
 from tests.core.problems import add_stopped, create, in_state, role, run
 from tests.core.resumable import STEPS, Resumable, centre_is_best, links, pausing, slow_and_sure
@@ -29,7 +29,7 @@ def test_a_search_trains_no_step_twice_and_reads_each_run_as_one(asks_first, fir
     objective = Resumable(slow_and_sure, asks_first=asks_first, first_step=first_step)
     study = run(objective, 20, CABOILSampler(seed=2), pausing())
     assert set(objective.trained.values()) == {1}
-    assert costs.total_cost(study.trials) == objective.trained.total()
+    assert read_table(study).tally.total == objective.trained.total()
     assert links(study)
     readings = {read.trial.number: read for read in read_table(study).rows}
     for later, earlier in links(study).items():

@@ -7,7 +7,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
-from optuna_caboil.study import costs, storage
+from optuna_caboil.study import storage
 from optuna_caboil.study.reports import steps_of
 from optuna_caboil.study.table import front_trials, read_table
 from tests.core.problems import in_state, learning, role
@@ -29,7 +29,7 @@ def test_a_study_in_format_1_opens_whole_and_goes_on(tmp_path):
     study = open_format(1, tmp_path, CABOILPruner(max_steps=5))
     stored = study.trials
     assert [role(trial) for trial in stored[:4]] == ["screen", "screen", "leader", "search"]
-    assert costs.trial_costs(stored) == [trial.last_step for trial in stored]
+    assert read_table(study, stored).tally.costs == [trial.last_step for trial in stored]
     assert CostBudget(15).is_spent(study)
     study.optimize(lambda trial: learning(trial, 5), n_trials=8)
     assert study.trials[: len(stored)] == stored

@@ -16,7 +16,8 @@ from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.confirmation import standings
-from optuna_caboil.study import costs, keys
+from optuna_caboil.study import keys
+from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.projects.lightning import reporter
@@ -61,7 +62,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert confirmed["mean"] == pytest.approx(statistics.fmean(values))
     assert confirmed["interval"][0] < confirmed["mean"] < confirmed["interval"][1]
     assert confirmed["gain"]["mean"] == pytest.approx(statistics.fmean(own) - confirmed["mean"])
-    assert confirmed["cost"] == costs.total_cost(reruns.trials)
+    assert confirmed["cost"] == read_table(reruns).tally.total
     assert f"Best trial: {winner.number}\n" in result.out
     assert f"Under 3 fresh seeds, trial {winner.number} has a mean val_loss" in result.out
     assert result.line("Trials").startswith("4 finished")

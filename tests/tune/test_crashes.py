@@ -11,8 +11,9 @@ import optuna
 import pytest
 from optuna.trial import TrialState
 
-from optuna_caboil.study import costs, keys
+from optuna_caboil.study import keys
 from optuna_caboil.study.keys import WORKER
+from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.execution.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
@@ -54,7 +55,7 @@ def test_a_trial_without_a_heartbeat_is_failed_and_retried_with_a_fresh_cost(pro
     trials = project.study().trials
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]
     assert trials[2].params == dead.params
-    assert 1000 < costs.total_cost(trials) < 2000
+    assert 1000 < read_table(project.study()).tally.total < 2000
 
 
 def test_a_worker_whose_trial_was_given_up_for_dead_goes_on(project):

@@ -16,7 +16,7 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.study import costs, keys
+from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.tune.projects.lightning import reporter, saver
@@ -129,7 +129,7 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
     trials = project.study().trials
     assert any(resumed_from(trial) is not None for trial in trials)
     assert project.trained_twice() == []
-    assert f"cost {costs.total_cost(trials):.1f} s" in result.line("Trials")
+    assert f"cost {read_table(project.study()).tally.total:.1f} s" in result.line("Trials")
 
     kept = files("*.resume")
     saving = ("checkpoint_every=null", "checkpoint_space=1MB")

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from optuna_caboil.study import costs, keys, storage
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.table import read_table
 from tests.marks import slow_after_the_first
 
 
@@ -125,13 +126,14 @@ def test_a_budget_ends_the_search_and_a_spent_study_starts_no_trial(project):
     defaults = ("task=line.yaml", "method=random")
     project.tune("budget=0.4", defaults=defaults)
     trials = project.study().trials
-    assert costs.total_cost(trials[:-1]) < 0.4 <= costs.total_cost(trials)
+    paid = read_table(project.study()).tally.costs
+    assert sum(paid[:-1]) < 0.4 <= sum(paid)
     assert storage.study_attrs(project.study())[keys.STUDY_BUDGET] == 0.4
 
     project.tune("budget=0.4", defaults=defaults)
     assert project.study().trials == trials
 
-    project.tune(f"budget={costs.total_cost(trials) + 1e-4:f}", defaults=defaults)
+    project.tune(f"budget={sum(paid) + 1e-4:f}", defaults=defaults)
     assert len(project.study().trials) == len(trials) + 1
 
 
