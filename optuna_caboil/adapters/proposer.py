@@ -102,10 +102,8 @@ class Proposer:
     def _first_draw(self, name: str, axis: Axis, dimension: int) -> float:
         """The unit coordinate of a parameter that no earlier trial has asked for."""
         setup, runs, number = self._setup, self._forecast.runs, self._trial.number
-        draw, is_default = (
-            sobol_coordinate(self._seed, number, dimension),
-            setup.n_startup_trials is None,
-        )
+        draw = sobol_coordinate(self._seed, number, dimension)
+        is_default = setup.n_startup_trials is None
         if name == setup.fidelity and not axis.categorical:
             if not setup.chooses_lengths:
                 return 1.0

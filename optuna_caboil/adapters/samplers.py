@@ -170,12 +170,9 @@ def _values_to_keep(study: Study, trial: FrozenTrial) -> dict[str, Any]:
 
 
 def _check_resumed(study: Study, trial: FrozenTrial, notices: Notices) -> None:
-    number = resumption.continued(trial)
-    if (
-        number is not None
-        and not resumption.is_enqueued(trial)
-        and len(history_of(study, trial).trials) < 2
-    ):
+    if (number := resumption.continued(trial)) is None or resumption.is_enqueued(trial):
+        return
+    if len(history_of(study, trial).trials) < 2:
         notices.warn_once(
             "resuming",
             f"Trial {trial.number} was to go on with trial {number}, but started from the first "

@@ -86,11 +86,9 @@ def _read_studies(studies: Sequence[Study], names: Sequence[str]) -> Reading:
     return reading
 
 
-def _if_unfinished(study: StudyRecord) -> list[str]:
-    state = UNFINISHED.get(study.activity)
-    return (
-        [f"The search of study {study.name!r} {state}, so nothing here is final."] if state else []
-    )
+def _if_unfinished(study: StudyRecord) -> Iterable[str]:
+    if state := UNFINISHED.get(study.activity):
+        yield f"The search of study {study.name!r} {state}, so nothing here is final."
 
 
 def _gaps(study: StudyRecord) -> Iterable[str]:

@@ -23,10 +23,8 @@ def cheapest_near_best(study: StudyRecord) -> TrialRecord | None:
     if study.winner is None or study.confirmed is not None:
         return None
     best = study.winner.score
-    return next(
-        (t for t in cost_front(study) if study.sign * (best - t.score) <= NEAR_BEST * abs(best)),
-        None,
-    )
+    near = (t for t in cost_front(study) if study.sign * (best - t.score) <= NEAR_BEST * abs(best))
+    return next(near, None)
 
 
 def cost_by_state(study: StudyRecord) -> dict[str, dict[str, float]]:

@@ -94,9 +94,8 @@ def read_domain(key: str, entry: Any) -> Domain:
         return _read_sweep(key, entry)
     if not isinstance(entry, dict) or not entry:
         raise BadKeyError(key, f"expected a range such as {_EXAMPLE}, got {entry!r}.")
-    if not entry.keys() & {"type", "choices"} and entry.keys() & _Wandb.model_fields.keys() - {
-        "when"
-    }:
+    wandb_keys = _Wandb.model_fields.keys() - {"when"}
+    if entry.keys() & wandb_keys and not entry.keys() & {"type", "choices"}:
         return _read_wandb(key, entry)
     kind = _AnyOfOurs.read(key, entry).type
     if kind is None and "choices" not in entry:

@@ -130,11 +130,6 @@ def _count_resolved(
 
 
 def _children(node: Any) -> dict[str, Any]:
-    items = (
-        node.items()
-        if isinstance(node, dict)
-        else enumerate(node)
-        if isinstance(node, list)
-        else ()
-    )
-    return {str(name): child for name, child in items}
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    return {str(name): child for name, child in node.items()} if isinstance(node, dict) else {}

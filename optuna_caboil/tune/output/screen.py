@@ -25,9 +25,8 @@ class Screen:
 
     def say(self, line: str, style: str = "") -> None:
         if self._live is None:
-            print(
-                f"{line}\n", end="", file=sys.stderr, flush=True
-            )  # One write, as workers share it.
+            # One write, as workers share it.
+            print(f"{line}\n", end="", file=sys.stderr, flush=True)
         else:
             self._live.console.print(Text(line, style), soft_wrap=True)
 

@@ -110,9 +110,8 @@ class CommandRun:
     def _failure(self, status: int | None, last_lines: list[str]) -> RunFailedError:
         unread, printed = self._reporter.unread, ", ".join(self._printed)
         if status:
-            cause = f"the command {fate(status)}" + "".join(
-                f": {x.strip()}" for x in last_lines[-1:]
-            )
+            cause = f"the command {fate(status)}"
+            cause += f": {last_lines[-1].strip()}" if last_lines else ""
         else:
             cause = f"the command did not print {' or '.join(unread)}"
             cause += f". It printed: {printed}" if printed else ""

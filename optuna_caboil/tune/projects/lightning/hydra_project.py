@@ -107,9 +107,8 @@ class HydraProject(ScriptProject):
             config = _plain(cfg)
         own = [f"seed={seed}"] if config.get("seed", seed) != seed else []
         own += ["ckpt_path=null"] if config.get("ckpt_path") else []
-        own += [f"trainer.devices={devices}"] * (
-            config["trainer"].get("devices", devices) != devices
-        )
+        if config["trainer"].get("devices", devices) != devices:
+            own.append(f"trainer.devices={devices}")
         source = self.script.read_text("utf-8", errors="replace") if self.script else ""
         flags = [] if self._name in _config_names(source) else [f"--config-name={self._name}"]
         command = self._command([*flags, *overrides, *own])
