@@ -116,6 +116,16 @@ def test_a_constraint_is_read_at_the_best_step(folder, output):
     assert trial.system_attrs["constraints:ms <= 20"] == 5
 
 
+@pytest.mark.parametrize(
+    "output",
+    ["size=7\nacc=0.5\nacc=0.9", "size=7 acc=0.5\nsize=7 acc=0.9", "acc=0.5\nacc=0.9\nsize=7"],
+)
+def test_the_smallest_model_is_judged_once_it_is_trained(folder, output):
+    folder.task(metric="size", constraints={"acc": {"min": 0.8}})
+    trial = train_on(folder, output)
+    assert (trial.value, trial.user_attrs["constrained"]) == (7, {"acc": 0.9})
+
+
 def test_a_constraint_that_is_never_printed_fails_the_run(folder):
     folder.task(constraints={"ms": {"max": 20}})
     with pytest.raises(RunFailedError, match=r"did not print ms\. It printed: val_loss, msec"):

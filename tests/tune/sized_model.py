@@ -17,6 +17,7 @@ class Wide(Stopped):
         self._loss(batch)
         gap = abs(self.current_epoch - 1)
         self.log("val_loss", gap + 1 / (1 if self.width == 3 else self.width), sync_dist=True)
+        self.log("units", float(self.width), sync_dist=True)
 
     def on_train_epoch_end(self):
         if self.logs_size and self.current_epoch == 2:

@@ -60,11 +60,12 @@ def test_the_front_keeps_its_checkpoints_and_loses_the_beaten_ones(sized):
 
 
 @pytest.mark.slow
-def test_the_smallest_model_that_is_good_enough(sized):
-    sized.edit("[val_loss, parameters]", "parameters\nconstraints: {val_loss: {max: 0.6}}")
+@pytest.mark.parametrize(("metric", "size"), [("parameters", "8"), ("units", "2")])
+def test_the_smallest_model_that_is_good_enough(sized, metric, size):
+    sized.edit("[val_loss, parameters]", metric + "\nconstraints: {val_loss: {max: 0.6}}")
     sized.edit("[minimize, minimize]", "minimize")
     result = sized.tune("n_trials=3", "task.max_epochs=2", "task.search_space.module.width=[1,2,4]")
-    assert (result.line("  parameters"), result.line("  val_loss")) == ("8", "0.5")
+    assert (result.line(f"  {metric}"), result.line("  val_loss")) == (size, "0.5")
 
 
 @pytest.mark.slow

@@ -129,6 +129,11 @@ class Task:
         return list(dict.fromkeys([*self.metrics, *(c.metric for c in self.constraints)]))
 
     @property
+    def prefers_later_steps(self) -> bool:
+        """Of equal ones. The first metric may be a size, beside which the others are learnt."""
+        return len(self.printed_metrics) > 1
+
+    @property
     def is_command(self) -> bool:
         """Whether a run is another program's, which we can start, read and stop but not save."""
         return self.kind == "command"

@@ -56,7 +56,7 @@ class Reporter:
     @property
     def _counting(self) -> dict[str, float]:
         """The metrics of the best step."""
-        if self._task.has_front and self.steps == 1:
+        if self.steps == 1:
             return self._latest  # The first is printed once, as a size is, so it picks no step.
         return self._latest | self._at_best
 
@@ -69,10 +69,8 @@ class Reporter:
             self._awaited -= values.keys()
             return False
         self.steps += 1
-        # Of equal steps the last counts, as a front's first metric may be a size.
-        if self._beats(score, self._best_score) or (
-            self._task.has_front and score == self._best_score
-        ):
+        is_tie = score == self._best_score
+        if self._beats(score, self._best_score) or (is_tie and self._task.prefers_later_steps):
             self._best_score, self._at_best = score, dict(self._latest)
             self._awaited = {*self._task.printed_metrics} - self._precede - values.keys()
         if self._beats(score, self._unreported):

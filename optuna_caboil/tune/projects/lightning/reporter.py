@@ -162,8 +162,7 @@ class Reporter(CABOILCallback):
         return self._value_of(trainer, self._monitor) if is_due else None
 
     def _beats_best(self, score: float, others: list[float | None]) -> bool:
-        # Of equal steps the last counts, if the first metric may be a size.
-        may_be_fixed = self._task.has_front or self._monitor in self._stand_ins
+        may_be_fixed = self._task.prefers_later_steps or self._monitor in self._stand_ins
         if may_be_fixed and score == self._best_score:
             self._best_others = others
             return True
