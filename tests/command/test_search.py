@@ -186,3 +186,10 @@ def test_the_example_is_tuned_warm_started_and_reported_on_without_lightning(fol
     report = [sys.executable, "-c", "from optuna_caboil.analysis.cli import main; main()"]
     subprocess.run([*report, "results"], env=environment, check=True)
     assert Path("results/report/report.html").is_file()
+
+
+@pytest.mark.parametrize("constraints", [{}, {"ms": {"max": 20}}])
+def test_a_search_whose_scores_are_all_infinite_says_so(folder, constraints):
+    folder.script("print('val_loss: inf ms: 1')")
+    folder.task(constraints=constraints)
+    assert "No finished trial has a finite score." in folder.tune(code=1)

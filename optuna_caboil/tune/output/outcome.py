@@ -17,7 +17,7 @@ from optuna_caboil.analysis.records import STATES, state_of, values_of
 from optuna_caboil.analysis.text import aligned
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import best_trial, read_table
-from optuna_caboil.study.trials import has_score, history_of, params_of
+from optuna_caboil.study.trials import broken_by, has_score, history_of, params_of
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.errors import TuneError
@@ -227,7 +227,7 @@ def _on_confirming(
 def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
     task, trials = training.settings.task, storage.all_trials(study)
     finished = [trial for trial in trials if trial.state == TrialState.COMPLETE]
-    if finished and task.constraints:
+    if any(map(broken_by, finished)):
 
         def distance(trial: FrozenTrial) -> float:
             return sum(
@@ -244,6 +244,8 @@ def _why_there_is_no_best(study: optuna.Study, training: Training) -> str:
             f"trial {nearest.number}:\n{table}\n"
             "Loosen the constraints, widen the search space, or raise the limit and go on."
         )
+    if finished:
+        return "No finished trial has a finite score."
     if training.settings.timeout is not None:
         if not trials:
             return "Loading the libraries, the project and its data took all the timeout. Raise it."
