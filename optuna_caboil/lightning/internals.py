@@ -79,7 +79,7 @@ COMMAND_NAMES = (
     f"{_EPOCH_LOOP}.val_loop.setup_data",
     f"{_EPOCH_LOOP}.val_loop._combined_loader",
     f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
-    *(f"{_FETCHER}.{name}" for name in ("batches", "done", "fetched")),
+    f"{_FETCHER}.batches",
 )
 # Paths from a LightningCLI that has parsed its arguments.
 CLI_NAMES = ("save_config_callback", "subcommand", "trainer_class", "parser.callback_keys")
@@ -259,17 +259,12 @@ def prefetched_batches(trainer: Trainer) -> list[Any] | None:
     return getattr(trainer.fit_loop._data_fetcher, "batches", None)
 
 
-def skip_batches(trainer: Trainer, count: int, prefetched: list[Any], *, draws: bool) -> None:
-    """Pass over an epoch's first batches: by drawing them, unless the loaders know their place."""
+def skip_batches(trainer: Trainer, count: int, prefetched: list[Any]) -> None:
+    """Pass over an epoch's first batches, by drawing them."""
     fetcher: Any = trainer.fit_loop._data_fetcher
-    if draws:
-        for _ in range(count):
-            next(fetcher, None)
-        fetcher.batches[: len(prefetched)] = prefetched
-    else:
-        iter(fetcher)
-        fetcher.fetched += count
-        fetcher.batches[:0], fetcher.done = prefetched, False
+    for _ in range(count):
+        next(fetcher, None)
+    fetcher.batches[: len(prefetched)] = prefetched
 
 
 @contextmanager

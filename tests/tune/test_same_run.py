@@ -218,6 +218,29 @@ class Curriculum(Data):
         return DataLoader([(x * self.made, y) for x, y in ROWS], 4, shuffle=True)
 
 
+class StatefulLoader(DataLoader):
+    """As torchdata's: given its state at an epoch's end, it has no batch left."""
+
+    drawn = skipped = 0
+
+    def __iter__(self):
+        self.drawn, self.skipped = self.skipped, 0
+        for batch in itertools.islice(super().__iter__(), self.drawn, None):
+            self.drawn += 1
+            yield batch
+
+    def state_dict(self):
+        return {"drawn": self.drawn}
+
+    def load_state_dict(self, state):
+        self.skipped = state["drawn"]
+
+
+class Stateful(Data):
+    def train_dataloader(self):
+        return StatefulLoader(ROWS, 4, shuffle=True)
+
+
 class Workers(Data):
     def val_dataloader(self):
         return DataLoader(ROWS, 24, num_workers=1, persistent_workers=True)
@@ -241,6 +264,7 @@ CASES = {
     "a dataset's stream": lambda: {"data": Data(Noisy())},
     "an unsized dataset": lambda: {"data": Data(Stream(), shuffle=False)},
     "a sampler's order": lambda: {"data": Data(sampler=Turning())},
+    "a loader with a state of its own": lambda: {"data": Stateful()},
     "persistent workers": lambda: {
         "data": Workers(shuffle=True, num_workers=1, persistent_workers=True),
         "num_sanity_val_steps": 0,

@@ -34,13 +34,8 @@ class RunState:
     def __init__(self, trainer: Trainer, folder: Path, seed: int) -> None:
         self._trainer, self._device = trainer, trainer.strategy.root_device
         self._loaders = loaders = internals.train_loaders(trainer)
-        knows_place = all(hasattr(loader, "load_state_dict") for loader in loaders)
-        self._stateful = loaders if knows_place else []
         self._setup = _setup(trainer, seed)
         self._epoch_start: dict[str, Any] | None = None
-
-        def is_closed(found: Any) -> bool:
-            return isinstance(found, _SERVICES) or any(found is it for it in self._stateful)
 
         roots = {
             "module": trainer.lightning_module,
@@ -56,13 +51,13 @@ class RunState:
             "logger": tuple(trainer.loggers),
             **internals.records(trainer),
         }
-        self._all = Objects(roots, is_closed, _IGNORED, folder)
+        self._all = Objects(roots, _is_service, _IGNORED, folder)
         # What decides the order of an epoch's batches: samplers, generators and streams.
         indexed = [loader.dataset for loader in loaders if _is_indexed(loader)]
         others = {id(found) for found in (roots["module"], roots["datamodule"], *indexed)}
         self._order = Objects(
             {"loader": list(loaders)},
-            lambda found: is_closed(found) or id(found) in others,
+            lambda found: _is_service(found) or id(found) in others,
             _IGNORED,
             folder,
         )
@@ -104,7 +99,6 @@ class RunState:
             "changes": self._all.changes(extra, whole=weights),
             "random": randomness.capture(self._device),
             "epoch_start": self._epoch_start if batches else None,
-            "loaders": [loader.state_dict() for loader in self._stateful],
             "have_workers": [getattr(it, _WORKERS, None) is not None for it in validating],
         }
 
@@ -124,8 +118,6 @@ class RunState:
                 if has_workers:
                     iter(loader)  # Starting them draws a random number, which the run has drawn.
         run_hooks()
-        if not state["batches"]:
-            self._load_loaders(state)
         self._apply(state, but=self._order if state["batches"] else None)
 
     def rejoin_epoch(self, state: dict[str, Any], begin_batches: Callable[[], None]) -> None:
@@ -134,10 +126,7 @@ class RunState:
         self._order.restore(copy.deepcopy(start["order"]), self._device)
         randomness.restore(self._device, start["random"])
         begin_batches()
-        self._load_loaders(state)
-        internals.skip_batches(
-            self._trainer, state["batches"], self._prefetched, draws=not self._stateful
-        )
+        internals.skip_batches(self._trainer, state["batches"], self._prefetched)
         self._apply(state)
 
     def may_draw_otherwise(self, state: dict[str, Any]) -> bool:
@@ -147,10 +136,6 @@ class RunState:
         streams = (getattr(loader, "dataset", None) for loader in self._loaders)
         is_cut = state["batches"] > 0 and any(isinstance(s, IterableDataset) for s in streams)
         return has_workers or is_cut
-
-    def _load_loaders(self, state: dict[str, Any]) -> None:
-        for loader, place in zip(self._stateful, state["loaders"], strict=True):
-            loader.load_state_dict(place)
 
     def _apply(self, state: dict[str, Any], but: Objects | None = None) -> None:
         strategy = self._trainer.strategy
@@ -163,6 +148,10 @@ class RunState:
             parameter.grad = gradient
         self._prefetched = extra["prefetched"]
         randomness.restore(self._device, state["random"])
+
+
+def _is_service(found: Any) -> bool:
+    return isinstance(found, _SERVICES)
 
 
 def _is_indexed(loader: Any) -> bool:
