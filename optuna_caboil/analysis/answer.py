@@ -18,7 +18,7 @@ from optuna_caboil.analysis.text import listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
 from optuna_caboil.study.table import best_trial
-from optuna_caboil.study.trials import broken_by, confirmed_trial, params_of
+from optuna_caboil.study.trials import broken_by, confirmed_trial, is_baseline, params_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,6 +116,10 @@ class Answer:
         if winner is None or baseline is None:
             return _Verdict("")
         if winner.number == baseline.number:
+            others = [trial for trial in self._trials if not is_baseline(trial)]
+            if others and all(keys.ERROR in trial.user_attrs for trial in others):
+                cause = f"The last one's error: {others[-1].user_attrs[keys.ERROR]}"
+                return _Verdict(f"Every other trial failed, so the baseline is the answer. {cause}")
             return _Verdict("Nothing beat the baseline, so it is the answer.")
         if self._confirmed is not None and (gain := self._confirmed.get("gain")):
             interval, amount = gain.get("interval"), _with_interval(gain, f" in {metric}")

@@ -110,6 +110,31 @@ def test_a_command_that_never_works_ends_the_search_after_three_tries(folder, en
         assert expected in message
 
 
+def test_a_baseline_does_not_show_that_the_searched_arguments_work(folder):
+    folder.script("if given: sys.exit('unknown option')\nprint('val_loss: 1')")
+    printed = folder.tune("n_trials=2", "baseline=true")
+    assert "Every other trial failed, so the baseline is the answer" in printed
+    assert "Nothing beat" not in printed
+    assert "3 trials in a row failed" in folder.tune("n_trials=9", "baseline=true", code=1)
+    assert len(folder.calls()) <= 5
+
+
+def test_without_a_seed_each_point_of_a_small_space_is_run_once(folder):
+    folder.task(search_space={"lr": [0.1, 0.2]})
+    folder.tune("n_trials=9")
+    assert sorted(folder.calls()) == [["--lr=0.1"], ["--lr=0.2"]]
+
+
+def test_a_winner_whose_own_run_was_unlucky_is_given_by_its_best_confirming_run(folder):
+    folder.script("print('val_loss:', [9, 3, 1, 2][len(open('calls').readlines()) - 1])")
+    folder.task("--seed={seed}")
+    printed = folder.tune("n_trials=1", "confirm=3")
+    best = folder.best()
+    assert (best["value"], best["checkpoint_value"]) == (2, 1)
+    assert folder.calls()[2][0] in best["command"]
+    assert "confirm/trial-1" in printed
+
+
 def test_secrets_reach_the_command_and_no_output(folder, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "t0ken-value")
     folder.script("print(*sys.argv)" + QUADRATIC)

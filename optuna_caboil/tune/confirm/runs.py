@@ -75,14 +75,15 @@ class ConfirmingRuns:
             for contender, runs in self.ended().items()
         }
 
+    def best_first(self, contender: int) -> list[FrozenTrial]:
+        """Its runs, without its failures."""
+        runs = (run for run in self.ended()[contender].values() if failure_of(run) is None)
+        return sorted(runs, key=lambda run: -self._sign * run.values[0])
+
     def best_kept(self, contender: int) -> FrozenTrial | None:
         """Its best run of those whose checkpoint is here."""
-        kept = [
-            run
-            for run in self.ended()[contender].values()
-            if failure_of(run) is None and checkpoint_path(self.folder, run.number).exists()
-        ]
-        return max(kept, key=lambda run: self._sign * run.values[0], default=None)
+        runs = self.best_first(contender)
+        return next((r for r in runs if checkpoint_path(self.folder, r.number).exists()), None)
 
     def keep_only_best_of(self, contenders: list[int]) -> None:
         # Listed first, or a run that ends meanwhile would lose its checkpoint.

@@ -51,7 +51,9 @@ def report_failure(
     # A command's first fault may show only at its end, so its baseline counts as a try.
     tries = (t for t in failed if settings.task.is_command or not is_baseline(t))
     in_a_row = sum(not was_lost(trial) for trial in tries)
-    if in_a_row >= (_LIMIT if any(map(has_score, trials)) else _LIMIT_WITHOUT_A_SCORE):
+    # It is run as it is written, so its success does not show that the searched arguments work.
+    proofs = (t for t in trials if not (settings.task.is_command and is_baseline(t)))
+    if in_a_row >= (_LIMIT if any(map(has_score, proofs)) else _LIMIT_WITHOUT_A_SCORE):
         note_giving_up(study)
         lines = error.details if isinstance(error, RunFailedError) else []
         details = "".join(f"{line}\n" for line in lines)

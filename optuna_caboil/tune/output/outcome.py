@@ -146,15 +146,17 @@ def _train_again(task: Path, settings: Settings) -> dict[str, str]:
 
 
 def _winner(best: FrozenTrial, training: Training, confirming: ConfirmingRuns | None) -> Winner:
-    """By a confirming run, if the search kept none of its files or only that has today's code."""
+    """By a confirming run, if the search's own is gone, has older code or is below their mean."""
     own = Winner(best, best, training)
     if confirming is None or best.number not in confirming.contenders:
         return own
     is_outdated = training.had_other_code(best) and confirming.code == training.code
-    if own.files.exists() and not is_outdated:
+    runs, sign = confirming.best_first(best.number), training.settings.task.signs[0]
+    was_unlucky = sum(sign * (run.values[0] - best.values[0]) for run in runs) > 0
+    if own.files.exists() and not is_outdated and not was_unlucky:
         return own
-    run = confirming.best_kept(best.number)
-    return own if run is None else Winner(best, run, training.for_confirming())
+    others = (Winner(best, run, training.for_confirming()) for run in runs)
+    return next((other for other in others if other.files.exists()), own)
 
 
 def _test(study: optuna.Study, winner: Winner) -> None:

@@ -110,7 +110,7 @@ def trial_line(task: Task, row: Row, *, is_best: bool) -> str:
         is_scored = has_score(trial) or not math.isnan(row.score)
         result = score_text(task, values_of(row.history, task.signs)) if is_scored else "no score"
     else:
-        result = value_text(trial.user_attrs.get(keys.ERROR, "its worker ended"))
+        result = value_text(trial.user_attrs.get(keys.ERROR, "cut off before its end"))
     praise = " (on the front)" if task.has_front else " (new best)"
     parts = [
         f"{subject} {state}: {result}{praise * is_best}",

@@ -44,8 +44,8 @@ class RunSpec:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether a configuration is always trained under the same seed."""
-        return None not in (self.searched_seeds or {self.seed})
+        """Whether a configuration is always trained under the same seed, as far as we set it."""
+        return not self.takes_seed or None not in (self.searched_seeds or {self.seed})
 
     @property
     def counts_updates(self) -> bool:

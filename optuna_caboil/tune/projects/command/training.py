@@ -120,7 +120,8 @@ class CommandRun:
             details.append(f"The metrics that it printed: {printed}")
         if not status:
             details.append(
-                f"A line such as '{unread[0]}: 0.5' is read. For others, give a pattern."
+                f"A line such as '{unread[0]}: 0.5' is read, with no comma in the number. For "
+                "other lines, give a pattern. Nothing is measured for a command."
             )
         return RunFailedError(cause, [*details, f"All its output is in {self._run.folder / LOG}"])
 
