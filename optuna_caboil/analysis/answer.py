@@ -17,8 +17,8 @@ from optuna_caboil.analysis.records import record_study
 from optuna_caboil.analysis.text import listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
-from optuna_caboil.study.table import best_trial
-from optuna_caboil.study.trials import broken_by, confirmed_trial, is_baseline, params_of
+from optuna_caboil.study.trials import broken_by, is_baseline, params_of
+from optuna_caboil.study.winner import winner_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +50,7 @@ class Answer:
         trials = storage.all_trials(study)
         self._baseline = self._record.baseline_among(trials)
         self._trials, self._confirmed = trials, self._record.confirmed
-        self.trial: FrozenTrial | None = confirmed_trial(study, trials) or best_trial(study, trials)
+        self.trial: FrozenTrial | None = winner_of(study, trials)
         self.params: dict[str, Any] = {} if self.trial is None else params_of(self.trial)
         own = None if self.trial is None else self.trial.values[0]
         self.score: float | None = own if self._confirmed is None else self._confirmed["mean"]

@@ -10,8 +10,9 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.models.front import learning
-from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import signs_of
+from optuna_caboil.study.winner import front_trials
 
 MOST_SHOWN = 5  # The best in each of four objectives, and the knee.
 

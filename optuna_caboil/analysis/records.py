@@ -22,7 +22,8 @@ from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Row, read_table
-from optuna_caboil.study.trials import baseline_of, confirmed_trial, params_of, signs_of, was_lost
+from optuna_caboil.study.trials import baseline_of, params_of, signs_of, was_lost
+from optuna_caboil.study.winner import confirmed_trial
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 INTERRUPTED = "interrupted"  # Its worker ended, which says nothing of its parameters.

@@ -13,7 +13,8 @@ from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Reader
-from optuna_caboil.study.trials import broken_by, confirmed_trial, numbered, params_of, signs_of
+from optuna_caboil.study.trials import broken_by, numbered, params_of, signs_of
+from optuna_caboil.study.winner import confirmed_trial
 
 _TRIALS_READ = 60  # Of each study, to bound think time.
 

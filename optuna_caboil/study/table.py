@@ -12,13 +12,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from optuna.distributions import BaseDistribution
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.models.agreement import Agreement, agreement, best_of
-from optuna_caboil.models.front import undominated
+from optuna_caboil.models.agreement import Agreement, agreement
 from optuna_caboil.models.run import Run
 from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.space import Axis, Space
@@ -30,7 +28,6 @@ from optuna_caboil.study.trials import (
     numbered,
     parameter_order,
     retried,
-    sign_of,
     signs_of,
     to_run,
     was_lost,
@@ -205,19 +202,3 @@ def read_table(study: Study, trials: Sequence[FrozenTrial] | None = None) -> Tab
     """Of all of the study's trials, or of these."""
     reader = _readers.setdefault(study, Reader(*signs_of(study)))
     return reader.read(storage.all_trials(study) if trials is None else trials)
-
-
-def best_trial(study: Study, trials: Sequence[FrozenTrial] | None = None) -> FrozenTrial | None:
-    best = best_of(read_table(study, trials).standing(TrialState.COMPLETE), sign_of(study))
-    return None if best is None else best.trial
-
-
-def front_trials(study: Study, trials: Sequence[FrozenTrial] | None = None) -> list[FrozenTrial]:
-    """The finished trials that keep the constraints and that no other beats on every objective.
-
-    The best on the first objective comes first. Of equals, only the one that ended first is there.
-    """
-    rows = read_table(study, trials).standing(TrialState.COMPLETE)
-    rows = [row for row in rows if not math.isnan(row.score)]
-    values = np.array([[run.peak for run in row.run.by_objective] for row in rows])
-    return [rows[index].trial for index in undominated(values)]

@@ -34,14 +34,6 @@ def history_of(study: Study, trial: FrozenTrial) -> RunHistory:
     return RunHistory.of(trial, numbered(storage.all_trials(study) if is_resumed else ()))
 
 
-def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
-    """The one that won under fresh seeds, if any did. It counts before the best trial."""
-    # The attribute's name is an ordinary word, which a user's own study may use too.
-    noted = study.user_attrs.get(keys.CONFIRMED)
-    number = noted.get("trial") if isinstance(noted, dict) and "mean" in noted else None
-    return next((trial for trial in trials if trial.number == number), None)
-
-
 def is_baseline(trial: FrozenTrial) -> bool:
     """Whether it runs the user's own values."""
     return keys.BASELINE in trial.system_attrs

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.projects.command.metrics import MetricReader
 from optuna_caboil.tune.projects.project import RunFailedError
 
 
@@ -60,6 +62,16 @@ def test_each_line_that_gives_the_metric_is_a_step(folder):
 )
 def test_a_progress_bar_adds_no_steps(folder, epoch):
     assert curve(train_on(folder, epoch.format(3) + epoch.format(2))) == [3, 2]
+
+
+def test_a_unit_that_changes_is_refused():
+    reader = MetricReader(["size", "loss"], {})
+    assert reader.read("size: 1.2M loss: 3 steps=4") == {"size": 1.2, "loss": 3}
+    assert reader.read("loss: 2 K=5 size: 2 M parameters") == {"size": 2, "loss": 2}
+    assert reader.read("size: inf") == {"size": math.inf}
+    for other, unit in [("900K", "K"), ("900", "none")]:
+        with pytest.raises(TuneError, match=f"prints size has changed from M to {unit}"):
+            reader.read(f"size: {other}")
 
 
 def test_a_bar_gives_the_score_if_nothing_else_does(folder):

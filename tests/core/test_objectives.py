@@ -17,7 +17,8 @@ from optuna_caboil import (
 )
 from optuna_caboil.study import storage
 from optuna_caboil.study.reports import reports_of, steps_of
-from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.table import read_table
+from optuna_caboil.study.winner import front_trials
 from tests.core.problems import in_state, params, set_constraint
 
 STEPS = 16

@@ -9,7 +9,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna_caboil import CABOILPruner, CABOILSampler, CostBudget
 from optuna_caboil.study import storage
 from optuna_caboil.study.reports import steps_of
-from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.table import read_table
+from optuna_caboil.study.winner import front_trials
 from tests.core.problems import in_state, learning, role
 from tests.core.resumable import Resumable, centre_is_best, links, pausing
 from tests.core.test_objectives import STEPS, trade

@@ -17,8 +17,8 @@ import sqlalchemy
 import wandb
 from lightning_utilities.core import rank_zero
 
-from optuna_caboil.study.table import best_trial
 from optuna_caboil.study.trials import history_of
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.execution.pool import own_device_is_broken
 from optuna_caboil.tune.projects.lightning.reporter import Reporter

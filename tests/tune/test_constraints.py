@@ -10,7 +10,7 @@ from optuna.trial import TrialState
 
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import best_trial
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.projects.constraint_watch import lost_limit
 from tests.tune.test_task_file import RANGE
 

@@ -3,7 +3,7 @@
 import optuna
 
 from optuna_caboil.study import keys
-from optuna_caboil.study.table import best_trial
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.confirm.worker import ConfirmingWorker

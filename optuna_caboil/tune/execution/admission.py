@@ -11,8 +11,9 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import is_baseline, is_finishing_run, role_of, sign_of, to_config
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.execution.training import Training

@@ -15,8 +15,9 @@ from optuna_caboil.analysis.front import is_beaten
 from optuna_caboil.analysis.records import values_of
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import baseline_of, has_score, history_of, signs_of
+from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners
 

@@ -15,8 +15,8 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.processes.devices import breaks_device, free_memory
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import front_trials
 from optuna_caboil.study.trials import is_baseline, is_finishing_run
+from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.execution.admission import Admission
 from optuna_caboil.tune.execution.checkpoints import remove_unneeded

@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.study import keys
-from optuna_caboil.study.table import front_trials
 from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.execution.checkpoints import checkpoint_path, trial_folder
 from optuna_caboil.tune.execution.failures import describe
 from optuna_caboil.tune.execution.training import Training

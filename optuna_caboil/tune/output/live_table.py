@@ -12,8 +12,9 @@ from rich.text import Text
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.reports import last_report
-from optuna_caboil.study.table import front_trials, read_table
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import params_of
+from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.execution.worker import trials_in_training

@@ -16,8 +16,9 @@ from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import STATES, state_of, values_of
 from optuna_caboil.analysis.text import aligned
 from optuna_caboil.study import keys, storage
-from optuna_caboil.study.table import best_trial, read_table
+from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import broken_by, has_score, history_of, params_of
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.errors import TuneError

@@ -21,8 +21,9 @@ from optuna_caboil.analysis.records import (
 from optuna_caboil.analysis.text import printable
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.resumption import continued
-from optuna_caboil.study.table import Row, front_trials, read_table
+from optuna_caboil.study.table import Row, read_table
 from optuna_caboil.study.trials import broken_by, has_score, is_baseline, is_confirming, params_of
+from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.execution.training import Training

@@ -16,9 +16,9 @@ from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.projects.command import template
+from optuna_caboil.tune.projects.command.command_run import CommandRun
 from optuna_caboil.tune.projects.command.metrics import MetricReader
 from optuna_caboil.tune.projects.command.template import JSON_FILE, SEED, Template
-from optuna_caboil.tune.projects.command.training import CommandRun
 from optuna_caboil.tune.projects.project import (
     Checkpoints,
     Export,

@@ -4,11 +4,12 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 
-from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.errors import BadKeyError, TuneError
 
 # "1,234" is left unread, as it may be 1234 or 1.234.
 _NUMBER = r"[-+]?(?:(?:\d++\.\d*+|\.\d++|\d++(?!,\d))(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
 _VALUE = rf"""["']?\s*[:=]\s*(?:[\w.]+\(\[?)?["']?({_NUMBER})"""  # Also as in tensor(0.3).
+_UNIT = re.compile(r" ?([kKMGT]i?B?|B|[nuµm]?s|min)(?![\w/-]| ?[:=])")
 _NOT_WITHIN_A_NAME = r"(?<![\w/@-])(?<!\w\.)(?<![Bb]est )"
 _ANY_METRIC = re.compile(rf"(?<![\w/@.-])([^\W\d][\w/@.-]{{0,80}}+){_VALUE}")
 _WANDB_SUMMARY = re.compile(rf"wandb: +(\S+(?: \S+)*) ({_NUMBER})")
@@ -28,6 +29,7 @@ class MetricReader:
         own = lent | given
         self._patterns = {name: own.get(name) or _usual(name) for name in names}
         self._has_own = own.keys()
+        self._units: dict[str, str] = {}
 
     def read(self, line: str) -> dict[str, float]:
         found = {}
@@ -35,7 +37,10 @@ class MetricReader:
             if name not in line and name not in self._has_own:
                 continue
             group = name if name in pattern.groupindex else 1
-            values = [v for match in pattern.finditer(line) for v in _numbers(match[group])]
+            matches = list(pattern.finditer(line))
+            values = [value for match in matches for value in _numbers(match[group])]
+            if matches and name not in self._has_own:
+                self._check_unit(name, matches[0])
             if values:
                 found[name] = values[0]
             if len(set(map(str, values))) > 1:
@@ -45,6 +50,17 @@ class MetricReader:
                     stacklevel=1,
                 )
         return found
+
+    def _check_unit(self, name: str, match: re.Match[str]) -> None:
+        """Only the number is read, so 900K would count as more than 1.2M."""
+        if not match[1][-1].isalpha():  # NaN and infinity need none.
+            found = _UNIT.match(match.string, match.end())
+            unit = found[1] if found else "none"
+            if (first := self._units.setdefault(name, unit)) != unit:
+                raise TuneError(
+                    f"The unit in which the command prints {name} has changed from {first} to "
+                    f"{unit}. Print it in one unit, and give the task another name for a new study."
+                )
 
     def read_summary(self, line: str) -> dict[str, float]:
         """A line of the table that wandb prints when its run ends."""
