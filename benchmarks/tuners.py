@@ -25,6 +25,10 @@ def _ours(steps: int) -> BasePruner:
     return CABOILPruner(max_steps=steps)
 
 
+def _ours_untold(steps: int) -> BasePruner:
+    return CABOILPruner()
+
+
 def _median(steps: int) -> BasePruner:
     return pruners.MedianPruner(n_startup_trials=2)
 
@@ -59,12 +63,12 @@ class Entry:
         )
 
 
-def _ablation(name: str, value: float) -> dict[str, Entry]:
+def _ablation(name: str, value: float, **entry: Any) -> dict[str, Entry]:
     change: dict[str, Any] = {name: value}
     usual, label = Settings(), f"{name}={value:g}"
     if hasattr(usual.prior, name):
         change = {"prior": replace(usual.prior, **change)}
-    return {label: Entry(label, settings=replace(usual, **change))}
+    return {label: Entry(label, settings=replace(usual, **change), **entry)}
 
 
 ABLATIONS = {
@@ -74,6 +78,7 @@ ABLATIONS = {
     **_ablation("spared_until", 1),
     **_ablation("stopped_share", 1),
     **_ablation("clear_signal", 0),
+    **_ablation("hedge_share", 0, pruner=_ours_untold),  # With max_steps there are no hedges.
     **_ablation("start_runs", 0),
     **_ablation("start_reach", 0.05),
     **_ablation("candidates", 1),
@@ -93,7 +98,7 @@ PEERS = {
 OURS = {
     "pruned": Entry("CA-BOIL and its pruner"),
     "command": Entry("The same after a baseline, as in caboil-tune", has_baseline=True),
-    "no-max-steps": Entry("The same without max_steps", pruner=lambda _: CABOILPruner()),
+    "no-max-steps": Entry("The same without max_steps", pruner=_ours_untold),
     "resuming": Entry(
         "The same, resuming", pruner=lambda steps: CABOILPruner(max_steps=steps, resumable=True)
     ),
