@@ -24,11 +24,12 @@ test: .venv-dev/installed
 test-slow: .venv-dev/installed
 	$(PYTEST) -m slow
 
-# The lowest Optuna and Lightning that pyproject.toml allows, ahead of the installed ones.
+# The lowest Optuna and Lightning that pyproject.toml allows, ahead of the installed ones. That
+# Optuna ships no conformance tests.
 test-oldest: .venv-dev/installed
 	rm -rf .venv-dev/oldest
 	.venv-dev/bin/python -m pip install --quiet --no-deps --target .venv-dev/oldest $(OLDEST)
-	PYTHONPATH=$(CURDIR)/.venv-dev/oldest $(PYTEST) \
+	PYTHONPATH=$(CURDIR)/.venv-dev/oldest $(PYTEST) --ignore tests/core/test_conformance.py \
 		tests/core tests/lightning tests/tune/test_same_run.py
 
 lint: .venv-dev/installed
