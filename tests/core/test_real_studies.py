@@ -11,6 +11,7 @@ import torch
 from optuna_caboil import CABOILPruner, CABOILSampler
 from optuna_caboil.models import gp
 from optuna_caboil.study.storage import constraints_of
+from optuna_caboil.study.winner import best_trial
 from tests.core.problems import (
     create,
     hill,
@@ -110,8 +111,8 @@ def test_constraints_are_modelled_and_respected():
         return score
 
     study = run(objective, 30)
-    assert study.best_params["y"] <= 0.4
-    assert study.best_value > -0.1
+    assert best_trial(study).params["y"] <= 0.4  # Optuna 4's own knows no named constraints.
+    assert best_trial(study).value > -0.1
     assert np.mean(np.array(params(study, "y")[10:]) <= 0.41) > 0.7
 
 
@@ -231,7 +232,7 @@ def test_a_constraint_that_is_set_only_when_broken_is_respected():
         return x
 
     study = run(objective, 30)
-    assert 0.5 < study.best_value <= 0.6
+    assert 0.5 < best_trial(study).value <= 0.6
     assert np.mean(np.array(params(study, "x")[10:]) > 0.6) < 0.4
 
 
