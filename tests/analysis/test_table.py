@@ -7,7 +7,7 @@ import pytest
 
 from optuna_caboil.analysis import compare_methods, trial_table
 
-EXPERIMENT = Path(__file__).parents[2] / "benchmarks" / "experiment" / "pruned.csv"
+EXPERIMENT = Path(__file__).with_name("resumed_trials.csv")  # From a real experiment.
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_it_gives_the_same_comparison(tmp_path, change, options):
 
 
 def test_a_table_from_before_runs_could_be_resumed_has_a_run_for_each_trial():
-    older = EXPERIMENT.with_name("trials.csv")
+    older = Path(__file__).parents[2] / "benchmarks" / "experiment" / "trials.csv"
     assert "run" not in pd.read_csv(older, nrows=1)
     table = trial_table(older)
     assert len(table) == len(pd.read_csv(older))
