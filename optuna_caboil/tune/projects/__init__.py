@@ -10,7 +10,7 @@ from optuna_caboil.tune.projects.project import Project
 def open_project(task: Task) -> Project:
     # Only the kind in use is imported, as each needs other libraries.
     if task.is_command:
-        from optuna_caboil.tune.projects.command.command_project import CommandProject
+        from optuna_caboil.tune.tasks.command import CommandProject
 
         return CommandProject(task)
     for needed in ("lightning", *["jsonargparse"] * (task.kind == "lightning_cli")):

@@ -15,10 +15,8 @@ from optuna.trial import Trial
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.command import template
 from optuna_caboil.tune.projects.command.command_run import CommandRun
 from optuna_caboil.tune.projects.command.metrics import MetricReader
-from optuna_caboil.tune.projects.command.template import JSON_FILE, SEED, Template
 from optuna_caboil.tune.projects.project import (
     Checkpoints,
     Export,
@@ -33,6 +31,8 @@ from optuna_caboil.tune.projects.project import (
     relative,
 )
 from optuna_caboil.tune.projects.user_code import hash_source
+from optuna_caboil.tune.tasks import template
+from optuna_caboil.tune.tasks.template import JSON_FILE, SEED, Template
 
 _SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
 _SEEDS = 2**31  # R, Java and many libraries take no larger one.
