@@ -87,14 +87,14 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
 
     settings = read_settings(cfg, list(HydraConfig.get().overrides.task))
     if (sweep_dir := _parallel_sweep_dir()) is not None:
-        from optuna_caboil.tune.execution.devices import claim_gpus
+        from optuna_caboil.tune.search.devices import claim_gpus
 
         count = _gpus_needed(settings.workers, settings.devices, settings.workers_per_gpu)
         claim_gpus(sweep_dir, count)
         settings = replace(settings, runs_beside_others=True)
 
     from optuna_caboil.tune.projects.user_code import forgetting_project_code
-    from optuna_caboil.tune.search import search
+    from optuna_caboil.tune.search.session import search
 
     is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     with forgetting_project_code() if is_sweep else nullcontext():
@@ -116,7 +116,7 @@ def _gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
 
 
 def _jobs_that_fit(workers: int, devices: int, workers_per_gpu: int) -> int:
-    from optuna_caboil.tune.execution.devices import jobs_that_fit
+    from optuna_caboil.tune.search.devices import jobs_that_fit
 
     return jobs_that_fit(workers * devices, _gpus_needed(workers, devices, workers_per_gpu))
 

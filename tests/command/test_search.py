@@ -186,7 +186,7 @@ def test_a_lightning_task_names_the_extra_that_it_needs(folder):
 
 @pytest.mark.slow
 def test_each_worker_has_a_gpu_of_its_own(folder, monkeypatch):
-    from optuna_caboil.tune.execution.devices import Hardware
+    from optuna_caboil.tune.search.devices import Hardware
 
     monkeypatch.setattr(Hardware, "detect", lambda *_: Hardware(["4", "6"], cores=2))
     meeting = "while len(open('calls').readlines()) < 2: time.sleep(0.05)\n"

@@ -20,8 +20,8 @@ from lightning_utilities.core import rank_zero
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.cli import main
-from optuna_caboil.tune.execution.pool import own_device_is_broken
 from optuna_caboil.tune.projects.lightning.reporter import Reporter
+from optuna_caboil.tune.search.pool import own_device_is_broken
 from tests.lightning import forked
 from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)
 from tests.tune import servers
@@ -29,7 +29,7 @@ from tests.tune import servers
 forked.CONTEXT.set_forkserver_preload(
     [
         *forked.PRELOADED,
-        "optuna_caboil.tune.search",
+        "optuna_caboil.tune.search.session",
         "optuna_caboil.adapters.samplers",
         "psycopg",
         "lightning.pytorch.cli",

@@ -18,9 +18,9 @@ from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.confirmation import standings
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
-from optuna_caboil.tune.execution.limits import Limits
 from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.projects.lightning import reporter
+from optuna_caboil.tune.search.limits import Limits
 from tests.tune.test_command import settings_of
 
 # The seed sets the first slope, which here matters more than the rate. Under one, higher is better.

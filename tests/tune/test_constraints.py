@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.winner import best_trial
-from optuna_caboil.tune.projects.constraint_watch import lost_limit
+from optuna_caboil.tune.trial.constraints import lost_limit
 from tests.tune.test_task_file import RANGE
 
 

@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 from optuna_caboil.study import keys
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.table import read_table
-from optuna_caboil.tune.execution.failures import CrashWatch
+from optuna_caboil.tune.search.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
 from optuna_caboil.tune.storage.urls import storage_url

@@ -10,7 +10,7 @@ import torch
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.execution.devices import Hardware, claim_gpus, jobs_that_fit, place
+from optuna_caboil.tune.search.devices import Hardware, claim_gpus, jobs_that_fit, place
 
 
 @pytest.fixture

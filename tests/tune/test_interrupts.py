@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from optuna_caboil.tune.execution import pool
 from optuna_caboil.tune.interrupts import Interrupted, raising_on_signals
+from optuna_caboil.tune.search import pool
 
 
 class Finalised:

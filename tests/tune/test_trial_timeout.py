@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from optuna_caboil.tune.execution import overtime
+from optuna_caboil.tune.search import overtime
 
 ERROR = "TimeoutError: it ran for longer than trial_timeout="
 HANGING = """

@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.start.earlier import find_earlier
+from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.storage.urls import reading_url, storage_password_hidden
 from tests.tune.test_command import settings_of
 

@@ -15,10 +15,10 @@ from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.study.winner import front_trials
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, trial_folder
-from optuna_caboil.tune.execution.failures import describe
-from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.quiet import is_news
+from optuna_caboil.tune.search.checkpoints import checkpoint_path, trial_folder
+from optuna_caboil.tune.search.failures import describe
+from optuna_caboil.tune.search.training import Training
 
 CONFIG = "best.yaml"
 

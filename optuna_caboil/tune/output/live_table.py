@@ -15,10 +15,10 @@ from optuna_caboil.study.reports import last_report
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.study.winner import front_trials
-from optuna_caboil.tune.confirm.runs import ConfirmingRuns
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import trials_in_training
 from optuna_caboil.tune.output.words import params_text, score_text, time_text, value_text
+from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
+from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.worker import trials_in_training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
 

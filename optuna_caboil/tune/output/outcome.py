@@ -20,13 +20,7 @@ from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import broken_by, has_score, history_of, params_of
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.execution.checkpoints import remove_unneeded
-from optuna_caboil.tune.execution.failures import describe
-from optuna_caboil.tune.execution.limits import Limits
-from optuna_caboil.tune.execution.pool import run_test
-from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.interrupts import is_interrupted
 from optuna_caboil.tune.output.best_files import (
     CONFIG,
@@ -39,7 +33,13 @@ from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.output.words import params_text, path_text, table_text, value_text
-from optuna_caboil.tune.start.enqueued import is_users
+from optuna_caboil.tune.search.checkpoints import remove_unneeded
+from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
+from optuna_caboil.tune.search.failures import describe
+from optuna_caboil.tune.search.limits import Limits
+from optuna_caboil.tune.search.pool import run_test
+from optuna_caboil.tune.search.start.enqueued import is_users
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 
 

@@ -26,7 +26,6 @@ from optuna_caboil.study.trials import broken_by, has_score, is_baseline, is_con
 from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.live_table import LiveTable
 from optuna_caboil.tune.output.screen import Screen, open_screen
 from optuna_caboil.tune.output.words import (
@@ -37,7 +36,8 @@ from optuna_caboil.tune.output.words import (
     time_text,
     value_text,
 )
-from optuna_caboil.tune.start.enqueued import is_users
+from optuna_caboil.tune.search.start.enqueued import is_users
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.heartbeats import beating
 
 _REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.

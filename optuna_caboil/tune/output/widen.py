@@ -9,8 +9,8 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.config.widening import widening_override
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.start.changes import warm_overrides
+from optuna_caboil.tune.search.start.changes import warm_overrides
+from optuna_caboil.tune.search.training import Training
 
 
 def offer_widening(study: optuna.Study, training: Training, found: Answer) -> None:

@@ -15,10 +15,10 @@ from optuna_caboil.lightning.distributed.rank_trial import real_trial, set_syste
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.projects.constraint_watch import ConstraintWatch
 from optuna_caboil.tune.projects.lightning.measures import MEASURED, Measures
 from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
 from optuna_caboil.tune.projects.project import TrialOptions
+from optuna_caboil.tune.trial.constraints import ConstraintWatch
 
 
 class Reporter(CABOILCallback):

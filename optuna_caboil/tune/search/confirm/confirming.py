@@ -5,10 +5,10 @@ import optuna
 from optuna_caboil.study import keys
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.config.settings import torchrun_rank
-from optuna_caboil.tune.confirm.runs import ConfirmingRuns
-from optuna_caboil.tune.confirm.worker import ConfirmingWorker
-from optuna_caboil.tune.execution.pool import run_workers
-from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
+from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
+from optuna_caboil.tune.search.pool import run_workers
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.studies import create_or_load, load_study, note_giving_up
 

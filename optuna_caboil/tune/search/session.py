@@ -14,15 +14,7 @@ from optuna_caboil.tune.config.environment import guard
 from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming
-from optuna_caboil.tune.confirm.confirming import confirm, withdraw_verdict
-from optuna_caboil.tune.confirm.worker import ConfirmingWorker
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.execution.admission import Admission
-from optuna_caboil.tune.execution.devices import Hardware, place
-from optuna_caboil.tune.execution.limits import Limits
-from optuna_caboil.tune.execution.pool import run_workers
-from optuna_caboil.tune.execution.recovery import work
-from optuna_caboil.tune.execution.training import Training, shortened
 from optuna_caboil.tune.interrupts import is_interrupted
 from optuna_caboil.tune.output.outcome import conclude
 from optuna_caboil.tune.output.progress import introduce
@@ -31,10 +23,18 @@ from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import Project
-from optuna_caboil.tune.start.baseline import queue_baseline
-from optuna_caboil.tune.start.changes import tell_of_changes
-from optuna_caboil.tune.start.earlier import find_earlier
-from optuna_caboil.tune.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.admission import Admission
+from optuna_caboil.tune.search.confirm.confirming import confirm, withdraw_verdict
+from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
+from optuna_caboil.tune.search.devices import Hardware, place
+from optuna_caboil.tune.search.limits import Limits
+from optuna_caboil.tune.search.pool import run_workers
+from optuna_caboil.tune.search.recovery import work
+from optuna_caboil.tune.search.start.baseline import queue_baseline
+from optuna_caboil.tune.search.start.changes import tell_of_changes
+from optuna_caboil.tune.search.start.earlier import find_earlier
+from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
 

@@ -15,15 +15,15 @@ import optuna
 from optuna_caboil.processes.children import Child, ChildLostError, Children
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.errors import DeviceFaultError
-from optuna_caboil.tune.execution.failures import CrashWatch
-from optuna_caboil.tune.execution.overtime import Overtime
-from optuna_caboil.tune.execution.recovery import work
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
 from optuna_caboil.tune.output.progress import showing_progress
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.projects.project import Params
+from optuna_caboil.tune.search.failures import CrashWatch
+from optuna_caboil.tune.search.overtime import Overtime
+from optuna_caboil.tune.search.recovery import work
+from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.worker import Worker
 from optuna_caboil.tune.storage.database import explaining_failures
 
 _POLL_SECONDS = 0.5

@@ -15,9 +15,9 @@ from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import is_baseline, is_finishing_run, role_of, sign_of, to_config
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune import interrupts
-from optuna_caboil.tune.execution.limits import Limits
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.start.enqueued import is_users
+from optuna_caboil.tune.search.limits import Limits
+from optuna_caboil.tune.search.start.enqueued import is_users
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue, retry_lost
 

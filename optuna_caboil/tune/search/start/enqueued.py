@@ -11,8 +11,8 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.trials import retried
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.words import params_text
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue, is_owed_a_retry
 from optuna_caboil.tune.storage.studies import load_study

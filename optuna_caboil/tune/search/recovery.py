@@ -10,9 +10,9 @@ from optuna_caboil.study.trials import was_lost
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.errors import GOES_ON, DeviceFaultError, TuneError
-from optuna_caboil.tune.execution.failures import CrashWatch, describe, report_failure
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import StudyOverError, TrialTakenAway, Worker
+from optuna_caboil.tune.search.failures import CrashWatch, describe, report_failure
+from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.worker import StudyOverError, TrialTakenAway, Worker
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.retries import last_of, requeue_last_of
 from optuna_caboil.tune.storage.studies import load_study

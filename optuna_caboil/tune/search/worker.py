@@ -18,15 +18,15 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import is_baseline, is_finishing_run
 from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune import interrupts
-from optuna_caboil.tune.execution.admission import Admission
-from optuna_caboil.tune.execution.checkpoints import remove_unneeded
-from optuna_caboil.tune.execution.failures import describe, report_failure
-from optuna_caboil.tune.execution.training import Training
 from optuna_caboil.tune.output.best_files import CurrentFiles
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.projects.project import Scores, TrialOptions
-from optuna_caboil.tune.start.baseline import own_values_in
+from optuna_caboil.tune.search.admission import Admission
+from optuna_caboil.tune.search.checkpoints import remove_unneeded
+from optuna_caboil.tune.search.failures import describe, report_failure
+from optuna_caboil.tune.search.start.baseline import own_values_in
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
 

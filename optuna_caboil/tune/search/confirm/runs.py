@@ -23,8 +23,8 @@ from optuna_caboil.study.trials import (
     retried,
     sign_of,
 )
-from optuna_caboil.tune.confirm.contenders import contenders_of
-from optuna_caboil.tune.execution.checkpoints import checkpoint_path, keep_only
+from optuna_caboil.tune.search.checkpoints import checkpoint_path, keep_only
+from optuna_caboil.tune.search.confirm.contenders import contenders_of
 from optuna_caboil.tune.storage.retries import is_owed_a_retry
 
 

@@ -22,9 +22,9 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.processes.children import Child
 from optuna_caboil.study import clock, keys, storage
 from optuna_caboil.tune.errors import GOES_ON
-from optuna_caboil.tune.execution.failures import describe, report_failure
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import seat_of, trials_in_training
+from optuna_caboil.tune.search.failures import describe, report_failure
+from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.worker import seat_of, trials_in_training
 from optuna_caboil.tune.storage.heartbeats import beating
 
 _GRACE_SECONDS = 5.0  # For a worker to end its run by itself.

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.study import keys, resumption, storage
 from optuna_caboil.study.trials import code_of, is_confirming
-from optuna_caboil.tune.execution.checkpoints import hand_over, remove_files, resume_path
+from optuna_caboil.tune.search.checkpoints import hand_over, remove_files, resume_path
 from optuna_caboil.tune.storage.retries import could_not_go_on, forerunners
 
 

@@ -9,7 +9,7 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import has_score
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.studies import load_study, version_of
 

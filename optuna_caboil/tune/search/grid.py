@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import has_timed_out, params_of
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 
 _MOST_POINTS = 1000  # No search of expensive runs uses up more.

@@ -13,8 +13,8 @@ from optuna_caboil.analysis.front import MOST_SHOWN
 from optuna_caboil.models.lengths import Lengths
 from optuna_caboil.study import budget, outlook
 from optuna_caboil.study.table import read_table
-from optuna_caboil.tune.execution.grid import Grid
-from optuna_caboil.tune.execution.training import Training
+from optuna_caboil.tune.search.grid import Grid
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
 

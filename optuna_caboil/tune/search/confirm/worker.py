@@ -7,12 +7,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.confirm.runs import ConfirmingRuns
-from optuna_caboil.tune.execution.admission import Admission
-from optuna_caboil.tune.execution.limits import Limits
-from optuna_caboil.tune.execution.training import Training
-from optuna_caboil.tune.execution.worker import Worker
 from optuna_caboil.tune.projects.project import Scores
+from optuna_caboil.tune.search.admission import Admission
+from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
+from optuna_caboil.tune.search.limits import Limits
+from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.worker import Worker
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue
 

@@ -22,20 +22,6 @@ from optuna_caboil.study.trials import code_of, params_of
 from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.execution.checkpoints import (
-    checkpoint_path,
-    remove_files,
-    resume_path,
-    trial_folder,
-)
-from optuna_caboil.tune.execution.failures import describe
-from optuna_caboil.tune.execution.resuming import (
-    FirstBatchTrained,
-    MisfitError,
-    Start,
-    start_afresh,
-    take_up_run,
-)
 from optuna_caboil.tune.projects import open_project
 from optuna_caboil.tune.projects.project import (
     SMOKE_EPOCHS,
@@ -46,6 +32,20 @@ from optuna_caboil.tune.projects.project import (
     RunSpec,
     Scores,
     TrialOptions,
+)
+from optuna_caboil.tune.search.checkpoints import (
+    checkpoint_path,
+    remove_files,
+    resume_path,
+    trial_folder,
+)
+from optuna_caboil.tune.search.failures import describe
+from optuna_caboil.tune.search.resuming import (
+    FirstBatchTrained,
+    MisfitError,
+    Start,
+    start_afresh,
+    take_up_run,
 )
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 

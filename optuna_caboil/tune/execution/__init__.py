@@ -1,1 +1,0 @@
-"""Workers: who may start a trial, where it runs, and what happens when it fails."""

@@ -1,0 +1,1 @@
+"""The loop that asks, starts, polls and tells, and what decides whether it goes on."""
