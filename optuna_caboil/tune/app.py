@@ -93,7 +93,7 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
         claim_gpus(sweep_dir, count)
         settings = replace(settings, runs_beside_others=True)
 
-    from optuna_caboil.tune.projects.user_code import forgetting_project_code
+    from optuna_caboil.runner.user_code import forgetting_project_code
     from optuna_caboil.tune.search.session import search
 
     is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN

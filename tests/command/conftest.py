@@ -15,8 +15,8 @@ import yaml
 from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.project import Run, TrialOptions
+from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.tasks.project import Run, TrialOptions
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
 TASK = {

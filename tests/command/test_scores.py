@@ -8,7 +8,7 @@ import pytest
 
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.projects.command.metrics import MetricReader
-from optuna_caboil.tune.projects.project import RunFailedError
+from optuna_caboil.tune.tasks.project import RunFailedError
 
 
 def train_on(folder, output, **options):

@@ -6,7 +6,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from optuna_caboil.tune.projects.project import RunFailedError
+from optuna_caboil.tune.tasks.project import RunFailedError
 from tests.command.conftest import is_alive, wait_until
 
 ABOVE_ONE = optuna.pruners.ThresholdPruner(upper=1)

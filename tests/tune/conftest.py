@@ -17,10 +17,10 @@ import sqlalchemy
 import wandb
 from lightning_utilities.core import rank_zero
 
+from optuna_caboil.runner.reporter import Reporter
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.cli import main
-from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from optuna_caboil.tune.search.pool import own_device_is_broken
 from tests.lightning import forked
 from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)

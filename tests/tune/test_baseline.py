@@ -10,11 +10,11 @@ import pytest
 from omegaconf import OmegaConf
 
 import optuna_caboil
+from optuna_caboil.runner import reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import baseline_of
 from optuna_caboil.tune.config.task import read_task
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.lightning import reporter
+from optuna_caboil.tune.tasks import open_project
 
 POOR_RANGE = ("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-3")
 

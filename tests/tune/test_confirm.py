@@ -16,10 +16,10 @@ from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.confirmation import standings
+from optuna_caboil.runner import reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.output.means import their_means
-from optuna_caboil.tune.projects.lightning import reporter
 from optuna_caboil.tune.search.limits import Limits
 from tests.tune.test_command import settings_of
 

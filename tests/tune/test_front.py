@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from optuna_caboil.runner import measures
 from optuna_caboil.study.reports import reports_of
 from optuna_caboil.study.trials import history_of
-from optuna_caboil.tune.projects.lightning import measures
 from tests.tune.test_projects import BOTH, own  # noqa: F401  (A fixture.)
 from tests.tune.test_tracking import read_back, run_files
 

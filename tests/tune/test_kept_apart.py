@@ -8,11 +8,11 @@ import torch
 import yaml
 from lightning.pytorch import Callback
 
+from optuna_caboil.runner.outputs import redirect
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.lightning.outputs import redirect
-from optuna_caboil.tune.projects.project import Run
+from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.tasks.project import Run
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 

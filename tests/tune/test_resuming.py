@@ -16,11 +16,11 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.runner import reporter, saver
+from optuna_caboil.runner.reporter import Reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import history_of
-from optuna_caboil.tune.projects.lightning import reporter, saver
-from optuna_caboil.tune.projects.lightning.reporter import Reporter
 from tests.marks import slow_after_the_first
 from tests.tune.toy_model import first_runs_stopped
 

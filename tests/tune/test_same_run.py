@@ -22,11 +22,11 @@ from lightning.pytorch import (
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
+from optuna_caboil.runner.reporter import Reporter
+from optuna_caboil.runner.saver import Saver
 from optuna_caboil.study import keys, resumption
 from optuna_caboil.tune.config.task import read_task
-from optuna_caboil.tune.projects.lightning.reporter import Reporter
-from optuna_caboil.tune.projects.lightning.saver import Saver
-from optuna_caboil.tune.projects.project import TrialOptions
+from optuna_caboil.tune.tasks.project import TrialOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -7,9 +7,9 @@ import pytest
 
 from optuna_caboil.tune.config.space import read_space
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.lightning.cli_files import followers
-from optuna_caboil.tune.projects.project import Run
+from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.tasks.cli_files import followers
+from optuna_caboil.tune.tasks.project import Run
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import edit, own  # noqa: F401  (A fixture.)
 from tests.tune.test_task_file import RANGE, load

@@ -12,7 +12,7 @@ from optuna.samplers import RandomSampler
 
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
-from optuna_caboil.tune.projects import open_project
+from optuna_caboil.tune.tasks import open_project
 
 RANGE = "{type: loguniform, low: 1e-3, high: 0.5}"
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from optuna_caboil.tune.projects.project import Project
+from optuna_caboil.tune.tasks.project import Project
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from optuna_caboil.study.trials import has_score, is_baseline, is_confirming, wa
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
-from optuna_caboil.tune.projects.project import RunFailedError
 from optuna_caboil.tune.storage.database import storage_failure
 from optuna_caboil.tune.storage.studies import note_giving_up
+from optuna_caboil.tune.tasks.project import RunFailedError
 
 _LIMIT_WITHOUT_A_SCORE = 3
 _LIMIT = 10

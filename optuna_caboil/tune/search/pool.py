@@ -18,13 +18,13 @@ from optuna_caboil.tune.errors import DeviceFaultError
 from optuna_caboil.tune.interrupts import Interrupted, raise_if_interrupted, raising_on_signals
 from optuna_caboil.tune.output.progress import showing_progress
 from optuna_caboil.tune.output.quiet import quiet_libraries
-from optuna_caboil.tune.projects.project import Params
 from optuna_caboil.tune.search.failures import CrashWatch
 from optuna_caboil.tune.search.overtime import Overtime
 from optuna_caboil.tune.search.recovery import work
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.search.worker import Worker
 from optuna_caboil.tune.storage.database import explaining_failures
+from optuna_caboil.tune.tasks.project import Params
 
 _POLL_SECONDS = 0.5
 

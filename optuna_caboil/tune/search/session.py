@@ -21,8 +21,6 @@ from optuna_caboil.tune.output.progress import introduce
 from optuna_caboil.tune.output.quiet import quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.confirming import confirm, withdraw_verdict
 from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
@@ -37,6 +35,8 @@ from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, que
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
+from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.tasks.project import Project
 
 # Of a timeout, for processes to start and to end: this share, but no more than these seconds.
 _SPARE_SHARE, _SPARE_SECONDS = 0.1, 10.0

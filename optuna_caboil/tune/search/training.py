@@ -22,17 +22,6 @@ from optuna_caboil.study.trials import code_of, params_of
 from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.projects import open_project
-from optuna_caboil.tune.projects.project import (
-    SMOKE_EPOCHS,
-    Checkpoints,
-    Params,
-    Project,
-    Run,
-    RunSpec,
-    Scores,
-    TrialOptions,
-)
 from optuna_caboil.tune.search.checkpoints import (
     checkpoint_path,
     remove_files,
@@ -48,6 +37,17 @@ from optuna_caboil.tune.search.resuming import (
     take_up_run,
 )
 from optuna_caboil.tune.storage.studies import study_folder, study_name
+from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.tasks.project import (
+    SMOKE_EPOCHS,
+    Checkpoints,
+    Params,
+    Project,
+    Run,
+    RunSpec,
+    Scores,
+    TrialOptions,
+)
 
 if TYPE_CHECKING:
     from optuna_caboil.lightning.distributed.rank_trial import RankTrial

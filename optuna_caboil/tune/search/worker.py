@@ -21,7 +21,6 @@ from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.output.best_files import CurrentFiles
 from optuna_caboil.tune.output.quiet import is_news, quiet_libraries
 from optuna_caboil.tune.output.tracking import Tracker
-from optuna_caboil.tune.projects.project import Scores, TrialOptions
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.checkpoints import remove_unneeded
 from optuna_caboil.tune.search.failures import describe, report_failure
@@ -29,6 +28,7 @@ from optuna_caboil.tune.search.start.baseline import own_values_in
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database, storage_failure
 from optuna_caboil.tune.storage.studies import full_steps, load_study, settle_full_steps
+from optuna_caboil.tune.tasks.project import Scores, TrialOptions
 
 
 class StudyOverError(Exception):

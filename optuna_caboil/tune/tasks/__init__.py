@@ -1,1 +1,30 @@
-"""For each kind of task: how parameters become a program and its arguments."""
+"""The kinds of task. Each turns parameters into a program, and knows its baseline and identity."""
+
+import importlib.util
+
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.tasks.project import Project
+
+
+def open_project(task: Task) -> Project:
+    # Only the kind in use is imported, as each needs other libraries.
+    if task.is_command:
+        from optuna_caboil.tune.tasks.command import CommandProject
+
+        return CommandProject(task)
+    for needed in ("lightning", *["jsonargparse"] * (task.kind == "lightning_cli")):
+        if importlib.util.find_spec(needed) is None:
+            problem = f"needs {needed}: pip install 'optuna-caboil[tune,lightning]'"
+            raise BadKeyError(task.kind, problem)
+    if task.kind == "lightning_cli":
+        from optuna_caboil.tune.tasks.cli_project import CliProject
+
+        return CliProject(task)
+    if task.kind == "hydra_config":
+        from optuna_caboil.tune.tasks.hydra_project import HydraProject
+
+        return HydraProject(task)
+    from optuna_caboil.tune.tasks.module_project import ModuleProject
+
+    return ModuleProject(task)

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import yaml
 from optuna.trial import Trial
 
+from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.projects.command.command_run import CommandRun
 from optuna_caboil.tune.projects.command.metrics import MetricReader
-from optuna_caboil.tune.projects.project import (
+from optuna_caboil.tune.tasks import template
+from optuna_caboil.tune.tasks.project import (
     Checkpoints,
     Export,
     Params,
@@ -30,8 +32,6 @@ from optuna_caboil.tune.projects.project import (
     identity_of,
     relative,
 )
-from optuna_caboil.tune.projects.user_code import hash_source
-from optuna_caboil.tune.tasks import template
 from optuna_caboil.tune.tasks.template import JSON_FILE, SEED, Template
 
 _SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")

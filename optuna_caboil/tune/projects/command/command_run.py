@@ -14,7 +14,7 @@ from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.command.metrics import MetricReader, names_in
 from optuna_caboil.tune.projects.command.reporter import Reporter
 from optuna_caboil.tune.projects.command.transcript import Line, Transcript
-from optuna_caboil.tune.projects.project import (
+from optuna_caboil.tune.tasks.project import (
     SMOKE_EPOCHS,
     Run,
     RunFailedError,

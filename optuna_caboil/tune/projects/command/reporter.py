@@ -11,7 +11,7 @@ from optuna_caboil.adapters.reporting import report, should_prune
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import steps_of
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.projects.project import Scores, TrialOptions
+from optuna_caboil.tune.tasks.project import Scores, TrialOptions
 from optuna_caboil.tune.trial.constraints import ConstraintWatch
 
 # Each report is a write to the storage. So beyond these steps, one is due only after such growth.

@@ -7,7 +7,6 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
-from optuna_caboil.tune.projects.project import Scores
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.search.limits import Limits
@@ -15,6 +14,7 @@ from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.search.worker import Worker
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue
+from optuna_caboil.tune.tasks.project import Scores
 
 _FIRST_FRESH = 2**31  # A search's seeds come from its trials' numbers, which are all below this.
 

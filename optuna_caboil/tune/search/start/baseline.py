@@ -13,11 +13,11 @@ from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.projects.project import Project
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue
+from optuna_caboil.tune.tasks.project import Project
 
 
 def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:

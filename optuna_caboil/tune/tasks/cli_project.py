@@ -18,23 +18,23 @@ from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.lightning import internals
+from optuna_caboil.runner.outputs import redirect
+from optuna_caboil.runner.targets import locate, named_in
+from optuna_caboil.runner.trainer import make_trainer, prepare_config
 from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.lightning.cli_files import followers, short, with_included
-from optuna_caboil.tune.projects.lightning.lightning_project import Parts, Recipe
-from optuna_caboil.tune.projects.lightning.outputs import redirect
-from optuna_caboil.tune.projects.lightning.script_project import (
+from optuna_caboil.tune.tasks.cli_files import followers, short, with_included
+from optuna_caboil.tune.tasks.lightning_project import Parts, Recipe
+from optuna_caboil.tune.tasks.project import Export, Params, Run, relative
+from optuna_caboil.tune.tasks.script_project import (
     USUAL_SCRIPTS,
     ScriptProject,
     first_at_fault,
     nearest_key,
     paths_in,
 )
-from optuna_caboil.tune.projects.lightning.targets import locate, named_in
-from optuna_caboil.tune.projects.lightning.trainer import make_trainer, prepare_config
-from optuna_caboil.tune.projects.project import Export, Params, Run, relative
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
 _MAY_MAKE_CLI = re.compile(r"\bCLI\(|^from \S*\bcli import", re.MULTILINE)

@@ -14,16 +14,21 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from optuna.trial import Trial
 
 from optuna_caboil.lightning import EpochLog, internals
+from optuna_caboil.runner.measures import MEASURED
+from optuna_caboil.runner.reporter import Reporter
+from optuna_caboil.runner.saver import Saver
+from optuna_caboil.runner.targets import locate
+from optuna_caboil.runner.trainer import REPLACED, describe_overrides
+from optuna_caboil.runner.user_code import (
+    alias_pytorch_lightning,
+    hash_sources,
+    make_importable,
+)
+from optuna_caboil.runner.writing import SaveNoSecrets
 from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.projects.lightning.measures import MEASURED
-from optuna_caboil.tune.projects.lightning.reporter import Reporter
-from optuna_caboil.tune.projects.lightning.saver import Saver
-from optuna_caboil.tune.projects.lightning.targets import locate
-from optuna_caboil.tune.projects.lightning.trainer import REPLACED, describe_overrides
-from optuna_caboil.tune.projects.lightning.writing import SaveNoSecrets
-from optuna_caboil.tune.projects.project import (
+from optuna_caboil.tune.tasks.project import (
     Checkpoints,
     Params,
     Project,
@@ -33,11 +38,6 @@ from optuna_caboil.tune.projects.project import (
     TrialOptions,
     fingerprint_of,
     identity_of,
-)
-from optuna_caboil.tune.projects.user_code import (
-    alias_pytorch_lightning,
-    hash_sources,
-    make_importable,
 )
 
 _IN_SPEC = (

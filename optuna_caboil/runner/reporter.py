@@ -12,12 +12,12 @@ from optuna.trial import BaseTrial
 from optuna_caboil.analysis.front import is_beaten
 from optuna_caboil.lightning import CABOILCallback, steps
 from optuna_caboil.lightning.distributed.rank_trial import real_trial, set_system_attr
+from optuna_caboil.runner.measures import MEASURED, Measures
+from optuna_caboil.runner.writing import write_checkpoint
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.projects.lightning.measures import MEASURED, Measures
-from optuna_caboil.tune.projects.lightning.writing import write_checkpoint
-from optuna_caboil.tune.projects.project import TrialOptions
+from optuna_caboil.tune.tasks.project import TrialOptions
 from optuna_caboil.tune.trial.constraints import ConstraintWatch
 
 

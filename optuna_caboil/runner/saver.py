@@ -13,11 +13,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from optuna_caboil.lightning import internals
 from optuna_caboil.lightning.trial_callback import TrialCallback
 from optuna_caboil.processes.devices import breaks_device, lacks_memory
-from optuna_caboil.tune.projects.lightning.reporter import Reporter
-from optuna_caboil.tune.projects.lightning.run_state import RunState
-from optuna_caboil.tune.projects.lightning.writing import read_run, write_run
-from optuna_caboil.tune.projects.project import TrialOptions
+from optuna_caboil.runner.reporter import Reporter
+from optuna_caboil.runner.run_state import RunState
+from optuna_caboil.runner.writing import read_run, write_run
 from optuna_caboil.tune.search.resuming import FirstBatchTrained, MisfitError
+from optuna_caboil.tune.tasks.project import TrialOptions
 
 
 class Saver(Callback):

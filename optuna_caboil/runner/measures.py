@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torchmetrics import Metric, MetricCollection
 
-from optuna_caboil.tune.projects.lightning import randomness
-from optuna_caboil.tune.projects.lightning.writing import is_sharded
+from optuna_caboil.runner import randomness
+from optuna_caboil.runner.writing import is_sharded
 
 PARAMETERS, INFERENCE_SECONDS = "parameters", "inference_seconds"
 MEASURED = frozenset([PARAMETERS, INFERENCE_SECONDS])

@@ -10,23 +10,23 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, se
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from optuna_caboil.runner.targets import (
+    check_targets,
+    instantiate,
+    named_in,
+    values_in,
+)
+from optuna_caboil.runner.trainer import AFFECTED, TRAINER, instantiate_trainer
 from optuna_caboil.tune.config.task import EPOCHS, SECTIONS, blaming
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.lightning.lightning_project import (
+from optuna_caboil.tune.tasks.lightning_project import (
     LightningProject,
     Parts,
     Recipe,
     blaming_key,
     require,
 )
-from optuna_caboil.tune.projects.lightning.targets import (
-    check_targets,
-    instantiate,
-    named_in,
-    values_in,
-)
-from optuna_caboil.tune.projects.lightning.trainer import AFFECTED, TRAINER, instantiate_trainer
-from optuna_caboil.tune.projects.project import Export, Params, Run, RunSpec, relative
+from optuna_caboil.tune.tasks.project import Export, Params, Run, RunSpec, relative
 
 _OWN_TRAINER_OPTIONS = {
     "max_epochs": "write max_epochs at the top of the task instead.",

@@ -20,8 +20,8 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader, IterableDataset
 
 from optuna_caboil.lightning import internals
-from optuna_caboil.tune.projects.lightning import randomness
-from optuna_caboil.tune.projects.lightning.objects import Objects
+from optuna_caboil.runner import randomness
+from optuna_caboil.runner.objects import Objects
 
 _SERVICES = (Trainer, Strategy, Logger, Profiler, ProgressBar)
 _WORKERS = "_iterator"  # Where a DataLoader keeps its persistent workers.

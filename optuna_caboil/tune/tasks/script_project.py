@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from optuna_caboil.runner.user_code import make_importable
 from optuna_caboil.tune.config.task import EPOCHS, Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.lightning.lightning_project import LightningProject
-from optuna_caboil.tune.projects.project import Params, relative
-from optuna_caboil.tune.projects.user_code import make_importable
+from optuna_caboil.tune.tasks.lightning_project import LightningProject
+from optuna_caboil.tune.tasks.project import Params, relative
 
 _CONFIG_FOLDERS = ("conf", "config", "configs")
 _ROOT_MARKS = (".project-root", ".git", "pyproject.toml", "setup.py")

@@ -19,26 +19,26 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from optuna_caboil.tune.config.hydra_grammar import written
-from optuna_caboil.tune.config.task import Task, blaming
-from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.projects.lightning.lightning_project import Parts, Recipe, require
-from optuna_caboil.tune.projects.lightning.script_project import (
-    USUAL_SCRIPTS,
-    ScriptProject,
-    first_at_fault,
-    nearest_key,
-    paths_in,
-)
-from optuna_caboil.tune.projects.lightning.targets import (
+from optuna_caboil.runner.targets import (
     check_targets,
     instantiate,
     listed,
     named_in,
     values_in,
 )
-from optuna_caboil.tune.projects.lightning.trainer import instantiate_trainer
-from optuna_caboil.tune.projects.project import Export, Params, Run, relative
+from optuna_caboil.runner.trainer import instantiate_trainer
+from optuna_caboil.tune.config.hydra_grammar import written
+from optuna_caboil.tune.config.task import Task, blaming
+from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.tasks.lightning_project import Parts, Recipe, require
+from optuna_caboil.tune.tasks.project import Export, Params, Run, relative
+from optuna_caboil.tune.tasks.script_project import (
+    USUAL_SCRIPTS,
+    ScriptProject,
+    first_at_fault,
+    nearest_key,
+    paths_in,
+)
 
 _MODULE_KEYS, _DATA_KEYS = ("model", "module"), ("data", "datamodule")
 _CONFIG_NAME = re.compile(r"""config_name\s*=\s*["']([\w.-]+)["']""")

@@ -9,9 +9,9 @@ from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
-from optuna_caboil.tune.projects.lightning.outputs import redirect
-from optuna_caboil.tune.projects.lightning.targets import instantiate, listed, locate
-from optuna_caboil.tune.projects.project import SMOKE_EPOCHS, Run
+from optuna_caboil.runner.outputs import redirect
+from optuna_caboil.runner.targets import instantiate, listed, locate
+from optuna_caboil.tune.tasks.project import SMOKE_EPOCHS, Run
 
 TRAINER = "lightning.pytorch.Trainer"
 # Trainer's arguments that never reach it as the project gives them.

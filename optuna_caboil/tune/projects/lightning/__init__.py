@@ -1,1 +1,0 @@
-"""The projects that train with Lightning: a named module, LightningCLI and Hydra."""
