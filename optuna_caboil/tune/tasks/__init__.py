@@ -4,10 +4,10 @@ import importlib.util
 
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.tasks.project import Project
+from optuna_caboil.tune.tasks.project import Ask, Project
 
 
-def open_project(task: Task) -> Project:
+def open_project(task: Task, ask: Ask) -> Project:
     # Only the kind in use is imported, as each needs other libraries.
     if task.is_command:
         from optuna_caboil.tune.tasks.command import CommandProject
@@ -20,11 +20,11 @@ def open_project(task: Task) -> Project:
     if task.kind == "lightning_cli":
         from optuna_caboil.tune.tasks.cli_project import CliProject
 
-        return CliProject(task)
+        return CliProject(task, ask)
     if task.kind == "hydra_config":
         from optuna_caboil.tune.tasks.hydra_project import HydraProject
 
-        return HydraProject(task)
+        return HydraProject(task, ask)
     from optuna_caboil.tune.tasks.module_project import ModuleProject
 
-    return ModuleProject(task)
+    return ModuleProject(task, ask)

@@ -1,27 +1,20 @@
-"""What a search needs of the user's project: train this configuration, and report.
-
-Nothing here knows what does the training.
-"""
+"""What a search needs of the user's project: the program that trains a configuration."""
 
 import hashlib
 import json
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from optuna.trial import Trial
-
+from optuna_caboil.runner.protocol import MEASURED, Ended, Job
 from optuna_caboil.tune.config.task import Task
 
 Params = Mapping[str, Any]
 Scores = Sequence[float]  # One for each of the task's objectives.
-
-SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 
 
 @dataclass(frozen=True)
@@ -41,16 +34,12 @@ class RunSpec:
     val_check_interval: Any = None
     variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
     code: dict[str, str] = field(default_factory=dict)  # Its classes' source files, hashed.
+    replaces: str | None = None  # The fingerprint from when the project's main was not run.
 
     @property
     def is_repeatable(self) -> bool:
         """Whether a configuration is always trained under the same seed, as far as we set it."""
         return not self.takes_seed or None not in (self.searched_seeds or {self.seed})
-
-    @property
-    def counts_updates(self) -> bool:
-        """Whether a run's length, and so its steps, are optimiser steps."""
-        return self.max_epochs is None and self.max_steps is not None
 
     @property
     def last_validated_epoch(self) -> int | None:
@@ -67,40 +56,21 @@ class Run:
     folder: Path  # The run's own, for all that the project writes.
     accelerator: str
     devices: int = 1
-    local_devices: int = 1  # Those of them on this machine.
     is_smoke_test: bool = False
 
 
 @dataclass(frozen=True)
-class Checkpoints:
-    best: Path  # Of the best validation.
-    latest: Path  # To go on from.
-    every: float | None  # Seconds between two saves of the latest.
-    resumes: bool  # Whether the run begins at the latest.
+class Launch:
+    """A child process, and the job that it is given when it says that it is ready."""
+
+    arguments: list[str]
+    folder: Path
+    environment: dict[str, str]
+    job: Job
+    stays_alive: bool = False  # Whether it is a runner, which takes one job after another.
 
 
-class RunFailedError(Exception):
-    """A run in another program has failed, so no traceback of ours tells why."""
-
-    def __init__(self, cause: str, details: Iterable[str] = ()) -> None:
-        super().__init__(cause)
-        self.details = list(details)  # Lines for the user, should the search give up.
-
-
-@dataclass(frozen=True)
-class TrialOptions:
-    """What the study tells a trial. Ranks other than 0 have the defaults."""
-
-    to_beat: Sequence[Scores] = ()
-    deadline: float = math.inf
-    proves_constraints: bool = False  # No trial has yet shown that their metrics are logged.
-    # Given the step at which this run will end, returns the one at which the study's runs do.
-    settle_steps: Callable[[int], int] | None = None
-    on_row: Callable[[dict[str, Any]], object] | None = None
-    pauses: bool = False
-    keeps_stopped_run: bool = False
-    only_first_batch: bool = False  # The fit is to show that a new run can train, and then end.
-    on_unwritable: Callable[[Exception], None] = lambda error: None  # Of a checkpoint.
+Ask = Callable[[Launch], Ended]  # Has a runner do a job that is no trial.
 
 
 @dataclass(frozen=True)
@@ -113,11 +83,22 @@ class Export:
 
 
 class Project(ABC):
-    chatty_loggers: ClassVar[tuple[str, ...]] = ()  # Their remarks would come with every trial.
-    idle_warnings: ClassVar[tuple[str, ...]] = ()  # Patterns of those that a search cannot heed.
-
     def __init__(self, task: Task) -> None:
         self.task = task
+
+    def job(self, run: Run) -> Job:
+        task = self.task
+        return Job(
+            seed=run.seed,
+            folder=str(run.folder.absolute()),
+            accelerator=run.accelerator,
+            devices=run.devices,
+            is_smoke_test=run.is_smoke_test,
+            metrics=task.printed_metrics,
+            maximizes=task.direction == "maximize",
+            measures=sorted(MEASURED.intersection(task.printed_metrics)),
+            predict=task.keys.predict,
+        )
 
     @abstractmethod
     def check(self) -> RunSpec:
@@ -139,19 +120,8 @@ class Project(ABC):
         """Fetch the data, before any worker or trial exists. Raises ``BadKeyError``."""
 
     @abstractmethod
-    def warm_up(self, run: Run) -> None:
-        """Pay now what a process pays only once, or the first trial would seem the costliest."""
-
-    @abstractmethod
-    def train(
-        self,
-        run: Run,
-        spec: RunSpec,
-        checkpoints: Checkpoints,
-        trial: Trial,
-        options: TrialOptions,
-    ) -> Scores:
-        """Report each step to the trial, and return those of the best or raise ``TrialPruned``."""
+    def launch(self, run: Run) -> Launch:
+        """What trains the run."""
 
     @abstractmethod
     def test(self, run: Run, checkpoint: Path) -> dict[str, float]:

@@ -1,0 +1,175 @@
+"""What a search and a trial's process say to each other: one JSON line a message.
+
+The process says `Ready` and is given a `Job`. It then sends each `Step` and waits for the
+`Verdict`. A runner closes every job with `Ended`, and is then ready for the next.
+"""
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
+PARAMETERS, INFERENCE_SECONDS = "parameters", "inference_seconds"
+MEASURED = frozenset([PARAMETERS, INFERENCE_SECONDS])  # The metrics that need no code.
+
+
+class Message:
+    def as_json(self: Any) -> dict[str, Any]:
+        return {"kind": _kind_of(type(self)), **dataclasses.asdict(self)}
+
+
+def from_json(fields: dict[str, Any]) -> Message | None:
+    """None for a message of another part of the tap, such as a logged value."""
+    kinds = {_kind_of(kind): kind for kind in Message.__subclasses__()}
+    kind = kinds.get(fields["kind"])
+    return kind and kind(**{name: value for name, value in fields.items() if name != "kind"})
+
+
+def _kind_of(kind: type) -> str:
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", kind.__name__).lower()
+
+
+# From the search.
+
+
+@dataclass(frozen=True)
+class Job(Message):
+    """
+    Attributes:
+        action: ``train`` runs the program to its end. ``fetch`` and ``test`` run it until it would
+            fit, and then prepare its data or test ``best``. ``read`` builds nothing, and answers
+            for each of ``program["points"]`` what its config holds.
+        program: What the runner is to run. None for a command, which is running already and keeps
+            its own devices, loggers and progress bar.
+    """
+
+    action: Literal["train", "fetch", "test", "read"] = "train"
+    program: dict[str, Any] | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    seed: int = 0
+    folder: str = ""  # The run's own, for all that the project writes.
+    accelerator: str = "cpu"
+    devices: int = 1
+    is_smoke_test: bool = False
+    metrics: list[str] = field(default_factory=list)  # The first makes the steps.
+    maximizes: bool = False
+    measures: list[str] = field(default_factory=list)  # Those of them that we measure.
+    predict: str | None = None
+    best: str | None = None  # The checkpoint of the best step.
+    latest: str | None = None  # The checkpoint to go on from.
+    every: float | None = None  # Seconds between two saves of the latest.
+    resumes: bool = False
+    keeps_stopped_run: bool = False
+    only_first_batch: bool = False  # The run is only to show that it can train.
+
+
+@dataclass(frozen=True)
+class Verdict(Message):
+    stop: bool = False
+    save_best: bool = False
+    memo: Any = None  # The latest is saved with the run, and comes back in `Resumed`.
+
+
+# From the trial's process. Of several ranks, only the first sends.
+
+
+@dataclass(frozen=True)
+class Ready(Message):
+    """Lightning is imported, and the process waits for a job."""
+
+
+@dataclass(frozen=True)
+class Length(Message):
+    """The run's first fit has begun."""
+
+    steps: int | None  # The ``done`` of its last step, if it has a known end.
+
+
+@dataclass(frozen=True)
+class Step(Message):
+    """The first metric has a new value. Later fits of the same program count on from the first."""
+
+    done: int  # Epochs, batches if it validates within epochs, or updates if only they end it.
+    metrics: dict[str, float]  # The latest value of each of the job's metrics that is known.
+    measured: list[str]  # Those of them that are ours, as the module has not logged them.
+    seconds: float  # Since the job began, without the waits for verdicts.
+    is_last: bool  # The fit ends here anyway, so stopping it saves nothing.
+
+
+@dataclass(frozen=True)
+class Final(Message):
+    """A fit, or a test or validation outside one, has ended. This is no step."""
+
+    metrics: dict[str, float]
+    measured: list[str]
+    seconds: float
+    logged: list[str]  # The names of all that the module has logged.
+    obstacle: str | None = None  # Why a metric could not be measured.
+
+
+@dataclass(frozen=True)
+class Row(Message):
+    """One epoch, for whoever follows the search."""
+
+    row: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Attribute(Message):
+    """A system attribute to store with the trial: its epochs' rows, or its confusion matrix."""
+
+    key: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Saved(Message):
+    """The run can now go on from ``latest``."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Resumed(Message):
+    """The run has trained a batch since ``latest``. It comes before the next step."""
+
+    memo: Any
+    is_exact: bool  # False if a loader's random stream may go on differently.
+
+
+@dataclass(frozen=True)
+class Unwritable(Message):
+    """A checkpoint could not be written. The run goes on."""
+
+    error: str
+
+
+@dataclass(frozen=True)
+class Notice(Message):
+    """A warning, to be shown once in a search."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended(Message):
+    """The last word. A command says it only if it is stopped, or cannot use its checkpoint.
+
+    Attributes:
+        state: ``failed`` blames the configuration. ``lost`` blames none: a process was killed.
+            ``refused`` is a mistake in the task's ``key``, which would fail every trial.
+            ``misfit`` says that the run cannot go on from ``latest``, and has reported nothing.
+        where: The innermost frames of the user's own code.
+        in_training: Of a misfit: the checkpoint loaded, so the fault may be the code's or data's.
+        is_spent: The runner takes no more jobs, as its device is broken or its state is unknown.
+    """
+
+    state: Literal["finished", "stopped", "failed", "lost", "refused", "misfit"]
+    seconds: float = 0.0
+    error: str = ""
+    where: str = ""
+    key: str = ""
+    in_training: bool = False
+    is_spent: bool = False
+    answer: Any = None  # Of ``read`` and ``test``.
