@@ -13,7 +13,6 @@ from optuna_caboil.study import keys
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.projects.command.metrics import MetricReader, names_in
 from optuna_caboil.tune.projects.command.reporter import Reporter
-from optuna_caboil.tune.projects.command.transcript import Line, Transcript
 from optuna_caboil.tune.tasks.project import (
     SMOKE_EPOCHS,
     Run,
@@ -21,6 +20,8 @@ from optuna_caboil.tune.tasks.project import (
     Scores,
     TrialOptions,
 )
+from optuna_caboil.tune.trial.channel import Channel, Message, keeping_the_tap
+from optuna_caboil.tune.trial.reading.transcript import Line, Transcript
 
 LOG = "output.log"
 
@@ -39,12 +40,16 @@ class CommandRun:
         self._last_resort: dict[str, float] = {}
         self._printed: dict[str, None] = {}  # The latest names, while a wanted one is missing.
         self._charged = 0.0
+        self.messages: list[Message] = []
         self._is_pruned = self._is_cut_short = False
 
     def train(self, arguments: Sequence[str], folder: Path) -> Scores:
         with (
             self._transcript() as transcript,
-            closing(Program(arguments, folder, _UNBUFFERED)) as program,
+            closing(Channel()) as self._channel,
+            closing(
+                Program(keeping_the_tap(arguments), folder, _UNBUFFERED | self._channel.environment)
+            ) as program,
         ):
             try:
                 self._follow(program, transcript)
@@ -67,11 +72,13 @@ class CommandRun:
     def _follow(self, program: Program, transcript: Transcript) -> None:
         """Returns once the command has ended, or is to."""
         for chunk in program.output():
+            self.messages += [message for _, message in self._channel.receive()]
             if self._read(transcript.add(*chunk), program):
                 return
             if program.status is None and self._reporter.is_out_of_time():
                 self._is_pruned = True
                 return
+        self.messages += [message for _, message in self._channel.receive()]
         self._read(transcript.end(), program)
 
     def _read(self, lines: Iterable[Line], program: Program) -> bool:

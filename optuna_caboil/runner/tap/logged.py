@@ -1,0 +1,63 @@
+"""Tells the search each number that a program gives to wandb or to a TensorBoard writer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from types import ModuleType
+from typing import Any
+
+from .channel import tell
+from .patching import watch
+
+
+def tap_wandb(module: ModuleType) -> None:
+    def log(run: Any, data: Any, step: Any = None, *_: Any, **__: Any) -> None:
+        _tell("wandb", data, step)
+
+    watch(getattr(module, "NoopRun", None) or module.Run, "log", log)  # The first, if disabled.
+
+
+def tap_wandb_summary(module: ModuleType) -> None:
+    watch(module.Summary, "update", lambda _, d: _tell("wandb summary", d))
+
+
+def tap_tensorboard(module: ModuleType) -> None:
+    # The parameters have the writer's own names, as a program may pass them by name.
+    def add_scalar(
+        writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any
+    ) -> None:
+        # Writers in the folders train/ and val/ may share their tags.
+        folder = os.path.basename(os.path.normpath(writer.get_logdir()))
+        _tell("TensorBoard", {tag: scalar_value}, global_step, folder)
+
+    def add_scalars(
+        writer: Any, main_tag: str, tag_scalar_dict: Any, *rest: Any, **options: Any
+    ) -> None:
+        add_scalar(writer, main_tag, tag_scalar_dict, *rest, **options)
+
+    watch(module.SummaryWriter, "add_scalar", add_scalar)
+    watch(module.SummaryWriter, "add_scalars", add_scalars)
+
+
+def _tell(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
+    if values := dict(_numbers(data)):
+        place = {"step": _number(step), "folder": folder}
+        tell({"kind": "logged", "source": source, "values": values, **place})
+
+
+def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Nested names are joined by dots, as wandb joins them."""
+    for name, value in data.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif (number := _number(value)) is not None:
+            yield f"{prefix}{name}", number
+
+
+def _number(value: Any) -> float | None:
+    """Also of a tensor or an array with one element."""
+    if hasattr(value, "item") and all(size == 1 for size in getattr(value, "shape", ())):
+        value = value.item()
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else None

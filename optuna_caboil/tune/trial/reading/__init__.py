@@ -1,0 +1,1 @@
+"""The one reading of a run's scores, from what it prints and what it logs."""
