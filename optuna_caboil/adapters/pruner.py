@@ -77,7 +77,7 @@ class CABOILPruner(BasePruner):
         elif cause := _reason_to_stop(search, study, trial):
             reason = f"unpromising: {cause}"
             if search.setup.resumable:
-                storage.set_system_attr(study, trial, keys.PAUSED, {"price": None})
+                storage.set_system_attr(study, trial, keys.PAUSED, True)
         else:
             watch.next_check = _CHECK_GROWTH * step
             return False

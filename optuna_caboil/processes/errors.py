@@ -1,5 +1,6 @@
 """Errors that have other errors behind them, or that go to another process."""
 
+import errno
 import pickle
 import traceback
 from contextlib import suppress
@@ -13,6 +14,15 @@ def causes(error: BaseException) -> list[BaseException]:
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
     return chain
+
+
+def full_disk(error: BaseException) -> str | None:
+    """What could not be written, if a full disk or a quota is behind the error."""
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    for cause in causes(error):
+        if isinstance(cause, OSError) and cause.errno in codes:
+            return f"Cannot write {cause.filename or 'a file'}: {cause.strerror}"
+    return None
 
 
 def pack_error(error: BaseException, where: str) -> bytes:

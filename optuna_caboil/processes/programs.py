@@ -19,8 +19,17 @@ _TICK_SECONDS = 0.2
 
 
 class Program:
+    """One thread follows its `output`. Any may `stop` it, or look at its status and seconds.
+
+    Args:
+        wake_on: A file descriptor. While it is readable, `output` does not wait.
+
+    Attributes:
+        status: As ``Popen.returncode``, of the first process.
+    """
+
     def __init__(
-        self, arguments: Sequence[str], folder: Path, environment: Mapping[str, str]
+        self, arguments: Sequence[str], folder: Path, environment: Mapping[str, str], wake_on: int
     ) -> None:
         self._lifeline, theirs = socket.socketpair()
         with theirs:
@@ -34,37 +43,35 @@ class Program:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._began = time.monotonic()
-        self._ending: tuple[int, float] | None = None
+        self.status: int | None = None
+        self._began, self._lasted = time.monotonic(), 0.0
         self._is_gone = False
-        self._lifeline.setblocking(False)
         self._selector = selectors.DefaultSelector()
+        self._selector.register(wake_on, selectors.EVENT_READ)
         self._selector.register(self._lifeline, selectors.EVENT_READ)
         for stream, pipe in enumerate((self._keeper.stdout, self._keeper.stderr)):
             assert pipe is not None
             self._selector.register(pipe, selectors.EVENT_READ, stream)
 
     @property
-    def status(self) -> int | None:
-        """As ``Popen.returncode``, of the first process."""
-        self._listen()
-        return None if self._ending is None else self._ending[0]
-
-    @property
     def seconds(self) -> float:
-        self._listen()
-        return time.monotonic() - self._began if self._ending is None else self._ending[1]
+        return time.monotonic() - self._began if self.status is None else self._lasted
 
-    def output(self) -> Iterator[tuple[int, bytes]]:
+    def output(self) -> Iterator[list[tuple[int, bytes]]]:
         """What it writes to stdout (0) and stderr (1), until all its processes have ended.
 
-        While it is silent, no bytes come a few times a second.
+        While it is silent, an empty list comes a few times a second.
         """
         while not self._is_gone:
-            yield from self._read(_TICK_SECONDS) or [(0, b"")]
-            self._listen()
-        for _ in range(_CHUNKS_IN_A_PIPE):  # No more, as a process that got away may write on.
-            yield from self._read(0)
+            yield self._read(_TICK_SECONDS)
+        yield self.written()
+
+    def written(self) -> list[tuple[int, bytes]]:
+        """What the pipes hold now. No more, as a process may write on for ever."""
+        chunks = []
+        for _ in range(_CHUNKS_IN_A_PIPE):
+            chunks += self._read(0)
+        return chunks
 
     def stop(self) -> None:
         """Ask its processes to end. Those that do not are killed a little later."""
@@ -82,18 +89,21 @@ class Program:
     def _read(self, seconds: float) -> list[tuple[int, bytes]]:
         chunks = []
         for key, _ in self._selector.select(seconds):
-            if key.data is None:
+            if key.fileobj is self._lifeline:
+                self._listen()
+            elif key.data is None:
                 continue
-            if data := os.read(key.fd, _CHUNK):
+            elif data := os.read(key.fd, _CHUNK):
                 chunks.append((key.data, data))
             else:
                 self._selector.unregister(key.fileobj)
         return chunks
 
     def _listen(self) -> None:
-        with suppress(BlockingIOError):
-            if news := self._lifeline.recv(_CHUNK).split():
-                self._ending = int(news[0]), float(news[1])
-            else:
-                self._is_gone = True
-                self._ending = self._ending or (-signal.SIGKILL, time.monotonic() - self._began)
+        if news := self._lifeline.recv(_CHUNK).split():
+            self._lasted, self.status = float(news[1]), int(news[0])
+            return
+        self._is_gone = True
+        self._selector.unregister(self._lifeline)
+        if self.status is None:
+            self._lasted, self.status = self.seconds, -signal.SIGKILL

@@ -42,8 +42,8 @@ FIRST_TRIAL = "caboil:opening"
 # if there was such a trial, but this one had to start afresh.
 CONTINUES = "caboil:continues"
 
-# Trial system attribute of a trial that was stopped with a checkpoint to resume. Format 2 makes
-# it a mapping with a "price", which may be None and which this release does not read.
+# Trial system attribute of a trial that was stopped with a checkpoint to resume. Only its presence
+# counts: earlier releases stored a mapping there.
 PAUSED = "caboil:paused"
 
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.

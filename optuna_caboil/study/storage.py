@@ -4,6 +4,8 @@ Samplers and pruners have no public way to store attributes, and under ``Hyperba
 public accessors show them one bracket only.
 """
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from optuna.pruners import BasePruner, PatientPruner
@@ -25,9 +27,6 @@ class HeartbeatStorage(RDBStorage):
 
     def stale_trial_ids(self, study_id: int) -> list[int]:
         return super()._get_stale_trial_ids(study_id)
-
-    def _get_stale_trial_ids(self, study_id: int) -> list[int]:
-        return self.stale_trial_ids(study_id)
 
 
 def all_trials(study: Study) -> list[FrozenTrial]:
@@ -99,6 +98,14 @@ def set_state(study: Study, trial: FrozenTrial, state: TrialState) -> None:
 
 def record_heartbeat(database: RDBStorage, trial: FrozenTrial) -> None:
     database.record_heartbeat(trial._trial_id)
+
+
+def fail_stale(study: Study, database: HeartbeatStorage, trials: Iterable[FrozenTrial]) -> None:
+    """Those of these trials whose heartbeats have lapsed."""
+    stale = database.stale_trial_ids(study._study_id)
+    for trial in (trial for trial in trials if trial._trial_id in stale):
+        with suppress(RuntimeError):  # It has ended just now.
+            set_state(study, trial, TrialState.FAIL)
 
 
 def unwrap_sampler(study: Study) -> tuple[BaseSampler, dict[str, Any]]:

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -60,6 +59,7 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
 
 
 def _job(cfg: DictConfig) -> None:
+    print("Loading the libraries and checking the task.", file=sys.stderr, flush=True)
     began = _first_start()
     try:
         run_interruptibly(lambda: _check_and_search(cfg, began))
@@ -93,12 +93,9 @@ def _check_and_search(cfg: DictConfig, began: float) -> None:
         claim_gpus(sweep_dir, count)
         settings = replace(settings, runs_beside_others=True)
 
-    from optuna_caboil.runner.user_code import forgetting_project_code
     from optuna_caboil.tune.search.session import search
 
-    is_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-    with forgetting_project_code() if is_sweep else nullcontext():
-        search(settings, began)
+    search(settings, began)
 
 
 def _parallel_sweep_dir() -> Path | None:

@@ -1,10 +1,19 @@
 """The ``caboil-tune`` command."""
 
 import importlib.util
+import os
+import re
 import sys
 from collections.abc import Sequence
 
 _NEEDED = ("hydra", "cloudpickle", "filelock", "psutil", "pydantic", "rich")
+_OF_TORCHRUN = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
+)
+_ONE_MACHINE = (
+    "A trial cannot span several machines. Run caboil-tune on each with devices=N and the same "
+    "storage, or put your launcher into the task's command."
+)
 
 
 def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()) -> None:
@@ -14,11 +23,21 @@ def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()
         arguments: The command line after the program's name; by default, this process's.
         defaults: Overrides such as ``"task=fmnist"``, used where the command line has no other.
     """
+    if sys.platform == "win32":
+        sys.exit("caboil-tune needs Linux or macOS. On Windows, run it in WSL.")
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         sys.exit(
             f"caboil-tune needs the 'tune' extra ({', '.join(missing)} not found):\n"
             "  pip install 'optuna-caboil[tune]'"
         )
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        if os.environ["WORLD_SIZE"] != os.environ["LOCAL_WORLD_SIZE"]:
+            sys.exit(_ONE_MACHINE)
+        if os.environ["RANK"] != "0":
+            return  # The first searches, and starts each trial's ranks itself.
+        defaults = [*defaults, f"devices={os.environ['WORLD_SIZE']}"]
+        for name in filter(_OF_TORCHRUN.fullmatch, list(os.environ)):
+            del os.environ[name]
     from optuna_caboil.tune.app import run
 
     run(sys.argv[1:] if arguments is None else arguments, defaults)

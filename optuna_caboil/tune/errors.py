@@ -22,8 +22,28 @@ class BadKeyError(TuneError):
         return f"{self.key}: {self.problem}"
 
 
-class DeviceFaultError(Exception):
-    """A trial has left this process's device unusable, and has been stored as failed."""
+class DiskFullError(TuneError):
+    """It ends the search, and no configuration is to blame."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}.\n{GOES_ON}"
+
+
+class RunFailedError(Exception):
+    """A run has failed in its own process.
+
+    Args:
+        details: Lines for the user, should the search give up.
+        where: The innermost frames of the user's own code, as a traceback shows them.
+    """
+
+    def __init__(self, cause: str, details: Iterable[str] = (), where: str = "") -> None:
+        super().__init__(cause)
+        self.details, self.where = list(details), where
+
+
+class RunLostError(RunFailedError):
+    """One of its processes was killed, which may say nothing of its configuration."""
 
 
 def hint(word: object, known: Iterable[str]) -> str:

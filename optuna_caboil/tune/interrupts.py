@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_REQUEUE = getattr(signal, "SIGUSR2", None)  # On this, submitit queues its job again and exits.
+_REQUEUE = signal.SIGUSR2  # On this, submitit queues its job again and exits.
 NOTICE_SECONDS = 60.0  # Slurm's KillWait is 30 by default.
 
 
 class Interrupted(BaseException):
-    """Not a ``KeyboardInterrupt``: on that, a trainer may exit or ignore Ctrl-C from then on."""
+    """Its arguments are the signals that have come."""
 
     def __init__(self, *signals: int) -> None:
         super().__init__(*signals)
@@ -21,6 +21,7 @@ class Interrupted(BaseException):
 
 
 _received: list[int] = []
+_is_deferred = False
 
 
 def run_interruptibly(search: Callable[[], None]) -> None:
@@ -37,7 +38,7 @@ def run_interruptibly(search: Callable[[], None]) -> None:
         # Or Slurm's SIGTERM on a requeue may end the scontrol that asked for it, failing the job.
         previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         try:
-            if _REQUEUE is not None and _REQUEUE in signals:
+            if _REQUEUE in signals:
                 signal.raise_signal(_REQUEUE)
             # A preemption's SIGTERM comes before that signal, and scancel's before SIGKILL. A job
             # that exited now would not be queued again, and one that hears no more may go on.
@@ -53,7 +54,7 @@ def raising_on_signals() -> Iterator[None]:
         yield
         return
     numbers = [signal.SIGINT]
-    if _REQUEUE is not None and _is_requeued_on_signal():
+    if _is_requeued_on_signal():
         numbers += [signal.SIGTERM, _REQUEUE]
     elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         numbers.append(signal.SIGTERM)
@@ -78,6 +79,17 @@ def raising_on_signals() -> Iterator[None]:
         _received.clear()
 
 
+@contextmanager
+def deferred() -> Iterator[None]:
+    """For code that calls `raise_if_interrupted` often, and must not be cut off in between."""
+    global _is_deferred
+    _is_deferred = True
+    try:
+        yield
+    finally:
+        _is_deferred = False
+
+
 def is_interrupted() -> bool:
     return bool(_received)
 
@@ -89,12 +101,12 @@ def raise_if_interrupted() -> None:
 
 
 def _is_requeued_on_signal() -> bool:
-    return _REQUEUE is not None and callable(signal.getsignal(_REQUEUE))
+    return callable(signal.getsignal(_REQUEUE))
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     _received.append(number)
-    if len(_received) == 1:
+    if len(_received) == 1 and not _is_deferred:
         raise Interrupted(number)
     if _received.count(signal.SIGINT) > 1:  # The user insists.
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,7 +1,6 @@
-"""The composed config, checked and typed: all that a worker needs to know."""
+"""The composed config, checked and typed: all that a search needs to know."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,11 +94,6 @@ class Settings:
     wandb: Wandb
     runs_beside_others: bool = False  # As a job of a parallel sweep, on the same terminal.
 
-    @property
-    def starts_ranks(self) -> bool:
-        """Whether each of a trial's devices gets a process of ours. A command starts its own."""
-        return self.devices > 1 and not self.task.is_command
-
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
         names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
@@ -116,11 +110,6 @@ def gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
     return math.ceil(workers / workers_per_gpu) * devices
 
 
-def torchrun_rank() -> int | None:
-    """This process's rank, if torchrun started it."""
-    return int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
-
-
 def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
     """The command line's ``overrides`` tell a ``seed=0`` that was given from the default."""
     given = {override.lstrip("+").partition("=")[0] for override in overrides}
@@ -132,12 +121,9 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         raise BadKeyError("tolerance", problem)
     if task.is_command and keys.pause:
         raise BadKeyError("pause", "a command cannot be paused, as we cannot save its state.")
-    if task.is_command and torchrun_rank() is not None:
-        raise TuneError("Put torchrun in the task's command, and run caboil-tune with devices=N.")
     has_limit = keys.budget is not None or keys.timeout is not None
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
     n_trials, workers = keys.n_trials or default_trials, keys.workers
-    devices = _devices(keys)
     baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
     warm_start = _warm_start(keys, method)
     if not task.space.parameters:
@@ -161,7 +147,7 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         tolerance=keys.tolerance,
         workers=workers,
         workers_per_gpu=keys.workers_per_gpu,
-        devices=devices,
+        devices=keys.devices,
         baseline=baseline,
         warm_start=warm_start,
         named_studies_in=named_studies_in,
@@ -201,14 +187,3 @@ def _warm_start(keys: _Keys, method: Method) -> tuple[str, ...]:
         problem = f"method={method.name} cannot use it. Choose caboil_pruned, caboil or boil."
         raise BadKeyError("warm_start", problem)
     return tuple(map(set_secrets_aside, keys.warm_start))
-
-
-def _devices(keys: _Keys) -> int:
-    if torchrun_rank() is None:
-        return keys.devices
-    ranks = int(os.environ["WORLD_SIZE"])
-    if keys.devices not in (1, ranks):
-        raise BadKeyError("devices", f"is {keys.devices}, but torchrun started {ranks} processes.")
-    if keys.workers > 1:
-        raise BadKeyError("workers", "must be 1 under torchrun: its processes form one worker.")
-    return ranks

@@ -1,7 +1,6 @@
 """``best.json`` and ``best.yaml``, which describe the answer at every moment of a search."""
 
 import json
-import sys
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import params_of
 from optuna_caboil.study.winner import front_trials
-from optuna_caboil.tune.output.quiet import is_news
+from optuna_caboil.tune.output.quiet import say_once
 from optuna_caboil.tune.search.checkpoints import checkpoint_path, trial_folder
 from optuna_caboil.tune.search.failures import describe
 from optuna_caboil.tune.search.training import Training
@@ -83,8 +82,7 @@ class CurrentFiles:
             try:
                 self._write(study)
             except Exception as error:  # The search is worth more, and its end tries again.
-                if is_news(training.shown_warnings, CONFIG):
-                    print(f"{CONFIG} could not be written ({describe(error)}).", file=sys.stderr)
+                say_once(f"{CONFIG} could not be written ({describe(error)}).", topic=CONFIG)
 
     def _write(self, study: optuna.Study) -> None:
         training = self._training

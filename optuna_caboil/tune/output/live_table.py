@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import optuna
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
@@ -18,7 +18,6 @@ from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.output.words import params_text, score_text, time_text, value_text
 from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.search.worker import trials_in_training
 from optuna_caboil.tune.storage.retries import counted_trials
 from optuna_caboil.tune.storage.studies import full_steps
 
@@ -49,10 +48,13 @@ class LiveTable:
         for title in ("Worker", "Trial", "Step", value_text(self._settings.task.metric), "Time"):
             table.add_column(Text(title), no_wrap=True)
         table.add_column("Parameters", no_wrap=True, ratio=1)
-        running = trials_in_training(self._training, trials)
+        running = {
+            t.system_attrs.get(keys.WORKER): t for t in trials if t.state == TrialState.RUNNING
+        }
         steps = full_steps(self._study) or self._training.max_steps
         for index in range(min(workers, _MOST_ROWS)):
-            cells = _cells(running[index], steps) if index in running else ["waiting"]
+            trial = running.get(self._training.seat(index))
+            cells = ["waiting"] if trial is None else _cells(trial, steps)
             table.add_row(*map(Text, [str(index), *cells]))
         if workers > _MOST_ROWS:
             table.caption = f"and {workers - _MOST_ROWS} more workers"

@@ -37,7 +37,6 @@ from optuna_caboil.tune.search.checkpoints import remove_unneeded
 from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.search.failures import describe
 from optuna_caboil.tune.search.limits import Limits
-from optuna_caboil.tune.search.pool import run_test
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
@@ -164,7 +163,7 @@ def _test(study: optuna.Study, winner: Winner) -> None:
     if is_interrupted() or winner.test_metrics(study) is not None or not winner.checkpoint.exists():
         return
     try:
-        metrics = run_test(winner.training, params_of(winner.trial), winner.run.number, winner.seed)
+        metrics = winner.training.test(params_of(winner.trial), winner.run.number, winner.seed)
     except Exception as error:
         has_front = winner.training.settings.task.has_front
         subject = f"trial {winner.trial.number}" if has_front else "the best trial"

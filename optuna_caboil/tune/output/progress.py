@@ -1,4 +1,4 @@
-"""What a running search shows. The command's process reads it all from the study."""
+"""What a running search shows. It is read from the study, so other commands' trials show too."""
 
 import math
 import shlex
@@ -24,7 +24,6 @@ from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.table import Row, read_table
 from optuna_caboil.study.trials import broken_by, has_score, is_baseline, is_confirming, params_of
 from optuna_caboil.study.winner import front_trials
-from optuna_caboil.tune.config.settings import torchrun_rank
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.output.live_table import LiveTable
 from optuna_caboil.tune.output.screen import Screen, open_screen
@@ -56,8 +55,7 @@ def introduce(training: Training) -> None:
 
 @contextmanager
 def showing_progress(training: Training, study: optuna.Study) -> Iterator[None]:
-    is_shared = training.settings.runs_beside_others or torchrun_rank() is not None
-    with open_screen(is_shared=is_shared) as screen:
+    with open_screen(is_shared=training.settings.runs_beside_others) as screen:
         progress = _Progress(training, study, screen)
         try:
             with beating(_REFRESH_SECONDS, progress.update):

@@ -1,57 +1,54 @@
 """Keeping what would be said on every trial from burying the progress."""
 
-import hashlib
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-from optuna_caboil.tune.tasks.project import Project
+from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.tune.config.environment import unresolved
+
+_IDLE_WARNINGS = (
+    "Fixed parameter .* is out of range",  # An enqueued number may be.
+    "torch.jit.script.* is deprecated",
+)
+_OF_COMMANDS = "CABOILPruner has max_steps"  # Which is only the first full run's length.
+
+_said: set[str] = set()
 
 
 @contextmanager
-def quiet_libraries(project: Project, shown: Path) -> Iterator[None]:
-    """Silence the remarks of Optuna and of the project's libraries, and show any warning once.
+def quiet_libraries(*, is_command: bool) -> Iterator[None]:
+    """For one search: silence Optuna's remarks, and show any warning once."""
+    logger = logging.getLogger("optuna")
+    level, show = logger.level, warnings.showwarning
 
-    Args:
-        shown: A folder in which the command's processes mark the warnings that they have shown.
-    """
-    loggers = map(logging.getLogger, ("optuna", *project.chatty_loggers))
-    levels = {logger: logger.level for logger in loggers}
-    for logger in levels:
-        logger.setLevel(logging.ERROR if logger.name == "optuna" else logging.WARNING)
+    def show_once(message: Any, *more: Any, **options: Any) -> None:
+        # Python forgets what it has shown whenever a library changes the filters.
+        if _is_news(str(message)):
+            show(message, *more, **options)
+
+    logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
-            # An enqueued number may lie outside its range.
-            for pattern in ("Fixed parameter .* is out of range", *project.idle_warnings):
+            for pattern in (*_IDLE_WARNINGS, *[_OF_COMMANDS] * is_command):
                 warnings.filterwarnings("ignore", message=f".*{pattern}")
-            if not isinstance(warnings.showwarning, _ShowOnce):
-                warnings.showwarning = _ShowOnce(shown)
+            warnings.showwarning = show_once
             yield
     finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        logger.setLevel(level)
+        _said.clear()
 
 
-class _ShowOnce:
-    """Python forgets what it has shown whenever a library changes the filters, as each fit does."""
-
-    def __init__(self, shown: Path) -> None:
-        self._shown, self._show = shown, warnings.showwarning
-
-    def __call__(self, message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        if is_news(self._shown, category.__name__, str(message)):
-            self._show(message, category, *where, **more)
+def say_once(text: str, topic: str | None = None) -> None:
+    """On standard error, unless this search has said it, or anything on its topic."""
+    if _is_news(topic or text):
+        print(unresolved(hide_passwords(text.rstrip())), file=sys.stderr, flush=True)
 
 
-def is_news(shown: Path, *topic: str) -> bool:
-    """True for the first of the command's processes to ask."""
-    name = hashlib.sha256(ascii(topic).encode()).hexdigest()
-    with suppress(OSError):
-        try:
-            (shown / name).touch(exist_ok=False)
-        except FileExistsError:
-            return False
-    return True
+def _is_news(topic: str) -> bool:
+    is_new = topic not in _said
+    _said.add(topic)
+    return is_new

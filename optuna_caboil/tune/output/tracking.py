@@ -37,20 +37,17 @@ class Tracker:
         with Tracker(study, mode="offline", ...) as tracker:
             study.optimize(objective, callbacks=[tracker])
 
-    **Several workers.** Every process that runs trials enters a tracker of its own, with its
-    index as ``worker`` and otherwise the same arguments; a parent that only waits needs none, and
-    under DDP only rank 0 has one. One tracker at a time writes, under a lock in ``directory``. It
-    reads the other workers' trials and epochs from the storage, and when it leaves or dies
-    another takes over, so the run gets each trial once.
+    **Several commands** on one study each enter a tracker, with the same arguments. One tracker at
+    a time writes, under a lock in ``directory``. It reads the others' trials and epochs from the
+    storage, and when it leaves or dies another takes over, so the run gets each trial once.
 
     Args:
         mode: ``"online"``, ``"offline"``, or ``"disabled"``, which does nothing at all.
         group: The runs' group in wandb: the method.
         config: Plain values, stored with the run. Passwords in URLs are hidden.
-        directory: Gets a ``wandb`` folder. It must be the same for all workers and each time the
+        directory: Gets a ``wandb`` folder. It must be the same for all commands and each time the
             study is resumed, such as the results folder: another one starts another run.
         targets: The scores whose cost goes into the run's summary.
-        worker: Worker 0 opens the run on entry; the others wait for their first result.
     """
 
     def __init__(
@@ -64,7 +61,6 @@ class Tracker:
         config: Mapping[str, Any],
         directory: str | Path,
         targets: Sequence[float],
-        worker: int = 0,
     ) -> None:
         self._study = study
         self._destination: dict[str, Any] = {"mode": mode, "entity": entity, "project": project}
@@ -72,7 +68,6 @@ class Tracker:
         self._config = config
         self._directory = Path(directory).absolute()
         self._targets = targets
-        self._worker = worker
         self._enabled = mode != "disabled"
         self._threads = threading.RLock()
         self._writer: FileLock | None = None
@@ -84,7 +79,7 @@ class Tracker:
         self._first_trials: dict[int, int] = {}
 
     @classmethod
-    def of(cls, study: Study, settings: Settings, worker: int = 0) -> Self:
+    def of(cls, study: Study, settings: Settings) -> Self:
         return cls(
             study,
             mode=settings.wandb.mode,
@@ -94,11 +89,10 @@ class Tracker:
             config=settings.as_config(),
             directory=settings.results_dir,
             targets=settings.task.keys.targets,
-            worker=worker,
         )
 
     def __enter__(self) -> Self:
-        if self._enabled and self._worker == 0:
+        if self._enabled:
             with self._surviving_failure():
                 self._catch_up()
         return self
@@ -110,14 +104,14 @@ class Tracker:
         """Send the trials that the run lacks and close it. With none, no run is opened."""
         if not self._enabled:
             return
-        # Workers leave one at a time. So either the writer has yet to take its last look at the
-        # study, or it has gone and this worker can take over.
+        # Commands leave one at a time. So either the writer has yet to take its last look at the
+        # study, or it has gone and this one can take over.
         with self._surviving_failure(), self._lock("leaving").acquire(2 * _WAIT_SECONDS):
             self._catch_up(only_for_news=True)
             self._close(exit_code)
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
-        """Send the trials that have ended since the last call, other workers' too."""
+        """Send the trials that have ended since the last call, other commands' too."""
         if self._enabled:
             with self._surviving_failure():
                 self._catch_up()

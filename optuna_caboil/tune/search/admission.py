@@ -1,27 +1,26 @@
-"""Decide, one worker at a time, whether the study may have another trial."""
+"""Decide, one command at a time, whether the study may have another trial."""
 
-import time
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import optuna
-from optuna.exceptions import ExperimentalWarning
-from optuna.trial import FrozenTrial, TrialState
+from optuna.exceptions import UpdateFinishedTrialError
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import is_baseline, is_finishing_run, role_of, sign_of, to_config
-from optuna_caboil.study.winner import best_trial
-from optuna_caboil.tune import interrupts
+from optuna_caboil.study.winner import best_trial, front_trials
+from optuna_caboil.tune.search.checkpoints import remove_unneeded
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue, retry_lost
+from optuna_caboil.tune.tasks.project import Scores
 
-_POLL_SECONDS = 0.25
 # A run's length is projected from its first steps, which are its slowest.
 _LEAST_TIME_FOR_LAST_RUN = 0.5
 _TRIES_FOR_A_SHORTER_RUN = 3  # While every run so far would outlast the timeout.
@@ -30,34 +29,39 @@ _TRIES_FOR_A_SHORTER_RUN = 3  # While every run so far would outlast the timeout
 class Admission:
     """Holds the database's lock from counting the trials until the new one exists.
 
-    So ``n_trials`` is exact over all workers, and no two of them take the same queued trial.
+    So ``n_trials`` is exact over all commands, and no two of them take the same queued trial.
+
+    Attributes:
+        is_worth_waiting: Whether trials were running when one was last refused. If they are
+            another command's, that may die, and they then need running again.
     """
 
     def __init__(self, training: Training, database: Database, study: optuna.Study) -> None:
         self._training, self._database, self._study = training, database, study
         self._limits = Limits(training, study)
-        self._lock = database.lock(study.study_name)
-        self._holds_lock = False
-        # An earlier release's heartbeats are in its own time zone, perhaps hours ahead.
-        self._trusts_heartbeats = not database.is_server
+        self.is_worth_waiting = True
 
-    def admit(self) -> bool:
-        """Return True with the lock held, or False once the study is over.
-
-        While the last trials run elsewhere it waits, as they may die and need running again.
-        """
-        while True:
-            interrupts.raise_if_interrupted()
-            self._acquire()
-            trials = self._trials_after_burying_the_dead()
+    def ask(self, own: Collection[int]) -> Trial | None:
+        """A new trial, if there is room for one. ``own`` are this command's open trials."""
+        with self._database.locked(self._study.study_name) as lock:
+            trials = self._trials_after_burying_the_dead(own)
             running = any(trial.state == TrialState.RUNNING for trial in trials)
-            if self._may_start(trials, running):
-                self._queue_untried_point()
-                return True
-            self.close()
-            if not running or not self._limits.have_time(trials, _LEAST_TIME_FOR_LAST_RUN):
-                return False
-            time.sleep(_POLL_SECONDS)
+            if not self._may_start(trials, running):
+                has_time = self._limits.have_time(trials, _LEAST_TIME_FOR_LAST_RUN)
+                self.is_worth_waiting = running and has_time
+                return None
+            self.is_worth_waiting = True
+            self._queue_untried_point()
+            trial = self._study.ask()
+            lock.acquire()  # An outage may have ended it.
+            return trial if self._enter(trial.number) else None
+
+    def scores_to_beat(self, trial: FrozenTrial) -> list[Scores]:
+        """The trial saves a checkpoint only if it is ahead of each in some objective."""
+        return [member.values for member in front_trials(self._study)]
+
+    def remove_beaten_files(self) -> None:
+        remove_unneeded(self._study, self._training.folder, self._training.settings)
 
     def is_over(self) -> bool:
         """Whether nothing is left to do, so that no process need be started."""
@@ -66,47 +70,31 @@ class Admission:
         settled = TrialState.COMPLETE in states and TrialState.RUNNING not in states
         return settled and not self._owes_a_run(trials) and not self._limits.have_room(trials)
 
-    def enter(self, number: int, worker: str) -> FrozenTrial | None:
-        """Let the next worker in, now that the admitted trial exists.
-
-        An outage ends the lock. If another worker has taken the last place meanwhile, the trial
-        goes back into the queue, and the result is None.
-        """
-        self._acquire()
+    def _enter(self, number: int) -> bool:
+        """If another command took the last place during an outage, it goes back into the queue."""
         others = list(storage.all_trials(self._study))
         trial = others.pop(number)
         has_place = is_finishing_run(trial) or self._limits.have_count(others)
         # The queue is taken in order, so this one must not bar the way of a run that is owed.
         has_place = has_place or self._owes_a_run(others)
         if has_place:
-            self._start_heartbeat(trial, worker)
+            self._start_heartbeat(trial, self._training.seat())
             storage.set_system_attr(self._study, trial, keys.TRAINED_WITH, self._training.code)
         else:
             storage.set_state(self._study, trial, TrialState.WAITING)
-        self.close()
-        return trial if has_place else None
+        return has_place
 
-    def close(self) -> None:
-        if self._holds_lock:
-            self._holds_lock = False
-            self._lock.release(force=True)
-
-    def _acquire(self) -> None:
-        self._holds_lock = True
-        self._lock.acquire()
-
-    def _trials_after_burying_the_dead(self) -> list[FrozenTrial]:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ExperimentalWarning)
-            optuna.storages.fail_stale_trials(self._study)
+    def _trials_after_burying_the_dead(self, own: Collection[int]) -> list[FrozenTrial]:
         trials = storage.all_trials(self._study)
-        for trial in (trial for trial in trials if trial.state == TrialState.RUNNING):
-            # Its worker died before the first heartbeat, and without one it would never go stale.
+        foreign = [t for t in trials if t.state == TrialState.RUNNING and t.number not in own]
+        for trial in foreign:
+            # Its command died before the first heartbeat, and without one it would never go stale.
             if keys.WORKER not in trial.system_attrs:
-                self._start_heartbeat(trial, "unknown")
-            elif not self._trusts_heartbeats:
-                storage.record_heartbeat(self._database.storage, trial)
-        self._trusts_heartbeats = True
+                with suppress(UpdateFinishedTrialError):
+                    self._start_heartbeat(trial, "unknown")
+        if foreign:
+            storage.fail_stale(self._study, self._database.storage, foreign)
+            trials = storage.all_trials(self._study)
         return storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
 
     def _start_heartbeat(self, trial: FrozenTrial, worker: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from optuna_caboil.processes.children import usable_cores
-from optuna_caboil.tune.config.settings import Settings, gpus_needed, torchrun_rank
+from optuna_caboil.tune.config.settings import Settings, gpus_needed
 from optuna_caboil.tune.errors import BadKeyError
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"  # On ROCm, the second comes first.
@@ -45,15 +45,12 @@ def _is_slice(gpu: str) -> bool:
 @dataclass(frozen=True)
 class Placement:
     accelerator: str
-    local_devices: int
     environments: list[dict[str, str]]  # For each worker, what to add to its environment.
 
 
 def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
     """Give each worker its share of the cores, and GPUs: its own, for as long as they last."""
     workers, devices = settings.workers, settings.devices
-    if torchrun_rank() is not None:
-        devices = int(os.environ["LOCAL_WORLD_SIZE"])
     accelerator = _accelerator(settings, wanted.lower(), hardware)
     needed, seen = gpus_needed(workers, devices, settings.workers_per_gpu), len(hardware.gpus)
     if accelerator == "cuda" and needed > seen:
@@ -83,7 +80,7 @@ def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
             first = index % (seen // devices) * devices
             environment[hardware.variable] = ",".join(hardware.gpus[first : first + devices])
         environments.append(environment)
-    return Placement(accelerator, devices, environments)
+    return Placement(accelerator, environments)
 
 
 def jobs_that_fit(cores: int, gpus: int) -> int:

@@ -1,9 +1,6 @@
 """Tell a bad configuration, which costs one trial, from a fault that would fail them all."""
 
 import itertools
-import sys
-import traceback
-from pathlib import Path
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -13,10 +10,8 @@ from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.study.trials import has_score, is_baseline, is_confirming, was_lost
 from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
-from optuna_caboil.tune.errors import GOES_ON, TuneError
-from optuna_caboil.tune.storage.database import storage_failure
+from optuna_caboil.tune.errors import GOES_ON, RunFailedError, TuneError
 from optuna_caboil.tune.storage.studies import note_giving_up
-from optuna_caboil.tune.tasks.project import RunFailedError
 
 _LIMIT_WITHOUT_A_SCORE = 3
 _LIMIT = 10
@@ -35,13 +30,11 @@ def report_failure(
     """End a search in which nothing succeeds.
 
     Args:
-        seat: How the names of this worker, and of those that it has replaced, begin.
+        seat: The name of the worker that ran it.
     """
     if isinstance(error, TuneError):
         note_giving_up(study)
         raise error
-    if failure := storage_failure(error, settings.storage):
-        raise failure
     if is_confirming(trial):  # They are few, and their failures are findings.
         return
 
@@ -63,30 +56,5 @@ def report_failure(
         )
 
 
-class CrashWatch:
-    """Lets lost processes be replaced, for as long as trials finish or are saved in between."""
-
-    def __init__(self, workers: int = 1) -> None:
-        self._limit = _LIMIT_WITHOUT_A_SCORE * workers
-        self._scored = self._in_a_row = 0
-
-    def note(self, study: optuna.Study, cause: str) -> None:
-        trials = storage.all_trials(study)
-        scored = sum(has_score(trial) or keys.WAS_SAVED in trial.system_attrs for trial in trials)
-        self._in_a_row = 1 if scored > self._scored else self._in_a_row + 1
-        self._scored = scored
-        if self._in_a_row >= self._limit:
-            raise TuneError(
-                f"{self._in_a_row} crashes with no trial finished in between. {cause}\n{GOES_ON}"
-            )
-        print(f"Starting a worker again after a crash. {cause}", file=sys.stderr)
-
-
 def _where(error: BaseException) -> str:
-    """The innermost frames outside the installed libraries: usually the user's own."""
-    own = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not {"site-packages", "dist-packages", "optuna_caboil"} & set(Path(frame.filename).parts)
-    ]
-    return "".join(traceback.format_list(own[-3:]))
+    return unresolved(hide_passwords(error.where)) if isinstance(error, RunFailedError) else ""

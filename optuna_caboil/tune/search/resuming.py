@@ -1,37 +1,65 @@
 """Whether a trial goes on with an earlier one's run, and under which seed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+import sys
 
 from optuna.trial import FrozenTrial, Trial
 
+from optuna_caboil.runner.protocol import Ended
 from optuna_caboil.study import keys, resumption, storage
 from optuna_caboil.study.trials import code_of, is_confirming
+from optuna_caboil.tune.errors import RunFailedError
 from optuna_caboil.tune.search.checkpoints import hand_over, remove_files, resume_path
+from optuna_caboil.tune.search.failures import describe
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import could_not_go_on, forerunners
 
-
-class MisfitError(Exception):
-    """The checkpoint cannot be used. All ranks raise it together, before any training counts."""
-
-    def __init__(self, in_training: bool = False) -> None:
-        super().__init__()
-        self.in_training = in_training  # It loaded, so the fault may also be the code's or data's.
+_TRIES_TO_RESUME = 2  # A busy device or a disk that stutters is no fault of the checkpoint.
 
 
-class FirstBatchTrained(Exception):
-    """Ends a fit that was only to show that a new run trains."""
+class Resumption:
+    """How a trial's next attempt begins. It is made once the trial has its parameters.
+
+    Attributes:
+        resumes: Whether from the checkpoint of an earlier trial, whose files are now this one's.
+        is_probing: Whether it is only to show that a new run can train. If that fails too, the
+            checkpoint was not to blame: the trial fails, and the files stay.
+    """
+
+    def __init__(self, trial: Trial, training: Training) -> None:
+        self._trial, self._training = trial, training
+        self.seed, self._source = _take_up_run(trial, training)
+        self.resumes, self.is_probing = self._source is not None, False
+        self._misfits: list[str] = []
+
+    def starts_again_after(self, ended: Ended) -> bool:
+        """Whether the trial needs another attempt, as its checkpoint could not be used."""
+        if self.is_probing and ended.state == "finished":
+            self._drop_checkpoint()
+        elif self.resumes and ended.state == "misfit":
+            self._misfits.append(ended.error)
+            self.resumes = len(self._misfits) < _TRIES_TO_RESUME
+            self.is_probing = not self.resumes and ended.in_training
+            if not self.resumes and not self.is_probing:
+                self._drop_checkpoint()
+        else:
+            return False
+        return True
+
+    def _drop_checkpoint(self) -> None:
+        trial, self.is_probing = self._trial, False
+        print(
+            f"Trial {trial.number} starts afresh, as the checkpoint of trial {self._source} "
+            f"cannot be used ({describe(RunFailedError(self._misfits[-1]))}).",
+            file=sys.stderr,
+        )
+        remove_files(self._training.folder, [trial.number])
+        resumption.declare(trial.study, trial, None)
+        storage.set_system_attr(trial.study, trial, keys.TRAINED_WITH, self._training.code)
 
 
-@dataclass(frozen=True)
-class Start:
-    seed: int
-    resumes: int | None = None  # The trial whose files are now this one's.
-
-
-def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int]) -> Start:
-    """Once the trial has its parameters, on the rank that holds the study."""
+def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
+    """Returns the run's seed, and the trial that it goes on from."""
+    folder = training.folder
     study = trial.study
     trials = storage.all_trials(study)
     stored = trials[trial.number]
@@ -41,24 +69,18 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     others = () if is_confirming(stored) else trials  # Each confirming run has a seed of its own.
     stuck = [t for t in others if could_not_go_on(t) and _is_same_run(t, stored)]
     source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
-    seed = seed_of(source or next(iter(earlier), stored))
+    seed = training.seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(keys.TRAINING_SEED, seed)
     if source is None:
         if resumption.continued(stored) is not None:
-            start_afresh(trial)
-        return Start(seed)
-    # Stored first: if this worker dies now, its retry finds the files under either number.
+            resumption.declare(study, stored, None)
+        return seed, None
+    # Stored first: if the search is killed now, its retry finds the files under either number.
     resumption.declare(study, stored, source.number)
     if code := code_of(source):
         storage.set_system_attr(study, stored, keys.TRAINED_WITH, code)
     hand_over(folder, source.number, trial.number)
-    return Start(seed, source.number)
-
-
-def start_afresh(trial: Trial, code: str | None = None) -> None:
-    resumption.declare(trial.study, trial, None)
-    if code is not None:
-        storage.set_system_attr(trial.study, trial, keys.TRAINED_WITH, code)
+    return seed, source.number
 
 
 def _is_same_run(earlier: FrozenTrial, later: FrozenTrial) -> bool:

@@ -1,10 +1,8 @@
 """One search, from checked settings to the printed summary."""
 
 import math
-import tempfile
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import optuna
 
@@ -12,7 +10,7 @@ from optuna_caboil.analysis.dashboard import publish_figures
 from optuna_caboil.study import storage
 from optuna_caboil.tune.config.environment import guard
 from optuna_caboil.tune.config.methods import RESEEDED_RUN
-from optuna_caboil.tune.config.settings import Settings, torchrun_rank
+from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.config.task import blaming
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.interrupts import is_interrupted
@@ -23,11 +21,9 @@ from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.confirming import confirm, withdraw_verdict
-from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
 from optuna_caboil.tune.search.devices import Hardware, place
 from optuna_caboil.tune.search.limits import Limits
-from optuna_caboil.tune.search.pool import run_workers
-from optuna_caboil.tune.search.recovery import work
+from optuna_caboil.tune.search.loop import Loop
 from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import tell_of_changes
 from optuna_caboil.tune.search.start.earlier import find_earlier
@@ -35,8 +31,8 @@ from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, que
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
-from optuna_caboil.tune.tasks import open_project
-from optuna_caboil.tune.tasks.project import Project
+from optuna_caboil.tune.tasks import lightning_project, open_project
+from optuna_caboil.tune.trial.launcher import Launcher
 
 # Of a timeout, for processes to start and to end: this share, but no more than these seconds.
 _SPARE_SHARE, _SPARE_SECONDS = 0.1, 10.0
@@ -48,24 +44,16 @@ _ON_TO_CONFIRMING = "The search is over. Next come any confirming runs that are 
 
 
 def search(settings: Settings, began: float) -> None:
-    with blaming(settings.task.source):
-        project = open_project(settings.task)
     with (
-        tempfile.TemporaryDirectory(prefix="caboil-") as shown_warnings,
-        quiet_libraries(project, Path(shown_warnings)),
+        quiet_libraries(is_command=settings.task.is_command),
         explaining_failures(settings.storage),
+        closing(Launcher()) as launcher,
     ):
-        training, environments = _prepare(project, settings, began, Path(shown_warnings))
+        training = _prepare(settings, launcher, began)
         settings = training.settings
-        if torchrun_rank():  # Rank 0 owns the study.
-            work(training, 0)
-            if settings.confirm:
-                work(training.for_confirming(), 0, ConfirmingWorker)
-            return
         introduce(training)
-        # torchrun's other ranks are waiting for rank 0, and trial_mode begins its study anew.
-        may_hand_over = torchrun_rank() is None and not settings.trial_mode
-        if settings.enqueue and may_hand_over and hand_to_running_search(training):
+        # trial_mode begins its study anew.
+        if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):
             return
         training.earlier = find_earlier(settings, training.study_name)
         with blaming(settings.task.source):
@@ -77,8 +65,8 @@ def search(settings: Settings, began: float) -> None:
             queue_users_own(training, database, study)
             try:
                 with marked_as_running(study, settings.heartbeat):
-                    _run_trials(training, environments, database, study)
-                    confirming = confirm(training, environments, database, study)
+                    _run_trials(training, database, study)
+                    confirming = confirm(training, database, study)
                 print(f"\n{conclude(study, training, confirming)}", flush=True)
             except BaseException:  # The libraries turn an interruption into any kind.
                 if is_interrupted():
@@ -89,20 +77,16 @@ def search(settings: Settings, began: float) -> None:
 
 def _answer_so_far(training: Training, database: Database, study: optuna.Study) -> None:
     idle = replace(training, settings=replace(training.settings, confirm=0))
-    idle.project = training.project
-    confirming = confirm(idle, [], database, study)  # It goes by the runs that there are.
+    confirming = confirm(idle, database, study)  # It goes by the runs that there are.
     print(f"\n{conclude(study, training, confirming)}", flush=True)
 
 
-def _run_trials(
-    training: Training, environments: list[dict[str, str]], database: Database, study: optuna.Study
-) -> None:
+def _run_trials(training: Training, database: Database, study: optuna.Study) -> None:
     settings = training.settings
     if not settings.task.space.parameters:
         print(f"{settings.task.source} has no search_space, so it is trained once.")
-    # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
-    is_over = torchrun_rank() is None and Admission(training, database, study).is_over()
-    if is_over:
+    admission = Admission(training, database, study)
+    if is_over := admission.is_over():
         Tracker.of(study, settings).finish()
     else:
         if training.spec.overrides:
@@ -112,7 +96,7 @@ def _run_trials(
         # A report that is made meanwhile, or after a crash, must not take these for current.
         withdraw_verdict(study)
         withdraw_widening(study)
-        run_workers(training, environments, study)
+        Loop(training, database, study, admission).run()
     limits, trials = Limits(training, study), storage.all_trials(study)
     if limits.grid.is_used_up(trials):
         print(
@@ -126,11 +110,13 @@ def _run_trials(
         print(_ON_TO_CONFIRMING if settings.confirm else _NO_ROOM)
 
 
-def _prepare(
-    project: Project, settings: Settings, began: float, shown_warnings: Path
-) -> tuple[Training, list[dict[str, str]]]:
+def _prepare(settings: Settings, launcher: Launcher, began: float) -> Training:
     """Check the task against the user's code, and share out the machine."""
     with blaming(settings.task.source):
+        project = open_project(settings.task, launcher.ask)
+        if not settings.task.is_command:
+            launcher.start_runner(lightning_project.RUNNER)
+            settings.method.sampler(seed=0, trials_so_far=0)  # Its imports, beside the runner's.
         spec = project.check()
     guard(spec.variables)
     if settings.reseeds and spec.seed is not None:
@@ -145,8 +131,5 @@ def _prepare(
     deadline = math.inf
     if (timeout := settings.timeout) is not None:
         deadline = began + timeout - min(_SPARE_SHARE * timeout, _SPARE_SECONDS)
-    training = Training(
-        settings, spec, placement.accelerator, placement.local_devices, shown_warnings, deadline
-    )
-    training.project = project
-    return training, placement.environments
+    launcher.environments = placement.environments
+    return Training(settings, project, spec, launcher, placement.accelerator, deadline)

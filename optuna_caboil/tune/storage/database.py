@@ -1,6 +1,5 @@
-"""The database that holds the studies and is the workers' only coordinator."""
+"""The database that holds the studies and is the commands' only coordinator."""
 
-import errno
 import math
 import time
 import warnings
@@ -14,28 +13,21 @@ from filelock import BaseFileLock, FileLock
 from optuna.exceptions import ExperimentalWarning
 from optuna.storages import RDBStorage
 
-from optuna_caboil.processes.errors import causes
-from optuna_caboil.tune.errors import GOES_ON, TuneError
+from optuna_caboil.processes.errors import causes, full_disk
+from optuna_caboil.tune.errors import GOES_ON, DiskFullError, TuneError
 from optuna_caboil.tune.storage import postgres
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS
 from optuna_caboil.tune.storage.one_machine import claim_for_this_machine
 from optuna_caboil.tune.storage.outages import DatabaseError, PatientStorage, RetryingConnection
 from optuna_caboil.tune.storage.sqlite_log import sync_at_checkpoints, write_ahead_log
 
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
 Lock = BaseFileLock | postgres.AdvisoryLock
 
 
 class Database:
-    """Optuna's storage with heartbeats on, and locks that end with the process that holds them.
+    """Optuna's storage with heartbeats on, and locks that end with the process that holds them."""
 
-    Args:
-        is_known: Whether this command has reached it before, and so checked its tables. If not, an
-            error is no outage.
-    """
-
-    def __init__(self, url: str, heartbeat: int, *, is_known: bool = False) -> None:
+    def __init__(self, url: str, heartbeat: int) -> None:
         parsed = sqlalchemy.make_url(url)
         self._file = Path(str(parsed.database)) if parsed.get_backend_name() == "sqlite" else None
         self.is_server = self._file is None
@@ -45,7 +37,7 @@ class Database:
             options["pool_events"] = [(sync_at_checkpoints, "connect")]
             self._file.parent.mkdir(parents=True, exist_ok=True)
         self._connection = RetryingConnection(
-            waits=is_known and self.is_server,
+            waits=False,  # Until it has answered, an error is no outage.
             slow_seconds=heartbeat if self.is_server else math.inf,
         )
         pooled = options | postgres.POOL if self.is_server else options
@@ -53,7 +45,7 @@ class Database:
         template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats the URL.
         with ExitStack() as opened, ExitStack() as opening:
             opening.callback(self._engine.dispose)
-            if self._file is not None and not is_known:
+            if self._file is not None:
                 opened.enter_context(claim_for_this_machine(self._file, heartbeat))
             opening.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore", ExperimentalWarning)
@@ -61,8 +53,7 @@ class Database:
             opening.enter_context(self.locked("tables"))
             if (file := self._file) is not None:
                 self._connection.call(lambda: opened.enter_context(write_ahead_log(file)))
-            if not is_known:
-                self._connection.call(lambda: _create_or_check_tables(template, options))
+            self._connection.call(lambda: _create_or_check_tables(template, options))
             self.storage = self._connection.call(
                 lambda: PatientStorage(
                     template,
@@ -112,10 +103,7 @@ def storage_failure(error: BaseException, url: str) -> TuneError | None:
     for cause in causes(error):
         if isinstance(cause, DatabaseError):
             return TuneError(f"Cannot use the database {url}: {cause}\n{GOES_ON}")
-        if isinstance(cause, OSError) and cause.errno in _DISK_ERRORS:
-            file = cause.filename or "a file"
-            return TuneError(f"Cannot write {file}: {cause.strerror}.\n{GOES_ON}")
-    return None
+    return DiskFullError(unwritten) if (unwritten := full_disk(error)) else None
 
 
 @contextmanager

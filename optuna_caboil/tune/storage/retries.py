@@ -1,6 +1,6 @@
 """Run again a trial that lost its worker, and count the two as one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -20,20 +20,12 @@ def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     return bool(lost)
 
 
-def last_of(study: optuna.Study, worker: str) -> FrozenTrial | None:
-    own = [t for t in storage.all_trials(study) if t.system_attrs.get(keys.WORKER) == worker]
-    return own[-1] if own else None
-
-
-def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
-    """Queue again the trial that a worker was stopped in, without waiting for its heartbeat."""
-    if (trial := last_of(study, worker)) is not None and trial.state == TrialState.RUNNING:
-        storage.set_state(study, trial, TrialState.FAIL)
-        trial = storage.stored_trial(study, trial)
-    if trial is None or not was_lost(trial) or trial.number in retried(storage.all_trials(study)):
-        return
-    if not died or is_owed_a_retry(trial):
-        _requeue(study, trial, died=died)
+def requeue_open(study: optuna.Study, own: Iterable[FrozenTrial]) -> None:
+    """Queue again the trials that a command was stopped in. Needs the lock."""
+    for trial in own:
+        if storage.stored_trial(study, trial).state == TrialState.RUNNING:
+            study.tell(trial.number, state=TrialState.FAIL)
+            _requeue(study, storage.stored_trial(study, trial), died=False)
 
 
 def enqueue(
@@ -69,9 +61,12 @@ def counted_trials(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
 
 def is_owed_a_retry(trial: FrozenTrial) -> bool:
-    # A trial that dies twice and gets no further may be what kills its worker.
-    attrs = trial.system_attrs
-    return was_lost(trial) and (keys.WAS_SAVED in attrs or not attrs.get(keys.HAS_DIED))
+    return was_lost(trial) and may_be_retried(trial)
+
+
+def may_be_retried(trial: FrozenTrial) -> bool:
+    """Should it be lost. A run that dies twice and gets no further may be what kills its process."""
+    return keys.WAS_SAVED in trial.system_attrs or not trial.system_attrs.get(keys.HAS_DIED)
 
 
 def could_not_go_on(trial: FrozenTrial) -> bool:

@@ -4,24 +4,19 @@ import optuna
 
 from optuna_caboil.study import keys
 from optuna_caboil.study.winner import best_trial
-from optuna_caboil.tune.config.settings import torchrun_rank
+from optuna_caboil.tune.search.confirm.admission import ConfirmingAdmission
 from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
-from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
-from optuna_caboil.tune.search.pool import run_workers
+from optuna_caboil.tune.search.loop import Loop
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.studies import create_or_load, load_study, note_giving_up
 
 
-def confirm(
-    training: Training, environments: list[dict[str, str]], database: Database, search: optuna.Study
-) -> ConfirmingRuns | None:
+def confirm(training: Training, database: Database, search: optuna.Study) -> ConfirmingRuns | None:
     """Without ``confirm=``, earlier runs still count for as long as they cover the contenders."""
     training = training.for_confirming()
     seeds, name = training.settings.confirm, training.study_name
-    # torchrun's other ranks are waiting for rank 0, even if nothing is left to do.
-    ranks_wait = bool(seeds) and torchrun_rank() is not None
-    if ranks_wait or (seeds and best_trial(search) is not None):
+    if seeds and best_trial(search) is not None:
         with database.locked("studies"):
             study = create_or_load(name, training.settings, database)
             study.set_user_attr(keys.CONFIRMS, search.study_name)
@@ -37,10 +32,10 @@ def confirm(
     if is_open and confirming.code != training.code:  # One mean never mixes old and new code.
         withdraw_verdict(search)
         confirming.count_only(training.code)
-    if ranks_wait or confirming.wanted(seeds):
+    if confirming.wanted(seeds):
         if not training.spec.takes_seed:
             print("The command has no {seed}, so confirming runs are plain repeats.", flush=True)
-        run_workers(training, environments, study, ConfirmingWorker)
+        Loop(training, database, study, ConfirmingAdmission(training, database, study)).run()
     if (verdict := confirming.verdict()) is None:
         withdraw_verdict(search)
         if seeds and not confirming.wanted(seeds):

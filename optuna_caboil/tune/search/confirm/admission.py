@@ -1,4 +1,4 @@
-"""A worker as in a search, whose next trial is the confirming run that is due."""
+"""The loop's next trial is here the confirming run that is due."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,6 @@ from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.runs import ConfirmingRuns
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.search.worker import Worker
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue
 from optuna_caboil.tune.tasks.project import Scores
@@ -20,9 +19,21 @@ _FIRST_FRESH = 2**31  # A search's seeds come from its trials' numbers, which ar
 
 
 class ConfirmingAdmission(Admission):
+    """Keeps one checkpoint for each contender, as the search has kept only its best trial's."""
+
     def __init__(self, training: Training, database: Database, study: optuna.Study) -> None:
         super().__init__(training, database, study)
         self._confirming = ConfirmingRuns(study, training.folder)
+
+    def scores_to_beat(self, trial: FrozenTrial) -> list[Scores]:
+        confirming = self._confirming
+        contender = trial.user_attrs.get(keys.CONFIRMING, {}).get("trial")
+        best = confirming.best_kept(contender) if contender in confirming.contenders else None
+        return [] if best is None else [best.values[:1]]
+
+    def remove_beaten_files(self) -> None:
+        if not self._training.settings.task.is_command:
+            self._confirming.keep_only_best_of(list(self._confirming.contenders))
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
         settings, confirming = self._training.settings, self._confirming
@@ -38,27 +49,3 @@ class ConfirmingAdmission(Admission):
         note = {"trial": number, "round": round_, "seed": seed, "params": params}
         enqueue(self._study, settings.task.space.storable(params), {}, {keys.CONFIRMING: note})
         return True
-
-
-class ConfirmingWorker(Worker):
-    """Keeps one checkpoint for each contender, as the search has kept only its best trial's."""
-
-    admission_type = ConfirmingAdmission
-
-    def _open(self) -> optuna.Study:
-        study = super()._open()
-        self._confirming = ConfirmingRuns(study, self._training.folder)
-        return study
-
-    def _scores_to_beat(self, study: optuna.Study, trial: FrozenTrial) -> list[Scores]:
-        contender = trial.user_attrs.get(keys.CONFIRMING, {}).get("trial")
-        best = (
-            self._confirming.best_kept(contender)
-            if contender in self._confirming.contenders
-            else None
-        )
-        return [] if best is None else [best.values[:1]]
-
-    def _remove_beaten(self, study: optuna.Study) -> None:
-        if not self._settings.task.is_command:
-            self._confirming.keep_only_best_of(list(self._confirming.contenders))

@@ -1,0 +1,101 @@
+"""One start of a trial's program, as a worker's thread follows it. It knows nothing of the study.
+
+Output is read here, so a child never blocks on a full pipe while the search thinks.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from optuna_caboil.runner.protocol import Final, Message, Ready, Step, Verdict
+from optuna_caboil.tune.tasks.project import Launch
+from optuna_caboil.tune.trial.child import Child, Event, Output
+from optuna_caboil.tune.trial.launcher import Launcher
+from optuna_caboil.tune.trial.reading import Reading
+from optuna_caboil.tune.trial.reading import Step as ReadStep
+
+
+class Began(NamedTuple):
+    """The run's own work has begun. A runner's imports are no part of it."""
+
+    worker: int
+
+
+class Gone(NamedTuple):
+    """The last news of an attempt. None of its processes is left, but for a runner that is idle."""
+
+    status: int | None  # None if the runner lives, or if the attempt was stopped before its start.
+    seconds: float
+
+
+News = Began | ReadStep | Message | Gone
+
+
+class Attempt:
+    """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`."""
+
+    def __init__(self, launch: Launch, reading: Reading) -> None:
+        self.launch, self.reading = launch, reading
+        self.is_stopped = False
+        self._child: Child | None = None
+        self._lock = threading.Lock()  # Or a late stop would reach a runner in its next job.
+
+    @property
+    def is_running(self) -> bool:
+        return (child := self._child) is not None and child.status is None
+
+    @property
+    def seconds(self) -> float:
+        """Of a child that is running."""
+        return 0.0 if (child := self._child) is None else child.seconds
+
+    def answer(self, verdict: Verdict) -> None:
+        with self._lock:
+            if self._child is not None:
+                self._child.answer(verdict)
+
+    def stop(self) -> None:
+        with self._lock:
+            self.is_stopped = True
+            if self._child is not None:
+                self._child.stop()
+
+    def follow(self, launcher: Launcher, worker: int) -> Iterator[News]:
+        if self.is_stopped:
+            self.reading.close()
+            yield Gone(None, 0.0)
+            return
+        is_command = not self.launch.stays_alive
+        with closing(self.reading), launcher.launched(self.launch, worker) as (child, job):
+            self._hold(child)
+            try:
+                if is_command:
+                    yield Began(worker)
+                for event in child.events(job):
+                    if isinstance(event, Ready):
+                        yield from () if is_command else [Began(worker)]
+                    elif isinstance(event, Message):
+                        yield event
+                    if isinstance(event, Output):
+                        self.reading.add_output(*event)
+                    elif is_command:
+                        yield from self._read(event)
+                gone = Gone(child.status, child.seconds)
+            finally:
+                self._hold(None)
+        yield gone
+
+    def _read(self, event: Event) -> list[ReadStep]:
+        if isinstance(event, Step | Final):
+            step = event.done if isinstance(event, Step) else None
+            event = {"kind": "logged", "source": "Lightning", "values": event.metrics, "step": step}
+        if isinstance(event, dict) and event["kind"] == "logged":
+            self.reading.add_logged(event)
+        return self.reading.steps() if event is None else []
+
+    def _hold(self, child: Child | None) -> None:
+        with self._lock:
+            self._child = child
+            if child is not None and self.is_stopped:
+                child.stop()
