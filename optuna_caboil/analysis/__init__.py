@@ -41,6 +41,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, since the dashboard's figures must work without the extra.
+    if name == "dashboard":
+        return import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     _require_extra()

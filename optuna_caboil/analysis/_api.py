@@ -16,7 +16,7 @@ from optuna_caboil.analysis._front_figure import draw_front
 from optuna_caboil.analysis._report import Report
 from optuna_caboil.analysis._sources import Source, read_source
 from optuna_caboil.analysis._study_figure import draw_study
-from optuna_caboil.analysis._table import tabulate_trials
+from optuna_caboil.analysis._table import tabulate_effects, tabulate_trials
 from optuna_caboil.analysis._trial_figure import draw_trial
 from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
 from optuna_caboil.analysis.answer import answer
@@ -52,7 +52,7 @@ def parameter_table(study: Study) -> pd.DataFrame:
     A study that is too small gets rows with no numbers, and one that is too noisy no ``widen``.
     A warning and ``attrs["note"]`` then say so.
     """
-    table = answer(study).table
+    table = tabulate_effects(answer(study).effects)
     if note := table.attrs["note"]:
         warnings.warn(f"optuna-caboil: {note}", UserWarning, stacklevel=2)
     return table

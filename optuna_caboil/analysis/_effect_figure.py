@@ -56,7 +56,7 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     if study.sign > 0 or not _canvas.log_scale_if_wide(axes, "y", scores):
         _canvas.focus_on_good_scores(axes, scores, study.sign, predicted)
     title = f"{label(effect.parameter, 30)}: {effect.importance:.0%}"
-    advice = "Hatched: beyond a limit" if not line.allowed.all() else " "
+    advice = "Hatched: runs fail or break a limit" if not line.allowed.all() else " "
     advice = f"Still improving at the {effect.widen} end" if effect.widen else advice
     _canvas.describe(axes, title, advice, label(study.metric, 28))
     axes.xaxis.label.set_color(COLOURS[1])

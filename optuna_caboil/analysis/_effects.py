@@ -10,7 +10,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis._importance import importances
-from optuna_caboil.analysis._limits import Bound, find_bounds
+from optuna_caboil.analysis._limits import Bound, failure_bound, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis.text import listed, rounded
 from optuna_caboil.models.run import Outcome
@@ -18,6 +18,7 @@ from optuna_caboil.study import storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import broken_by, numbered, parameter_order, params_of, sign_of
 
+COLUMNS = ("parameter", "importance", "good_low", "good_high", "good_choices", "widen")
 _FEWEST_TRIALS = 10
 _SPARE_TRIALS = 3  # Beyond one for each parameter.
 _FEWEST_CHOICES = 3  # Of two, the winner is always at an end.
@@ -41,6 +42,9 @@ class Effect:
     def good_values(self) -> str:
         ranges = [] if math.isnan(self.good_low) else [self._good_range()]
         return listed([*ranges, *map(str, self.good_choices or ())], "or")
+
+    def as_dict(self) -> dict[str, Any]:
+        return {column: getattr(self, column) for column in COLUMNS}
 
     def held_by(self, bound: Bound) -> str:
         """What a limit leaves of this parameter, in words."""
@@ -110,9 +114,12 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
     best = None if winner is None else by_number[winner]
     rows = [replace(row, importance=0.0) for row in blank]
     for index, row in enumerate(rows):
-        if (name := row.parameter) in shares:
-            line = replace(surface.line(name, winner), bounds=tuple(bounds.get(name, ())))
-            row = replace(row, importance=shares[name], line=line)
+        if (name := row.parameter) not in shares:
+            continue
+        rows[index] = row = replace(row, importance=shares[name])
+        if best is None or name in params_of(best):  # Else no advice on it applies to the winner.
+            own = (*bounds.get(name, ()), failure_bound(runs, name))
+            row = replace(row, line=replace(surface.line(name, winner), bounds=own))
             has_effect = is_clear and shares[name] >= least
             rows[index] = _effect(row, best, tied, sign_of(study), has_effect=has_effect)
     if not is_clear:
@@ -142,8 +149,7 @@ def _effect(
     name, distribution, line = row.parameter, row.distribution, row.line
     assert line is not None
     unlisted: tuple[Any, ...] = ()
-    is_used = winner is None or name in params_of(winner)
-    if winner is not None and is_used and name not in winner.params:
+    if winner is not None and name not in winner.params:
         # The baseline trained a value that its distribution cannot hold, so the model lacks it.
         own = params_of(winner)[name]
         line = line.led_by(line.axis.value_of(own), sign * winner.values[0])
@@ -155,7 +161,7 @@ def _effect(
     row = replace(row, line=line, good_choices=unlisted or None)
     if isinstance(distribution, CategoricalDistribution):
         choices = tuple(distribution.choices[round(index)] for index in good)
-        side = _open_end(name, distribution.choices, line) if has_effect and is_used else None
+        side = _open_end(name, distribution.choices, line) if has_effect else None
         return replace(row, good_choices=unlisted + choices, widen=side)
     axis, is_whole = line.axis, isinstance(distribution, IntDistribution)
     can_claim = has_effect and axis.size > 1  # Its range may since have been fixed.
@@ -163,7 +169,7 @@ def _effect(
     passed = filter(line.winner_is_beyond, ("low", "high"))
     widen = next(passed, None) or next(filter(line.improves_at, sides), None)
     low, high = min(good, default=math.nan), max(good, default=math.nan)
-    return replace(row, good_low=low, good_high=high, widen=widen if is_used else None)
+    return replace(row, good_low=low, good_high=high, widen=widen)
 
 
 def _open_end(name: str, choices: Sequence[Any], line: Line) -> str | None:

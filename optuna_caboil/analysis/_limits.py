@@ -12,6 +12,8 @@ from optuna.distributions import CategoricalDistribution
 from optuna.trial import FrozenTrial
 from scipy import stats
 
+from optuna_caboil.models.run import Outcome
+from optuna_caboil.models.runs import Runs
 from optuna_caboil.study.storage import constraints_of
 from optuna_caboil.study.trials import broken_by, to_config
 
@@ -23,7 +25,7 @@ _ROUNDING = 1e-9
 class Bound:
     """What one limit leaves of one parameter. A choice is given by its index."""
 
-    limit: str
+    limit: str  # Empty if it is failures that bound the parameter.
     low: float = -np.inf
     high: float = np.inf
     barred: tuple[float, ...] = ()
@@ -55,6 +57,21 @@ def find_bounds(trials: Sequence[FrozenTrial], winner: int | None) -> dict[str, 
             find = _of_choices if name in choices else _of_range
             bounds.setdefault(name, []).append(find(limit, values[name], strain, proves, ~kept))
     return bounds
+
+
+def failure_bound(runs: Runs, name: str) -> Bound:
+    """Rules out the choices, and the ends of a range, in which every run has failed."""
+    ended = [run for run in runs.all if name in run.config and run.outcome is not Outcome.RUNNING]
+    failed = {run.config[name] for run in ended if run.has_failed or run.peak == -np.inf}
+    sound = {run.config[name] for run in ended if not run.has_failed and run.peak > -np.inf}
+    if runs.space.axes[name].categorical or not sound:
+        return Bound("", barred=tuple(failed - sound))
+    low, high = min(sound), max(sound)
+    return Bound(
+        "",
+        low if any(value < low for value in failed) else -np.inf,
+        high if any(value > high for value in failed) else np.inf,
+    )
 
 
 def _of_range(

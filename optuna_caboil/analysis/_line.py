@@ -57,7 +57,7 @@ class Line:
 
     @property
     def allowed(self) -> np.ndarray:
-        """Which of `values` are known to keep the limits."""
+        """Which of `values` are known to keep the limits, and lie in no region that fails."""
         everywhere = np.ones(len(self.values), dtype=bool)
         return np.all([everywhere, *(bound.allows(self.values) for bound in self.bounds)], axis=0)
 
@@ -69,9 +69,9 @@ class Line:
         return np.unique(good[~np.isnan(good)])
 
     def binding(self) -> list[Bound]:
-        """The bounds that rule out values which would else be good."""
+        """The limits that rule out values which would else be good."""
         good = self.values[self._as_good_as_the_allowed()]
-        return [bound for bound in self.bounds if not bound.allows(good).all()]
+        return [bound for bound in self.bounds if bound.limit and not bound.allows(good).all()]
 
     def _as_good_as_the_allowed(self) -> np.ndarray:
         return self.ranks >= self.ranks[self.allowed].max(initial=-np.inf) - _AS_GOOD

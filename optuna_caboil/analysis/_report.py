@@ -20,7 +20,7 @@ from optuna_caboil.analysis._front_figure import draw_front
 from optuna_caboil.analysis._sources import UNFINISHED, Reading
 from optuna_caboil.analysis._study_figure import draw_study
 from optuna_caboil.analysis._study_summary import summarise_study
-from optuna_caboil.analysis._table import tabulate_trials, write_csv
+from optuna_caboil.analysis._table import tabulate_effects, tabulate_trials, write_csv
 from optuna_caboil.analysis._trial_figure import can_draw_trial, draw_trial
 from optuna_caboil.analysis._trial_summary import TrialSummary, summarise_trial
 from optuna_caboil.analysis.answer import Answer, answer
@@ -117,7 +117,7 @@ class Report:
         if rows := [row for comparison in self.comparisons for row in comparison.rows]:
             write_csv(pd.DataFrame(rows), self._new(out / "comparison.csv"))
         if self.answers:
-            tables = {study.name: found.table for study, found in self.answers}
+            tables = {study.name: tabulate_effects(found.effects) for study, found in self.answers}
             table = pd.concat(tables, names=["study"]).reset_index("study")
             table["good_choices"] = table["good_choices"].map(_choices_as_text)
             write_csv(table, self._new(out / "parameters.csv"))
@@ -284,7 +284,7 @@ def _answer_numbers(found: Answer) -> dict[str, Any]:
         "params": found.params,
         "score": found.score,
         "sentences": found.sentences(),
-        "parameters": found.table.to_dict("records"),
+        "parameters": [row.as_dict() for row in found.effects.rows],
     }
 
 

@@ -23,7 +23,7 @@ Scores = Mapping[int, Mapping[int, float]]
 
 class Estimate(NamedTuple):
     mean: float
-    interval: tuple[float, float] | None  # None from a single score.
+    interval: tuple[float, float] | None  # None unless the scores differ.
 
     def times(self, sign: float) -> "Estimate":
         if self.interval is None:
@@ -36,7 +36,6 @@ class Estimate(NamedTuple):
 class Standings:
     rounds: int
     remaining: list[int]  # Those that are not dropped, the leader first.
-    dropped: dict[int, tuple[int, int]]  # For each other: after how many rounds, and behind whom.
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,6 @@ def standings(
 ) -> Standings:
     """Go through the whole rounds. The baseline is never dropped, as the gain needs its scores."""
     rounds, remaining = 0, list(scores)
-    dropped: dict[int, tuple[int, int]] = {}
     while remaining and all(rounds in scores[contender] for contender in remaining):
         rounds += 1
         table = _with_failures_as_worst(scores, remaining, rounds)
@@ -68,8 +66,7 @@ def standings(
         remaining = [
             c for c in remaining if c == baseline or not _is_behind(table[c], leader, wrong_drop)
         ]
-        dropped |= {c: (rounds, remaining[0]) for c in table if c not in remaining}
-    return Standings(rounds, remaining, dropped)
+    return Standings(rounds, remaining)
 
 
 def wanted_runs(
@@ -95,18 +92,20 @@ def verdict(
         other = _finished(scores[baseline], rounds)
         gains = [own[seed] - other[seed] for seed in own if seed in other]
         gain = estimate(gains, best_of=len(scores) - 1) if gains else None
+        if gain and len(gains) > 1 and not gain.interval and len(set(own.values())) > 1:
+            gain = Estimate(gain.mean, (gain.mean, gain.mean))  # The seed moves both alike.
     values = list(own.values())
     return Verdict(winner, rounds, values, estimate(values, best_of=len(scores)), gain)
 
 
 def front_row(trial: int, values: Sequence[Sequence[float]], rounds: int) -> dict[str, Any]:
     """A front's contender, as best.json holds it. ``values`` are those of its sound runs."""
-    columns = list(zip(*values, strict=True))
+    columns, differ = list(zip(*values, strict=True)), len(set(map(tuple, values))) > 1
     return {
         "trial": trial,
         "values": list(map(list, values)),
         "means": [float(statistics.mean(column)) for column in columns] or None,
-        "margins": [_margin(column, _MISS) for column in columns] if len(values) > 1 else None,
+        "margins": [_margin(column, _MISS) for column in columns] if differ else None,
         "failures": rounds - len(values),
     }
 
@@ -118,7 +117,7 @@ def estimate(values: Sequence[float], *, best_of: int = 1) -> Estimate:
     hold for all of them at once (Bonferroni).
     """
     mean = statistics.fmean(values)
-    if len(values) < 2:
+    if len(set(values)) < 2:
         return Estimate(mean, None)
     return Estimate(mean, (mean - _margin(values, _MISS / best_of), mean + _margin(values, _MISS)))
 

@@ -1,20 +1,126 @@
-"""A study's front: the few trials that stand for it, and its knee.
+"""A study's front: its members, the few that stand for it, its knee and its winner.
 
 Not public: it is shared with the application, and needs nothing from an extra.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.models.front import learning
+from optuna_caboil.models.front import learning, undominated
+from optuna_caboil.models.run import Run
+from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import signs_of
-from optuna_caboil.study.winner import front_trials
+from optuna_caboil.study.winner import baseline_trial, counts, front_trials
 
 MOST_SHOWN = 5  # The best in each of four objectives, and the knee.
+_FAR_BEHIND = 0.25  # A share of the larger of two scores.
+_HARDLY, _ALIKE = 0.1, 0.02  # Shares of a run's way to the best score.
+
+
+class Point(NamedTuple):
+    """A finished trial, with its means under fresh seeds if it is confirmed."""
+
+    trial: FrozenTrial
+    values: tuple[float, ...]  # NaN if all of its confirming runs failed.
+    confirmed: dict[str, Any] | None = None  # Its row, as in best.json.
+
+    @property
+    def failures(self) -> int:
+        return self.confirmed["failures"] if self.confirmed else 0
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it gave a result under most seeds."""
+        return not self.confirmed or self.failures < len(self.confirmed["values"])
+
+
+class Front:
+    """
+    Attributes:
+        main: The first objective that training improves. The others are what it is traded for.
+        members: The front, from the smallest model to the best.
+        unlearnt: The trials that would be members, had they learnt anything.
+        rows: The members that are shown, and the baseline.
+        unbeaten: The rows that fresh seeds have left on the front.
+        winner: The best of those in the main objective.
+        knee: One of those, if there are more than the front's ends.
+    """
+
+    def __init__(self, study: Study, *, confirmed: bool = True) -> None:
+        self.signs = signs_of(study)
+        runs = {row.trial.number: row.run.by_objective for row in read_table(study).rows}
+        objectives = range(len(self.signs))
+        self.main = learning([[c for r in runs.values() if (c := r[k].curve)] for k in objectives])[
+            0
+        ]
+        scored = {n: r[self.main] for n, r in runs.items() if math.isfinite(r[self.main].peak)}
+        front = sorted(front_trials(study), key=lambda trial: scored[trial.number].peak)
+        self.members, self.unlearnt = list[FrozenTrial](), list[FrozenTrial]()
+        for trial in front:
+            best = scored[front[-1].number].peak
+            has_learnt = _has_learnt(scored[trial.number], list(scored.values()), best)
+            (self.members if has_learnt else self.unlearnt).append(trial)
+
+        self.confirmed = _confirmation_of(study, self.members) if confirmed else None
+        self.baseline = baseline_trial(study)
+        self.rows = list(map(self.point, self._shown()))
+        if self.baseline and counts(self.baseline) and self.baseline not in self.members:
+            self.rows.append(self.point(self.baseline))
+
+        rivals = list(filter(self._contends, self.rows))
+        self.unbeaten = [rivals[place] for place in sorted(undominated(self._scores(rivals)))]
+        self.members += [row.trial for row in self.unbeaten if row.trial not in self.members]
+        sign = self.signs[self.main]
+        self.winner = max(self.unbeaten, key=lambda r: sign * r.values[self.main], default=None)
+        knee = _knee_of(self._units(self.unbeaten)) if self.unbeaten else None
+        self.knee = None if knee is None else self.unbeaten[knee]
+
+    def point(self, trial: FrozenTrial) -> Point:
+        rows = self.confirmed["rows"] if self.confirmed else ()
+        if (row := next((row for row in rows if row["trial"] == trial.number), None)) is None:
+            return Point(trial, tuple(trial.values))
+        return Point(trial, tuple(row["means"] or [math.nan] * len(self.signs)), row)
+
+    def _contends(self, row: Point) -> bool:
+        """One run is no match for a mean. Fresh seeds may bring a beaten baseline back."""
+        return bool(row.confirmed) and row.is_sound if self.confirmed else row.trial in self.members
+
+    def _shown(self) -> list[FrozenTrial]:
+        """The best in each objective, the knee, those in the widest gaps, and the baseline."""
+        points = list(map(self.point, self.members))
+        if self.confirmed:
+            return [point.trial for point in points if point.confirmed]
+        if len(points) <= MOST_SHOWN:
+            return self.members
+        units = self._units(points)
+        chosen = set(units.argmax(axis=0).tolist())
+        if (knee := _knee_of(units)) is not None:
+            chosen.add(knee)
+        while len(chosen) < MOST_SHOWN:
+            gaps = np.linalg.norm(units[:, None] - units[list(chosen)], axis=2).min(axis=1)
+            gaps[list(chosen)] = -1
+            chosen.add(int(gaps.argmax()))
+        return [t for index, t in enumerate(self.members) if index in chosen or t == self.baseline]
+
+    def _scores(self, points: Sequence[Point]) -> np.ndarray:
+        return (
+            np.array([point.values for point in points]).reshape(-1, len(self.signs)) * self.signs
+        )
+
+    def _units(self, points: Sequence[Point]) -> np.ndarray:
+        """From 0 for an objective's worst to 1 for its best. Sizes and times count by ratios."""
+        scores = self._scores(points) / 2  # So that no difference overflows.
+        for k, sign in enumerate(self.signs):
+            if k != self.main and (sign * scores[:, k] > 0).all():
+                scores[:, k] = sign * np.log(sign * scores[:, k])
+        spans = np.ptp(scores, axis=0)
+        return (scores - scores.min(axis=0)) / np.where(spans > 0, spans, 1)
 
 
 def is_beaten(
@@ -27,50 +133,33 @@ def is_beaten(
     )
 
 
-def main_objective(study: Study) -> int:
-    """The first that training improves. The others are what it is traded for."""
-    runs = [row.run.by_objective for row in read_table(study).rows]
-    objectives = range(len(study.directions))
-    return learning([[c for run in runs if (c := run[k].curve)] for k in objectives])[0]
-
-
-def members_of(study: Study) -> list[FrozenTrial]:
-    """The front, ending in the best in the main objective. So it begins with the smallest model."""
-    main = main_objective(study)
-    sign = signs_of(study)[main]
-    return sorted(front_trials(study), key=lambda trial: sign * trial.values[main])
-
-
-def shown_of(members: Sequence[FrozenTrial], signs: Sequence[float]) -> list[FrozenTrial]:
-    """The best in each objective, the knee, and those that fill the widest gaps between them."""
-    if len(members) <= MOST_SHOWN:
-        return list(members)
-    scores = np.array([trial.values for trial in members]) * signs
-    units = _units(scores)
-    chosen = set(units.argmax(axis=0).tolist())
-    if (knee := knee_of(scores)) is not None:
-        chosen.add(knee)
-    while len(chosen) < MOST_SHOWN:
-        gaps = np.linalg.norm(units[:, None] - units[list(chosen)], axis=2).min(axis=1)
-        gaps[list(chosen)] = -1
-        chosen.add(int(gaps.argmax()))
-    return [trial for index, trial in enumerate(members) if index in chosen]
-
-
-def knee_of(scores: np.ndarray) -> int | None:
-    """The row that lies furthest beyond the line between a front's ends, if any is no end.
-
-    Args:
-        scores: ``(n, k)``, and higher is better.
-    """
-    units = _units(scores)
+def _knee_of(units: np.ndarray) -> int | None:
+    """The row that lies furthest beyond the line between a front's ends, if any is no end."""
     inner = sorted(set(range(len(units))) - set(units.argmax(axis=0)))
     # On a straight front, the middle.
     return max(inner, key=lambda i: (units[i].sum().round(9), units[i].min()), default=None)
 
 
-def _units(scores: np.ndarray) -> np.ndarray:
-    """From 0 for an objective's worst to 1 for its best."""
-    halves = scores / 2  # So that no difference overflows.
-    spans = np.ptp(halves, axis=0)
-    return (halves - halves.min(axis=0)) / np.where(spans > 0, spans, 1)
+def _has_learnt(run: Run, runs: Sequence[Run], best: float) -> bool:
+    """The smallest model is on the front even at chance level, which no metric tells us.
+
+    So a run is taken for untrained if it is far behind the best, is no better than the poorer runs
+    were at first, and has hardly moved. Without a curve, it must have a small part of the best
+    score, or share its score with several runs, as those at chance level do.
+    """
+    gap = best - run.peak
+    start = np.quantile([r.curve.first if r.curve else r.peak for r in runs], 0.25, method="lower")
+    if gap <= _FAR_BEHIND * max(abs(best), abs(run.peak)) or run.peak - start > _HARDLY * gap:
+        return True
+    if run.curve and len(run.curve.scores) > 1:
+        return run.peak - run.curve.first > _HARDLY * gap
+    alike = sum(abs(other.peak - run.peak) <= _ALIKE * gap for other in runs if other is not run)
+    return alike < 2 and not 0 <= run.peak < _FAR_BEHIND * best
+
+
+def _confirmation_of(study: Study, members: Sequence[FrozenTrial]) -> dict[str, Any] | None:
+    # The attribute's name is an ordinary word, which a user's own study may use too.
+    noted = study.user_attrs.get(keys.CONFIRMED)
+    if not members or not isinstance(noted, dict) or not {"rows", "seeds"} <= noted.keys():
+        return None
+    return noted if any(row["trial"] == members[-1].number for row in noted["rows"]) else None

@@ -16,13 +16,14 @@ import numpy as np
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.analysis.front import Front
 from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
 from optuna_caboil.study.costs import supplies_cost
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Row, read_table
-from optuna_caboil.study.trials import baseline_of, params_of, signs_of, was_lost
+from optuna_caboil.study.trials import params_of, signs_of, was_lost
 from optuna_caboil.study.winner import confirmed_trial
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
@@ -107,6 +108,8 @@ class StudyRecord:
     curve_is_score: bool = True
     costs_are_durations: bool = False
     confirmed: dict[str, Any] | None = None  # As in best.json.
+    # The trial that confirming runs or a front put first, and its score.
+    chosen: tuple[int, float] | None = None
     activity: Activity = Activity.ENDED
     metrics: tuple[str, ...] = ()  # Each objective's name, if there are several.
 
@@ -127,12 +130,6 @@ class StudyRecord:
     def run_of(self, number: int) -> TrialRecord | None:
         """The whole run of which this trial is a part."""
         return next((run for run in self.runs if number in run.parts), None)
-
-    def baseline_among(self, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
-        """The last trial of the baseline's run."""
-        baseline = baseline_of(trials)
-        run = baseline and self.run_of(baseline.number)
-        return trials[run.number] if run else baseline
 
     @cached_property
     def run_costs(self) -> list[float]:
@@ -193,9 +190,9 @@ class StudyRecord:
 
     @cached_property
     def winner(self) -> TrialRecord | None:
-        """The confirmed run with its mean for a score, or else the best, finished if any is."""
-        if self.confirmed is not None and (run := self.run_of(self.confirmed["trial"])):
-            return replace(run, score=self.confirmed["mean"])
+        """The chosen run, or else the best, finished if any is."""
+        if self.chosen is not None and (run := self.run_of(self.chosen[0])):
+            return replace(run, score=self.chosen[1])
         return self.best_of([run for run in self.scored if run.state == FINISHED] or self.scored)
 
     @property
@@ -295,6 +292,10 @@ def record_study(study: Study) -> StudyRecord:
     unnamed = [f"objective {k + 1}" for k in range(len(signs))]
     metrics = tuple(map(str, study.metric_names or unnamed)) if len(signs) > 1 else ()
     name = metrics[0] if metrics else attrs.get("metric") or (study.metric_names or ["score"])[0]
+    confirmed = attrs[keys.CONFIRMED] if confirmed_trial(study, stored) else None
+    chosen = (confirmed["trial"], confirmed["mean"]) if confirmed else None
+    if metrics and (best := Front(study).winner):
+        chosen = best.trial.number, best.values[0]
     return StudyRecord(
         name=study.study_name,
         task=str(attrs.get("task") or _task_from_parameters(stored)),
@@ -307,7 +308,8 @@ def record_study(study: Study) -> StudyRecord:
         trials=trials,
         curve_is_score=table.agreement.likeness is Likeness.SAME,
         costs_are_durations=not supplied and unit != "trials",
-        confirmed=attrs[keys.CONFIRMED] if confirmed_trial(study, stored) else None,
+        confirmed=confirmed,
+        chosen=chosen,
         activity=activity_of(study),
         metrics=metrics,
     )

@@ -29,6 +29,10 @@ def listed(parts: Sequence[str], word: str = "and") -> str:
     return f" {word} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Cells in columns, for a terminal."""
     cells = [list(map(printable, row)) for row in rows]

@@ -71,6 +71,7 @@ CONFUSION = "caboil:confusion"  # {"epoch": n, "matrix": [[...]]}; rows are the 
 
 # Study system attributes.
 STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and start warm from it.
+STUDY_HANDOVER = "caboil:tune:handover"  # By trial: the summary's rows of files and commands.
 STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before then. Else None.
 STUDY_FULL_STEPS = "caboil:tune:full_steps"  # The step at which its full runs end.
 STUDY_GAVE_UP = "caboil:tune:gave_up"
@@ -80,6 +81,7 @@ STUDY_TOKEN = "caboil:tune:study_id"  # Tells it from an earlier or distant stud
 # Study user attributes.
 TEST = "test"  # The winner's test metrics. A front has "test:N" for each row.
 CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
+SEEDED = "seeded"  # A key of CONFIRMED. False if the runs were plain repeats of a command.
 CONFIRMS = "confirms"  # In a study of such runs, which is no search: the name of the search.
 CONFIRMED_CODE = "code"  # There too: the hash of the user's code whose runs count.
 WINNERS = "winners"  # There too: each of the search's trials that has won so far.

@@ -9,9 +9,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.front import undominated
-from optuna_caboil.study import keys
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import sign_of
+from optuna_caboil.study.trials import baseline_of, broken_by, sign_of
 
 
 def winner_of(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
@@ -29,6 +29,21 @@ def confirmed_trial(study: Study, trials: Sequence[FrozenTrial]) -> FrozenTrial 
 def best_trial(study: Study, trials: Sequence[FrozenTrial] | None = None) -> FrozenTrial | None:
     best = best_of(read_table(study, trials).standing(TrialState.COMPLETE), sign_of(study))
     return None if best is None else best.trial
+
+
+def baseline_trial(study: Study) -> FrozenTrial | None:
+    """The last trial of the baseline's run."""
+    trials, continued_by = storage.all_trials(study), read_table(study).continued_by
+    baseline = baseline_of(trials)
+    while baseline is not None and baseline.number in continued_by:
+        baseline = trials[continued_by[baseline.number]]
+    return baseline
+
+
+def counts(trial: FrozenTrial) -> bool:
+    """Whether it finished with finite values, within the constraints."""
+    is_finished = trial.state == TrialState.COMPLETE
+    return is_finished and all(map(math.isfinite, trial.values)) and not broken_by(trial)
 
 
 def front_trials(study: Study, trials: Sequence[FrozenTrial] | None = None) -> list[FrozenTrial]:

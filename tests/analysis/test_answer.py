@@ -4,6 +4,7 @@ import random
 
 import optuna
 import pytest
+from optuna.samplers import RandomSampler
 
 from optuna_caboil.analysis import trial_table, write_report
 from optuna_caboil.analysis._effect_figure import draw_effect
@@ -52,7 +53,7 @@ def test_a_baseline_that_failed_gives_no_gain():
     [
         ([0.05, 0.15], "beats the baseline by 0.1 in score (90% interval 0.05 to 0.15)"),
         ([-0.1, 0.3], "within the noise"),
-        (None, "too few seeds"),
+        (None, "from one run of each"),
     ],
 )
 def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
@@ -71,6 +72,57 @@ def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
         assert part in text(made)
 
 
+@pytest.mark.parametrize(
+    ("attrs", "how"), [({}, "a few more times"), ({"training_seed": 1}, "confirm=3")]
+)
+def test_the_best_of_many_runs_is_not_offered_as_what_a_rerun_gets(attrs, how):
+    made = study("s", [trial(score, 1, **attrs) for score in (0.8, 0.86, 0.79)])
+    assert answer(made).result == "score 0.86 in its one run, which may have been lucky"
+    assert "the best of 3 runs, so part of it may be luck" in text(made)
+    assert how in answer(made).next_steps()[-1]
+    assert "luck" not in text(study("s", [(0.8, 1)]))
+
+
+@pytest.mark.parametrize(("seeded", "done"), [(True, "2 fresh seeds"), (False, "2 plain repeats")])
+def test_identical_reruns_claim_no_interval(seeded, done):
+    # As a release stored them, with intervals of no width.
+    confirmed = {"trial": 1, "values": [0.6, 0.6], "mean": 0.6, "interval": [0.6, 0.6]}
+    confirmed |= {"gain": {"mean": 0.1, "interval": [0.1, 0.1]}, "seeded": seeded}
+    said = text(study("s", [trial(0.5, 1, system=BASELINE), (0.6, 1)], confirmed=confirmed))
+    assert f"Under {done}, trial 1 has a mean score of 0.6. " in said
+    assert "the gain over the baseline is 0.1 in score." in said
+    assert "interval" not in said
+    assert "fresh" not in said or seeded
+
+
+def test_there_is_no_advice_on_a_parameter_that_the_winner_lacks():
+    def objective(trial):
+        layers = trial.suggest_int("layers", 1, 2)
+        units = [trial.suggest_int(f"units_{k}", 4, 128, log=True) for k in range(layers)]
+        return 1 / units[0] + (20 / units[1] + 0.05 if layers == 2 else 0)
+
+    found = answer(searched(objective))
+    (lacking,) = (row for row in found.effects.rows if row.parameter not in found.params)
+    assert lacking.importance > 0
+    assert (lacking.good_values, lacking.widen, lacking.line) == ("", None, None)
+    assert "mattered most" in " ".join(found.sentences())
+    assert "units_1" not in " ".join(found.sentences())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("side", [1, -1])
+def test_no_advice_leads_into_a_region_that_fails(seed, side):
+    def objective(trial):
+        x = side * trial.suggest_float("x", *sorted([0.1 * side, side]))
+        return float("nan") if x > 0.8 else x - abs(trial.suggest_float("y", -1, 1)) / 20
+
+    found = answer(searched(objective, 25, RandomSampler(seed), direction="maximize"))
+    x = found.effects.rows[0]
+    assert "x" not in found.widen
+    assert min(abs(x.good_low), abs(x.good_high)) > 0.5
+    assert max(abs(x.good_low), abs(x.good_high)) <= 0.8
+
+
 def test_a_study_of_confirming_runs_is_no_search():
     runs = study("runs", [(0.9, 1)], **{keys.CONFIRMS: "search"})
     assert set(trial_table([study("search", [(0.5, 1)]), runs]).study) == {"search"}
@@ -87,11 +139,13 @@ def test_what_mattered_what_to_widen_and_what_going_on_buys():
     made = searched(cut_short, 30)
     found = answer(made)
     assert found.widen == {NAME: "low"}
-    assert found.sentences()[0].startswith(f"{NAME} mattered most")
-    assert "warm_start= set to this one" in found.sentences()[-2]
-    assert f"{outlook(made).expected_gain:.2g} in score" in found.sentences()[-1]
+    assert found.on_parameters()[0].startswith(f"{NAME} mattered most")
+    widen, go_on, _ = found.next_steps()
+    assert "warm_start= set to this one" in widen
+    assert go_on.endswith(f"unlikely to gain more than {outlook(made).likely_most:.2g} in score.")
+    assert "expected" not in text(made)
     storage.set_study_attr(made, keys.STUDY_WIDEN, "x.low=1 warm_start=old")
-    assert found.sentences()[-2].endswith(": x.low=1 warm_start=old")
+    assert found.next_steps()[0].endswith(": x.low=1 warm_start=old")
 
 
 @pytest.mark.slow

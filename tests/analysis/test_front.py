@@ -3,7 +3,6 @@
 import json
 import math
 
-import numpy as np
 import optuna
 import pandas as pd
 import pytest
@@ -12,7 +11,6 @@ from optuna.trial import TrialState
 import optuna_caboil
 from optuna_caboil import analysis
 from optuna_caboil.analysis.confirmation import front_row
-from optuna_caboil.analysis.front import knee_of
 from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.study import keys, storage
 
@@ -47,7 +45,8 @@ def test_the_table_runs_from_the_smallest_to_the_best_and_the_trade_is_said():
         ["Trial", "accuracy", "size", ""],
         ["2", "0.7", "100", ""],
         ["3", "0.897", "2,000", "knee"],
-        ["1", "0.9", "4,000", ""],
+        ["1", "0.9", "4,000", "best"],
+        ["0", "0.88", "3,000", "baseline, beaten by trial 3"],
     ]
     assert found.sentences()[:2] == [
         "The knee, trial 3, has 50% of the size and loses 0.3 points of accuracy against the best, "
@@ -78,12 +77,64 @@ def test_a_size_that_comes_first_is_still_the_price():
 
 
 def test_a_long_front_shows_its_ends_and_its_knee():
-    found = FrontAnswer(study_of([(1 - 1 / size, size) for size in range(1, 26)], baseline=None))
+    found = FrontAnswer(study_of([(1 - 1 / size, size) for size in range(2, 27)], baseline=None))
     sizes = [row.values[1] for row in found.rows]
-    assert (sizes[0], sizes[-1], found.knee.values[1]) == (1, 25, 5)
+    assert (sizes[0], sizes[-1], found.knee.values[1]) == (2, 26, 6)
     assert sizes == sorted(sizes)
     assert found.extent == "5 of its 25 trials"
-    assert knee_of(np.array([(x, -x) for x in range(5)])) == 2
+
+
+def test_sizes_count_by_their_ratios_for_the_knee():
+    # On a linear scale, the largest model would make the one of 100,000 look small.
+    runs = [(0.7, 1000), (0.85, 3000), (0.88, 100_000), (0.89, 10_000_000)]
+    assert FrontAnswer(study_of(runs, baseline=None)).knee.values == (0.85, 3000)
+
+
+def trained(curves, direction):
+    """Each run is twice as large as the one before."""
+    study = study_of([], ("score", "size"), (direction, "minimize"))
+    for size, curve in enumerate(curves):
+        trial = study.ask({"lr": optuna.distributions.FloatDistribution(0, 1)})
+        for step, score in enumerate(curve if len(curve) > 1 else (), start=1):
+            optuna_caboil.report(trial, (score, 2**size), step)
+        study.tell(trial, ((max if direction == "maximize" else min)(curve), 2**size))
+    return study
+
+
+ACCURACIES = [[0.6, 0.7, 0.703], [0.7, 0.77, 0.79], [0.8, 0.85, 0.87], [0.82, 0.87, 0.88]]
+LOSSES = [[1.2, 0.9, 0.8], [0.9, 0.7, 0.6], [0.6, 0.4, 0.35], [90, 900, 9000]]
+
+
+@pytest.mark.parametrize(
+    ("smallest", "others", "direction", "is_member"),
+    [
+        ([0.1, 0.102, 0.099], ACCURACIES, "maximize", False),
+        ([0.49, 0.51, 0.5], ACCURACIES, "maximize", False),
+        ([2.32, 2.31, 2.3], LOSSES, "minimize", False),
+        ([0.102], [[0.703], [0.79], [0.88]], "maximize", False),
+        ([2.302], [[0.8], [2.303], [0.4], [2.31]], "minimize", False),
+        ([0.15, 0.3, 0.4], ACCURACIES, "maximize", True),
+        ([0.69, 0.69, 0.69], ACCURACIES, "maximize", True),  # It learnt all in its first epoch.
+        ([1.9, 1.6, 1.5], LOSSES, "minimize", True),
+        ([0.55], [[0.703], [0.79], [0.88]], "maximize", True),
+    ],
+)
+def test_a_model_that_has_not_learnt_is_no_row(smallest, others, direction, is_member):
+    found = FrontAnswer(trained([smallest, *others], direction))
+    assert [row.trial.number for row in found.rows][:2] == (
+        [0, 1] if is_member else [1, found.members[1].number]
+    )
+    assert ("Trial 0 is left out" in " ".join(found.sentences())) != is_member
+
+
+def test_a_baseline_that_wins_under_fresh_seeds_is_the_winner():
+    study = study_of(RUNS)
+    means = {2: (0.7, 100), 3: (0.87, 2000), 1: (0.88, 4000), 0: (0.89, 3000)}
+    rows = [front_row(trial, [values], 1) for trial, values in means.items()]
+    study.set_user_attr(keys.CONFIRMED, {"rows": rows, "seeds": 1, "cost": 1.0, "failed": []})
+    found = FrontAnswer(study)
+    assert [row[-1] for row in found.table()[3:]] == ["beaten by trial 0", "best, baseline"]
+    assert found.trial.number == found.record.winner.number == found.members[-1].number == 0
 
 
 def test_fresh_seeds_may_take_a_row_off_the_front():
@@ -97,7 +148,7 @@ def test_fresh_seeds_may_take_a_row_off_the_front():
     found = FrontAnswer(study)
     assert found.table()[1:] == [
         ["2", "0.7", "100", "1 failed"],
-        ["3", "0.9 +/- 0.063", "2,000", ""],  # Student's t is 6.31.
+        ["3", "0.9 +/- 0.063", "2,000", "best"],  # Student's t is 6.31.
         ["1", "0.88", "4,000", "beaten by trial 3"],
     ]
     assert found.trade.startswith("Trial 3 is the best in every metric")

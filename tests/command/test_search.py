@@ -46,7 +46,10 @@ def test_the_baseline_is_the_command_as_it_is_written_and_can_win(folder):
     printed = folder.tune("baseline=true", "n_trials=2", "confirm=2")
     assert [len(call) for call in folder.calls()] == [1, 2] * 3
     assert "Nothing beat the baseline" in printed
-    assert "plain repeats" in printed
+    assert "Under 2 plain repeats, trial 0 has a mean val_loss of 2. " in printed
+    assert "fresh seed" not in printed
+    assert "all scored the same" in printed
+    assert folder.best()["confirmed"]["interval"] is None
     assert folder.best()["command"] == f"{PYTHON} train.py -v"
 
 

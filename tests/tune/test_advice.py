@@ -32,7 +32,6 @@ def test_the_pasted_overrides_widen_the_range_and_improve_on_the_study(project):
     new = project.studies()[1]
     assert new.best_trial.distributions["module.lr"] == FloatDistribution(1e-4, 0.1, log=True)
     assert new.best_value < old.best_value
-    assert "warm start" in result.out
 
 
 def searched_in(*overrides):

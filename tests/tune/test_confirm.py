@@ -15,11 +15,9 @@ import torch
 from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
-from optuna_caboil.analysis.confirmation import standings
 from optuna_caboil.runner import reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
-from optuna_caboil.tune.output.means import their_means
 from optuna_caboil.tune.search.limits import Limits
 from tests.tune.test_command import settings_of
 
@@ -68,8 +66,6 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert result.line("Trials").startswith("4 finished")
     assert "The search is over. Next come any confirming runs" in result.out
     assert "Raise that" not in result.out
-    beside = f"(n=2, dropped, the winner has {statistics.fmean(values[:2]):.4g} on those seeds)"
-    assert result.line("Their means").count(beside) == 2
 
     assert record["value"] == confirmed["mean"]
     assert result.line("  val_loss") == f"{confirmed['mean']:.4g} as the mean of 3 fresh seeds"
@@ -174,28 +170,6 @@ def test_a_confirmation_that_an_edit_broke_is_run_again_once_that_is_mended(proj
     edit_model("_lost", "_loss")
     assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
     assert len(best_json()[0]["confirmed"]["values"]) == 2
-
-
-def test_each_rivals_mean_is_beside_the_winners_on_the_same_seeds():
-    scores = {
-        0: [8.0, 8.0, 0.0],  # Its third run ended after it was dropped.
-        1: [9.0, 9.0, 1.0, 1.0],
-        2: [10.0, 7.0, 1.0, math.nan],
-        3: [math.nan, math.nan],
-    }
-    table = {contender: dict(enumerate(own)) for contender, own in scores.items()}
-    values = {c: {s: v for s, v in own.items() if not math.isnan(v)} for c, own in table.items()}
-    assert their_means(values, standings(table)) == (
-        "trial 1: 5 (n=4), "
-        "trial 2: 6 (n=3, 1 failed, the winner has 6.333 on those seeds), "
-        "trial 3: failed, "
-        "trial 0: 8 (n=2, dropped, the winner has 9 on those seeds)"
-    )
-
-    table = {0: {0: 8.0, 1: 8.0}, 1: {0: 9.0, 1: 9.0, 2: 0.0}, 2: {0: 10.0, 1: 4.0, 2: 7.0}}
-    assert their_means(table, standings(table)).endswith(
-        "trial 0: 8 (n=2, dropped behind trial 1, the winner has 7 on those seeds)"
-    )
 
 
 @pytest.mark.slow

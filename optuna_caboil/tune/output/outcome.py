@@ -29,8 +29,6 @@ from optuna_caboil.tune.output.best_files import (
     write_front,
     write_member,
 )
-from optuna_caboil.tune.output.means import their_means
-from optuna_caboil.tune.output.warm_start import on_warm_start
 from optuna_caboil.tune.output.widen import offer_widening
 from optuna_caboil.tune.output.words import params_text, path_text, table_text, value_text
 from optuna_caboil.tune.search.checkpoints import remove_unneeded
@@ -73,8 +71,6 @@ def conclude(study: optuna.Study, training: Training, confirming: ConfirmingRuns
         places["Still queued"] = "Not all that was enqueued is trained. Run the command again."
     if settings.trial_mode:
         places["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
-    if training.earlier:
-        sentences.append(on_warm_start(study, training.earlier))
     return "\n\n".join(filter(None, [text, "\n".join(sentences), table_text(places)]))
 
 
@@ -85,10 +81,12 @@ def _best(study: optuna.Study, training: Training, confirming: ConfirmingRuns | 
     confirmed, winner = study.user_attrs.get(keys.CONFIRMED), _winner(best, training, confirming)
     _test(study, winner)
     record = write_best(study, training, winner, confirmed)
+    handover = _files_and_command(winner, record)
+    handover |= _train_again(training.folder / CONFIG, training.settings)
+    storage.set_study_attr(study, keys.STUDY_HANDOVER, {str(best.number): handover})
     places = {
         **_on_old_code([winner], confirming if confirmed else None),
-        **_files_and_command(winner, record),
-        **_train_again(training.folder / CONFIG, training.settings),
+        **handover,
         **_on_lost_streams(study, winner, confirming),
     }
     offer_widening(study, training, found)
@@ -102,25 +100,29 @@ def _best(study: optuna.Study, training: Training, confirming: ConfirmingRuns | 
 def _front(study: optuna.Study, training: Training, confirming: ConfirmingRuns | None) -> _Answer:
     settings, folder, found = training.settings, training.folder, FrontAnswer(study)
     winners = {trial.number: _winner(trial, training, confirming) for trial in found.members}
-    shown = [winners[row.trial.number] for row in found.rows]
+    shown = [winners[row.trial.number] for row in found.rows if row.trial.number in winners]
     for winner in shown:
         _test(study, winner)
     records = {number: write_member(study, training, winner) for number, winner in winners.items()}
     write_front(training, found, records)
 
     header, *cells = found.table()
-    rows, details = [[*header, "Configuration"]], []
-    for row, winner in zip(cells, shown, strict=True):
+    rows = [[*header, "Configuration"]]
+    for own, row in zip(cells, found.rows, strict=True):
+        rows.append([*own, params_text(params_of(row.trial))])
+    details, handovers = [], {}
+    for winner in shown:
         record = records[winner.trial.number]
-        rows.append([*row, params_text(params_of(winner.trial))])
+        again = {} if "command" in record else _train_again(folder / record["task"], settings)
+        handovers[str(winner.trial.number)] = handover = _files_and_command(winner, record) | again
         others = _other_metrics(winner.run, record["test"], settings.task.metrics)
         places = {
             **({"Other metrics": params_text(others)} if others else {}),
-            **_files_and_command(winner, record),
-            **({} if "command" in record else _train_again(folder / record["task"], settings)),
+            **handover,
             **_on_lost_streams(study, winner, confirming),
         }
         details.append(f"Trial {winner.trial.number}\n{table_text(places, '  ')}")
+    storage.set_study_attr(study, keys.STUDY_HANDOVER, handovers)
     title = f"The front{' so far' * is_interrupted()}: {found.extent}"
     places = {
         **_on_old_code(shown, confirming if found.confirmed else None),
@@ -213,14 +215,12 @@ def _on_confirming(
     trials = storage.all_trials(confirming.study)
     runs = sum(trial.state.is_finished() for trial in trials)
     rows = {"Confirming runs": f"{runs} besides those; {_cost(confirming.study)}"}
-    if confirmed and not settings.task.has_front:  # A front's table has them.
-        rows["Their means"] = their_means(confirming.values(), confirming.standings())
     if missing := len(confirming.wanted(settings.confirm)):
         only_those = f"n_trials={len(counted_trials(storage.all_trials(confirming.search)))}"
         cause = "interruption" if is_interrupted() else "timeout"
         rows["Unfinished"] = f"The {cause} left up to {missing} runs. Go on with {only_those}."
     elif not confirmed and confirming.wanted(1):
-        rows["Not confirmed"] = "Some of the best trials have had no fresh seed. Add confirm=N."
+        rows["Not confirmed"] = "Some of the best trials were not trained again. Add confirm=N."
     elif not confirmed:
         errors = dict.fromkeys(failure["error"] for failure in confirming.failures())
         rows["Not confirmed"] = f"The confirming runs failed: {'; '.join(errors)}"

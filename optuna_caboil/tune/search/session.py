@@ -115,10 +115,7 @@ def _run_trials(
         run_workers(training, environments, study)
     limits, trials = Limits(training, study), storage.all_trials(study)
     if limits.grid.is_used_up(trials):
-        print(
-            f"The search space is used up: all {len(limits.grid.points)} of its points have been "
-            "tried, and with a fixed seed another run would only repeat a score."
-        )
+        print(f"The search space is used up: all {len(limits.grid.points)} points have been tried.")
     elif limits.is_settled(trials):
         advice = "" if settings.confirm else " Lower it to go on."
         print(f"The search has settled within tolerance={settings.tolerance:g}.{advice}")

@@ -49,7 +49,7 @@ def confirm(
     has_winner = not training.settings.task.has_front  # Else each row is an answer.
     if has_winner:
         confirming.note_winner(verdict["trial"])
-    search.set_user_attr(keys.CONFIRMED, verdict)
+    search.set_user_attr(keys.CONFIRMED, verdict | {keys.SEEDED: training.spec.takes_seed})
     if seeds and not confirming.wanted(seeds) and not training.settings.task.is_command:
         confirming.keep_only_best_of(
             [verdict["trial"]] if has_winner else list(confirming.contenders)

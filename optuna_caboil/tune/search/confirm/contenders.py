@@ -7,9 +7,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.confirmation import CONTENDERS
-from optuna_caboil.analysis.front import members_of, shown_of
+from optuna_caboil.analysis.front import Front
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import is_baseline, numbered, params_of, signs_of
+from optuna_caboil.study.trials import is_baseline, params_of, signs_of
 
 
 def contenders_of(
@@ -26,8 +26,7 @@ def contenders_of(
     ranked = [row.trial for row in sorted(scored, key=lambda row: -signs[0] * row.score)]
     chosen = list(filter(is_baseline, ranked))
     if len(signs) > 1:
-        shown = shown_of(members_of(search), signs)
-        return list(numbered([*shown, *chosen]).values())
+        return [row.trial for row in Front(search, confirmed=False).rows]
     places = most + len(chosen)
     for trial in ranked:
         has_place = len(chosen) < places or trial.number in past_winners
