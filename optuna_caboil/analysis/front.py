@@ -19,7 +19,7 @@ from optuna_caboil.study.trials import signs_of
 from optuna_caboil.study.winner import baseline_trial, counts, front_trials
 
 MOST_SHOWN = 5  # The best in each of four objectives, and the knee.
-_FAR_BEHIND = 0.25  # A share of the larger of two scores.
+_FAR_BEHIND, _HOPELESS = 0.25, 0.75  # Shares of the larger of a run's score and the best.
 _HARDLY, _ALIKE = 0.1, 0.02  # Shares of a run's way to the best score.
 
 
@@ -143,18 +143,20 @@ def _knee_of(units: np.ndarray) -> int | None:
 def _has_learnt(run: Run, runs: Sequence[Run], best: float) -> bool:
     """The smallest model is on the front even at chance level, which no metric tells us.
 
-    So a run is taken for untrained if it is far behind the best, is no better than the poorer runs
-    were at first, and has hardly moved. Without a curve, it must have a small part of the best
-    score, or share its score with several runs, as those at chance level do.
+    Only a run that is far behind the best, and no better than the poorer runs were at first, is
+    suspected. Its curve must then be flat, or never improve on a hopeless score. Without a curve,
+    its accuracy must be hopeless or its score shared by several runs, as chance level is.
     """
-    gap = best - run.peak
+    gap, size = best - run.peak, max(abs(best), abs(run.peak))
     start = np.quantile([r.curve.first if r.curve else r.peak for r in runs], 0.25, method="lower")
-    if gap <= _FAR_BEHIND * max(abs(best), abs(run.peak)) or run.peak - start > _HARDLY * gap:
+    if gap <= _FAR_BEHIND * size or run.peak - start > _HARDLY * gap:
         return True
-    if run.curve and len(run.curve.scores) > 1:
-        return run.peak - run.curve.first > _HARDLY * gap
+    is_hopeless = gap > _HOPELESS * size
+    if run.curve and len(scores := run.curve.scores) > 1:
+        moved = run.peak - scores[0] if is_hopeless else np.ptp(scores)
+        return bool(moved > _HARDLY * gap)
     alike = sum(abs(other.peak - run.peak) <= _ALIKE * gap for other in runs if other is not run)
-    return alike < 2 and not 0 <= run.peak < _FAR_BEHIND * best
+    return alike < 2 and not (is_hopeless and run.peak >= 0)
 
 
 def _confirmation_of(study: Study, members: Sequence[FrozenTrial]) -> dict[str, Any] | None:

@@ -116,6 +116,8 @@ LOSSES = [[1.2, 0.9, 0.8], [0.9, 0.7, 0.6], [0.6, 0.4, 0.35], [90, 900, 9000]]
         ([0.15, 0.3, 0.4], ACCURACIES, "maximize", True),
         ([0.69, 0.69, 0.69], ACCURACIES, "maximize", True),  # It learnt all in its first epoch.
         ([1.9, 1.6, 1.5], LOSSES, "minimize", True),
+        ([1.0, 1.1, 1.3], LOSSES, "minimize", True),  # It overfits from its first epoch on.
+        ([2.3, 40, 900], LOSSES, "minimize", False),
         ([0.55], [[0.703], [0.79], [0.88]], "maximize", True),
     ],
 )
