@@ -4,8 +4,10 @@ Samplers and pruners have no public way to store attributes, and under ``Hyperba
 public accessors show them one bracket only.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+from optuna.distributions import BaseDistribution
 from optuna.pruners import BasePruner, PatientPruner
 from optuna.samplers import BaseSampler, PartialFixedSampler
 from optuna.storages import BaseStorage, RDBStorage
@@ -43,6 +45,20 @@ def stored_trial(study: Study, trial: AnyTrial) -> FrozenTrial:
 def live_trial(trial: Trial) -> FrozenTrial:
     """What Optuna hands to a pruner. It costs one query, where `stored_trial` costs several."""
     return trial._get_latest_trial()
+
+
+def round_suggestion(
+    trial: Trial, name: str, distribution: BaseDistribution, rounded: Callable[[Any], Any]
+) -> None:
+    """Before ``suggest_*``, so that the trial stores the sampler's choice as it is trained."""
+    if name in trial._fixed_params or name in trial.params or distribution.single():
+        return
+    if trial._is_relative_param(name, distribution):
+        value = trial.relative_params[name]
+    else:
+        study = trial.study
+        value = study.sampler.sample_independent(study, live_trial(trial), name, distribution)
+    trial._fixed_params = trial._fixed_params | {name: rounded(value)}
 
 
 def constraints_of(trial: FrozenTrial) -> dict[str, float]:

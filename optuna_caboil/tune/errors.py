@@ -1,7 +1,8 @@
 """The one kind of error that the application shows without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 GOES_ON = "Finished trials are kept, and the same command goes on."
 
@@ -24,6 +25,15 @@ class BadKeyError(TuneError):
 
 class DeviceFaultError(Exception):
     """A trial has left this process's device unusable, and has been stored as failed."""
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Add the task's file to the errors about its keys."""
+    try:
+        yield
+    except BadKeyError as error:
+        raise TuneError(f"{source}: {error}") from None
 
 
 def hint(word: object, known: Iterable[str]) -> str:

@@ -1,9 +1,7 @@
 """What a command is given."""
 
-import json
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -127,61 +125,3 @@ def test_a_mistake_is_named_before_any_run(folder, keys, message):
     with pytest.raises(TuneError) as error:
         folder.project()
     assert message in str(error.value)
-
-
-def write_sweep(*macros):
-    sweep = {
-        "program": "train.py",
-        "method": "bayes",
-        "metric": {"name": "val_loss", "goal": "minimize", "target": 0},
-        "parameters": {
-            "a.lr": {"min": 0.0, "max": 1.0},
-            "b": {"parameters": {"on": {"value": True}}},
-        },
-        "early_terminate": {"type": "hyperband", "min_iter": 3},
-    }
-    command = {"command": ["${env}", sys.executable, "-S", "${program}", *macros]} if macros else {}
-    Path("tune.yaml").write_text(yaml.safe_dump(sweep | command, sort_keys=False))
-
-
-@pytest.mark.parametrize(
-    ("macro", "expected"),
-    [
-        ("${args}", ["--a.lr=0.5", "--b.on=True"]),
-        ("${args_no_hyphens}", ["a.lr=0.5", "b.on=True"]),
-        ("${args_no_equals}", ["--a.lr", "0.5", "--b.on", "True"]),
-        ("${args_no_boolean_flags}", ["--a.lr=0.5", "--b.on"]),
-        ("${args_append_hydra}", ["+a.lr=0.5", "+b.on=True"]),
-        ("${args_override_hydra}", ["++a.lr=0.5", "++b.on=True"]),
-        ("-v", ["-v"]),
-        ("${args_json}", ['{"a.lr": 0.5, "b": {"on": true}}']),
-    ],
-)
-def test_a_sweep_files_macros_are_filled_in(folder, monkeypatch, macro, expected):
-    monkeypatch.setenv("DATA", "my data")
-    write_sweep("--data=${envvar:DATA}", 3, macro)
-    folder.train({"a.lr": 0.5, "b.on": True})
-    assert folder.calls() == [["--data=my data", "3", *expected]]
-
-
-def test_a_sweeps_parameters_also_come_in_files(folder):
-    write_sweep("${args_json_file}")
-    folder.script(
-        "print('val_loss: 1'); open('seen', 'w').write(os.environ['WANDB_SWEEP_PARAM_PATH'])"
-    )
-    folder.train({"a.lr": 0.5, "b.on": True})
-    config = {"a.lr": 0.5, "b": {"on": True}}
-    assert json.loads(Path(folder.calls()[0][0]).read_text()) == config
-    entries = {"wandb_version": 1, "a.lr": {"value": 0.5}, "b": {"value": {"on": True}}}
-    assert yaml.safe_load(Path(Path("seen").read_text()).read_text()) == entries
-
-
-def test_a_sweep_file_runs_as_it_is(folder):
-    write_sweep()
-    folder.script("print('val_loss:', given['a.lr'])")
-    printed = folder.tune()
-    assert printed.count("are not used: method, early_terminate, metric.target.") == 1
-    rates = [float(call[0].removeprefix("--a.lr=")) for call in folder.calls()]
-    assert folder.best()["value"] == min(rates)
-    again = subprocess.check_output(folder.best()["command"], shell=True, text=True)
-    assert again == f"val_loss: {min(rates)}\n"

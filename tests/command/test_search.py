@@ -138,20 +138,6 @@ def test_a_winner_whose_own_run_was_unlucky_is_given_by_its_best_confirming_run(
     assert "confirm/trial-1" in printed
 
 
-def test_secrets_reach_the_command_and_no_output(folder, monkeypatch):
-    monkeypatch.setenv("MY_TOKEN", "t0ken-value")
-    folder.script("print(*sys.argv)" + QUADRATIC)
-    folder.task("--token=${oc.env:MY_TOKEN} --db=postgresql://me:pa55word@db/x")
-    printed = folder.tune("n_trials=1")
-    subprocess.run(folder.best()["command"], shell=True, check=True, capture_output=True)
-    given = ["--token=t0ken-value", "--db=postgresql://me:pa55word@db/x"]
-    assert [call[:2] for call in folder.calls()] == [given] * 2
-    kept = b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
-    for secret in ("t0ken-value", "pa55word"):
-        assert secret not in printed
-        assert secret.encode() not in kept
-
-
 @pytest.mark.slow
 def test_an_edited_script_is_noticed_and_another_command_is_another_study(folder):
     folder.tune("n_trials=1")

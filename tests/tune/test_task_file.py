@@ -60,6 +60,14 @@ def load(path):
         ),
         ("{distribution: log_uniform_values, min: 1, max: 9}", FloatDistribution(1, 9, log=True)),
         ("{distribution: q_log_uniform_values, min: 1, max: 9}", IntDistribution(1, 9, log=True)),
+        ("{distribution: normal, mu: 1, sigma: 0.1}", FloatDistribution(0.8, 1.2)),
+        ("{distribution: q_normal, mu: 20, sigma: 5, q: 4}", IntDistribution(8, 32, step=4)),
+        (
+            "{distribution: log_normal, mu: 1, sigma: 0.5}",
+            FloatDistribution(1, math.exp(2), log=True),
+        ),
+        ("{distribution: q_beta, a: 8, b: 2, q: 0.1}", FloatDistribution(0.5, 1, step=0.1)),
+        ("{values: [a, b, c], probabilities: [0.9, 0, 0.1]}", CategoricalDistribution(["a", "c"])),
     ],
 )
 def test_each_kind_of_range(project, spec, expected):
@@ -154,9 +162,8 @@ def test_an_interpolation_follows_the_searched_value(project):
         (RANGE, "intervall(0, 1)", "search_space.module.lr: cannot read 'intervall(0, 1)'"),
         (RANGE, "tag(lg, interval(0, 1))", "the tag 'lg' is not known"),
         (RANGE, "range(3, 3)", "holds no value"),
-        (RANGE, "{distribution: normal, mu: 0}", "Write {distribution: uniform, min: LOW"),
-        (RANGE, "{values: [1, 2], probabilities: [0.9, 0.1]}", "Write {values: [...]}"),
-        (RANGE, "{distribution: q_log_uniform_values, min: 8, max: 64, q: 8}", "log: true}"),
+        (RANGE, "{mu: 0}", "distribution: is missing. Choose from: normal"),
+        (RANGE, "{values: [1, 2], probabilities: [1]}", "one for each of the 2 values"),
         (RANGE, "{min: 1}", "search_space.module.lr.max: is missing"),
         ("max_epochs: 3\n", "", "max_epochs: is missing. Give it, or trainer.max_steps"),
         ("metric:", "hydra_config: a.yaml\nmetric:", "module: does not go with hydra_config"),

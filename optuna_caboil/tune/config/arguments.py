@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import ChoiceSweep
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.study.passwords import SECRET_NAME, holds_secret, without_secrets
+from optuna_caboil.tune.config.command_line import without_typed_secrets
 from optuna_caboil.tune.config.conf_files import KEYS, option_names
-from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted
+from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted, written
 from optuna_caboil.tune.config.secret_values import blank_variables, in_variables, is_secret
 from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.errors import BadKeyError, TuneError
@@ -61,6 +63,8 @@ def _override(prefix: str, key: str, value: str) -> str:
     if key == "storage" and value != "null":
         url = move_secrets_to_environment(_resolve(key, _unquote(value)))
         value = quoted(without_secrets(url))
+    elif key == "task.command":
+        value = _command(value)
     elif is_secret(key, value):
         value = _without_secret(key, value)
     if not _parses(value) or _SEARCHED_RANGE.fullmatch(f"{key}={value}"):
@@ -68,6 +72,13 @@ def _override(prefix: str, key: str, value: str) -> str:
     if not prefix and key not in KEYS and not key.startswith("hydra") and "/" not in key:
         prefix = "++"  # Optional keys need no "+", and our own checks see the misspelt ones.
     return f"{prefix}{key}={value}"
+
+
+def _command(value: str) -> str:
+    given = parse(value) if _parses(value) else value
+    commands = unquoted(given.list if isinstance(given, ChoiceSweep) else [given])
+    hidden = list(map(without_typed_secrets, commands))
+    return value if hidden == commands else ",".join(map(written, hidden))
 
 
 def _without_secret(key: str, value: str) -> str:

@@ -3,10 +3,22 @@
 import os
 import re
 import shlex
+from typing import Any
 
+from optuna_caboil.tune.config.secret_values import in_variables
+from optuna_caboil.tune.config.typed_secrets import hidden_in_command
 from optuna_caboil.tune.errors import BadKeyError
 
 _OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
+
+
+def without_typed_secrets(command: Any) -> Any:
+    """As it is if it has none, and else its arguments with a variable for each."""
+    words = words_of(command) if isinstance(command, str) else command
+    if not isinstance(words, list):
+        return command
+    hidden = in_variables("task.command", hidden_in_command(words))
+    return command if hidden == words else hidden
 
 
 def words_of(command: str) -> list[str]:

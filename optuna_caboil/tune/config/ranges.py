@@ -9,20 +9,28 @@ from optuna.distributions import BaseDistribution, FloatDistribution, IntDistrib
 from pydantic import Field
 
 from optuna_caboil.tune.config import hydra_grammar
-from optuna_caboil.tune.config.schema import Number, Positive, Schema, Whole, one_of
-from optuna_caboil.tune.errors import BadKeyError
+from optuna_caboil.tune.config.schema import NotNegative, Number, Positive, Schema, Whole, one_of
+from optuna_caboil.tune.errors import BadKeyError, hint
 
 Domain = FloatDistribution | IntDistribution | list[Any]  # A list holds choices.
 
 _TYPES = ("float", "uniform", "loguniform", "int", "categorical")
 _EXAMPLE = "{type: float, low: 0, high: 1}"
-_NO_EQUIVALENT = ("normal", "q_normal", "log_normal", "q_log_normal", "beta", "q_beta")
+_UNBOUNDED = ("normal", "q_normal", "log_normal", "q_log_normal", "beta", "q_beta")
 _WANDB_DISTRIBUTIONS = (
-    *("constant", "categorical", "int_uniform", "uniform", "q_uniform"),
+    *(
+        "constant",
+        "categorical",
+        "categorical_w_probabilities",
+        "int_uniform",
+        "uniform",
+        "q_uniform",
+    ),
     *("log_uniform", "log_uniform_values", "q_log_uniform", "q_log_uniform_values"),
-    *("inv_log_uniform", "inv_log_uniform_values", *_NO_EQUIVALENT),
+    *("inv_log_uniform", "inv_log_uniform_values", *_UNBOUNDED),
 )
 _THREE_DECADES = 1000
+_DEVIATIONS, _TAIL = 2, 0.023  # Each way: a normal or a beta is searched over its central 95%.
 _Choices = Annotated[list[Any], Field(min_length=1)]
 
 
@@ -62,14 +70,14 @@ class _Wandb(_Entry):
     distribution: Annotated[str, one_of(_WANDB_DISTRIBUTIONS)] | None = None
     value: Any = None
     values: _Choices | None = None
-    probabilities: list[Number] | None = None
+    probabilities: list[NotNegative] | None = None
     min: Number | None = None
     max: Number | None = None
     q: Positive = 1
-    mu: Any = None
-    sigma: Any = None
-    a: Any = None
-    b: Any = None
+    mu: Number = 0
+    sigma: Positive = 1
+    a: Positive = 1
+    b: Positive = 1
 
 
 def is_entry(node: dict[str, Any]) -> bool:
@@ -118,8 +126,10 @@ def with_bound(
         return {"type": kind, **bounds, **({"log": True} if known.log else step)}
     if "type" in entry:
         return {side: bound}
-    if (kind := _Wandb.read("", entry).distribution or "").endswith("log_uniform"):
-        return {"distribution": f"{kind}_values", "min": bounds["low"], "max": bounds["high"]}
+    kind = _Wandb.read("", entry).distribution or ""
+    if kind.endswith("log_uniform") or kind in _UNBOUNDED:
+        form = "q_" * kind.startswith("q_") + ("log_uniform_values" if known.log else "uniform")
+        return {"distribution": form, "min": bounds["low"], "max": bounds["high"]}
     return {"min" if side == "low" else "max": bound}
 
 
@@ -193,19 +203,20 @@ def _read_range_sweep(key: str, text: str, sweep: Any, log: bool) -> Domain:
 def _read_wandb(key: str, entry: dict[str, Any]) -> Domain:
     given = _Wandb.read(key, entry)
     kind = given.distribution
-    if kind in _NO_EQUIVALENT or entry.keys() & {"mu", "sigma", "a", "b"}:
-        form = "log_uniform_values" if "log" in str(kind) else "uniform"
-        problem = f"has no equivalent. Write {{distribution: {form}, min: LOW, max: HIGH}}."
-        raise BadKeyError(key, f"{kind or 'a distribution without bounds'} {problem}")
-    if len(set(given.probabilities or ())) > 1:
-        problem = "have no equivalent: the search learns which is best. Write {values: [...]}."
-        raise BadKeyError(f"{key}.probabilities", problem)
+    if "q" in entry and not str(kind).startswith("q_"):
+        problem = f"does not go with {kind or 'uniform'}. Write distribution: q_uniform."
+        raise BadKeyError(f"{key}.q", problem)
+    if kind in _UNBOUNDED:
+        return _rounded_range(key, kind, *_central_part(key, kind, given), given.q)
+    if kind is None and entry.keys() & {"mu", "sigma", "a", "b"}:
+        raise BadKeyError(f"{key}.distribution", f"is missing. {hint('', _UNBOUNDED)}")
+    kind = kind and kind.removesuffix("_w_probabilities")
     if len(entry.keys() & {"value", "values", "min"}) > 1:
         raise BadKeyError(key, "takes one of value, values, or min and max.")
     if "value" in entry and kind in (None, "constant"):
         return [given.value]
     if given.values is not None and kind in (None, "categorical"):
-        return given.values
+        return _possible(key, given.values, given.probabilities)
     if kind in ("constant", "categorical"):
         raise BadKeyError(f"{key}.{'value' if kind == 'constant' else 'values'}", "is missing.")
     if given.min is None or given.max is None:
@@ -213,9 +224,31 @@ def _read_wandb(key: str, entry: dict[str, Any]) -> Domain:
     if kind is None:
         are_whole = all(isinstance(entry[bound], int) for bound in ("min", "max"))
         kind = "int_uniform" if are_whole else "uniform"
-    if "q" in entry and not kind.startswith("q_"):
-        raise BadKeyError(f"{key}.q", f"does not go with {kind}. Write distribution: q_uniform.")
     return _wandb_range(key, kind, given.min, given.max, given.q)
+
+
+def _possible(key: str, values: list[Any], probabilities: list[float] | None) -> list[Any]:
+    """How often each is tried is for the search to learn."""
+    if probabilities is None:
+        return values
+    if len(probabilities) != len(values) or not any(probabilities):
+        problem = f"expected one for each of the {len(values)} values, and not all of them 0."
+        raise BadKeyError(f"{key}.probabilities", problem)
+    return [value for value, chance in zip(values, probabilities, strict=True) if chance]
+
+
+def _central_part(key: str, kind: str, given: _Wandb) -> tuple[float, float]:
+    if kind.endswith("beta"):
+        from scipy.special import betaincinv  # Slow to import, and seldom needed.
+
+        low, high = betaincinv(given.a, given.b, [_TAIL, 1 - _TAIL]).tolist()
+        return low, high
+    low, high = (round(given.mu + way * _DEVIATIONS * given.sigma, 14) for way in (-1, 1))
+    if "log" not in kind:
+        return low, high
+    if max(-low, high) > 700:
+        raise BadKeyError(key, f"{kind} takes the mu and sigma of the value's logarithm.")
+    return math.exp(low), math.exp(high)
 
 
 def _may_be_exponents(low: float, high: float) -> bool:
@@ -225,9 +258,8 @@ def _may_be_exponents(low: float, high: float) -> bool:
 
 
 def _wandb_range(key: str, kind: str, low: float, high: float, q: float) -> Domain:
-    names, log = ("min", "max"), "log" in kind
     if low > high:
-        return _numbers(key, low, high, names=names)
+        return _numbers(key, low, high, names=("min", "max"))
     if kind.endswith("log_uniform"):  # These take the bounds' logarithms.
         if not _may_be_exponents(low, high):
             raise BadKeyError(
@@ -239,11 +271,23 @@ def _wandb_range(key: str, kind: str, low: float, high: float, q: float) -> Doma
         low, high = math.exp(low), math.exp(high)
     if kind == "int_uniform" and (low % 1 or high % 1):
         raise BadKeyError(key, "int_uniform takes whole numbers. Write distribution: uniform.")
-    if not kind.startswith("q_"):
+    return _rounded_range(key, kind, low, high, q)
+
+
+def _rounded_range(key: str, kind: str, low: float, high: float, q: float) -> Domain:
+    names, log = ("min", "max"), "log" in kind
+    if not kind.startswith("q_") or (log and low <= 0):
         return _numbers(key, low, high, whole=kind == "int_uniform", log=log, names=names)
-    low, high = (round(round(bound / q) * q, 12) for bound in (low, high))
-    if log and q != 1:
-        form = f"{{type: int, low: {low:g}, high: {high:g}, log: true}}"
-        form = form if q % 1 == 0 else "distribution: log_uniform_values"
-        raise BadKeyError(f"{key}.q", f"a log range cannot have a step. Write {form}, or values.")
+    low, high = (nearest_multiple(max(bound, q) if log else bound, q) for bound in (low, high))
     return _numbers(key, low, high, whole=q % 1 == 0, log=log, step=None if log else q, names=names)
+
+
+def log_step(entry: Any) -> float | None:
+    """The ``q`` of a log range, which Optuna's distributions cannot hold."""
+    given = _Wandb.read("", entry) if isinstance(entry, dict) and "distribution" in entry else None
+    is_stepped = given and str(given.distribution).startswith("q_log") and given.q != 1
+    return given.q if given and is_stepped else None
+
+
+def nearest_multiple(value: float, q: float) -> float:
+    return round(value / q) * int(q) if q % 1 == 0 else round(round(value / q) * q, 12)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from optuna_caboil.study.passwords import PASSWORD_NAME, holds_secret, without_secrets
+from optuna_caboil.tune.config.environment import with_public_names
 
 _VARIABLE = "CABOIL_SECRET_"  # A name that `environment.unresolved` takes for a secret's.
 _INTERPOLATION = re.compile(r"\$\{[\w.]+(?::[\w.,]+)?\}")
@@ -27,13 +28,26 @@ def in_variables(key: str, node: Any) -> Any:
         return [in_variables(key, item) for item in node]
     if not isinstance(node, str) or not is_secret(key, node):
         return node
-    # Of an override in a list of them, the key stays readable.
-    kept = match[0] if (match := re.match(r"[+\w.]+=(?=[\w+]+://)", node)) else ""
-    # Named after all but the secret, so that a new password makes no new study.
-    known_by = key + without_secrets(node) * holds_secret(node)
-    name = _VARIABLE + hashlib.sha256(known_by.encode()).hexdigest()[:8].upper()
+    kept, name = _variable_for(key, node)
     os.environ[name] = re.sub(r"\$\{oc\.env:(\w+)\}", _read, node.removeprefix(kept))
     return f"{kept}${{oc.env:{name}}}"
+
+
+def in_study_name(word: Any) -> Any:
+    """A command's argument as the study's name is made from it, which no secret may change."""
+    if (public := with_public_names(word)) == word:
+        return word
+    if is_secret("task.command", filled := _INTERPOLATION.sub("x", word)):
+        return "{}${{oc.env:{}}}".format(*_variable_for("task.command", filled))
+    return public
+
+
+def _variable_for(key: str, text: str) -> tuple[str, str]:
+    """What stays readable of the text, and the name of the variable that holds the rest."""
+    kept = match[0] if (match := re.match(r"[+\w.]+=(?=[\w+]+://)", text)) else ""
+    # Named after all but the secret, so that a new password makes no new study.
+    known_by = key + without_secrets(text) * holds_secret(text)
+    return kept, _VARIABLE + hashlib.sha256(known_by.encode()).hexdigest()[:8].upper()
 
 
 def blank_variables() -> None:

@@ -136,7 +136,8 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         raise TuneError("Put torchrun in the task's command, and run caboil-tune with devices=N.")
     has_limit = keys.budget is not None or keys.timeout is not None
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
-    n_trials, workers = keys.n_trials or default_trials, keys.workers
+    run_cap = None if keys.trial_mode else task.keys.run_cap
+    n_trials, workers = keys.n_trials or run_cap or default_trials, keys.workers
     devices = _devices(keys)
     baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
     warm_start = _warm_start(keys, method)

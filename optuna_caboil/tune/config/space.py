@@ -14,9 +14,16 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import BaseTrial
+from optuna.trial import BaseTrial, Trial
 
-from optuna_caboil.tune.config.ranges import is_entry, log_form, read_domain
+from optuna_caboil.study import storage
+from optuna_caboil.tune.config.ranges import (
+    is_entry,
+    log_form,
+    log_step,
+    nearest_multiple,
+    read_domain,
+)
 from optuna_caboil.tune.config.task_file import GROUP
 from optuna_caboil.tune.errors import BadKeyError, hint
 
@@ -68,9 +75,10 @@ class Parameter:
         known = self.distribution
         if not isinstance(known, FloatDistribution | IntDistribution) or known.single():
             return self.examples()
-        if known.step is None or (steps := round((known.high - known.low) / known.step)) >= most:
+        step = log_step(self.entry) or known.step
+        if step is None or (steps := round((known.high - known.low) / step)) >= most:
             return None
-        return [round(known.low + index * known.step, 14) for index in range(steps + 1)]
+        return [round(known.low + index * step, 14) for index in range(steps + 1)]
 
     def label_of(self, choice: Any) -> Any:
         """What the study stores for a choice, or the choice itself if it is none of ours."""
@@ -79,6 +87,8 @@ class Parameter:
 
     def suggest(self, trial: BaseTrial) -> Any:
         known = self.distribution
+        if (q := log_step(self.entry)) and isinstance(trial, Trial):
+            storage.round_suggestion(trial, self.name, known, lambda v: nearest_multiple(v, q))
         if isinstance(known, FloatDistribution):
             return trial.suggest_float(
                 self.name, known.low, known.high, log=known.log, step=known.step

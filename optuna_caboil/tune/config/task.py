@@ -1,7 +1,6 @@
 """A task: what to train, how it is scored and what is searched."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,7 +23,7 @@ from optuna_caboil.tune.config.schema import (
 from optuna_caboil.tune.config.space import SearchSpace, read_space
 from optuna_caboil.tune.config.sweep_file import UNUSED
 from optuna_caboil.tune.config.task_file import SOURCE
-from optuna_caboil.tune.errors import BadKeyError, TuneError
+from optuna_caboil.tune.errors import BadKeyError, blaming
 
 EPOCHS = "epochs"  # The parameter through which a sampler chooses a run's length.
 SECTIONS = ("module", "datamodule", "trainer")
@@ -36,7 +35,7 @@ _DIRECTIONS = {
 }
 # The key that gives a task its kind, and the keys that only that kind has.
 _KINDS = {
-    "command": ("command", "program", "pattern"),
+    "command": ("command", "program", "run_cap", "pattern"),
     "lightning_cli": ("lightning_cli", "script", "overrides", "predict"),
     "hydra_config": ("hydra_config", "script", "overrides", "predict"),
     "module": (*SECTIONS, "max_epochs", "predict"),
@@ -57,6 +56,7 @@ class TaskKeys(Schema):
         Annotated[str | list[Any], _filled("a command such as python train.py", list)] | None
     ) = None
     program: Text | None = None
+    run_cap: Count | None = None
     pattern: (
         Annotated[str | dict[str, str], _filled("a regular expression in quotes", dict)] | None
     ) = None
@@ -144,15 +144,6 @@ class Task:
             if (path := folder / Path(name).expanduser()).is_file():
                 return path.resolve(), folder
         raise BadKeyError(key, f"there is no file {name} in {self.folders[0]}.")
-
-
-@contextmanager
-def blaming(source: str) -> Iterator[None]:
-    """Add the task's file to the errors about its keys."""
-    try:
-        yield
-    except BadKeyError as error:
-        raise TuneError(f"{source}: {error}") from None
 
 
 def read_task(node: Mapping[str, Any]) -> Task:

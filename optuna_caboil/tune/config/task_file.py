@@ -7,11 +7,10 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.tune.config.command_line import words_of
-from optuna_caboil.tune.config.secret_values import is_secret
-from optuna_caboil.tune.config.sweep_file import as_task, is_sweep
+from optuna_caboil.tune.config.command_line import without_typed_secrets
+from optuna_caboil.tune.config.sweep_file import UNUSED, as_task, is_sweep
 from optuna_caboil.tune.config.yaml_files import read_yaml
-from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.errors import TuneError, blaming
 
 GROUP = "/"  # Ends the key of a searched choice that has other searched keys below it.
 SOURCE = "_file_"  # The key under which a task remembers its file while Hydra carries it.
@@ -27,11 +26,12 @@ def read_task_file(path: Path) -> dict[str, Any]:
     content = as_task(content) if is_sweep(content) else content
     if isinstance(content.get("search_space"), dict):
         content["search_space"] = _nest(path, content["search_space"])
-    if isinstance(command := content.get("command"), str) and is_secret("command", command):
-        content["command"] = words_of(command)  # So that only that argument is hidden.
+    if "command" in content:
+        with blaming(str(path)):
+            content["command"] = without_typed_secrets(content["command"])
     content.setdefault("name", path.stem)
     code_dir = path.parent / Path(str(content.get("code_dir") or ".")).expanduser()
-    content |= {key: _unquote_numbers(node) for key, node in content.items() if key != "command"}
+    content = _unquote_numbers(content, ("command", "value") if UNUSED in content else ("command",))
     return {**content, "code_dir": str(code_dir.resolve()), SOURCE: str(path)}
 
 
@@ -50,11 +50,11 @@ def _nest(path: Path, node: dict[Any, Any]) -> dict[str, Any]:
     return dict(OmegaConf.to_container(nested))  # type: ignore[arg-type]
 
 
-def _unquote_numbers(node: Any) -> Any:
+def _unquote_numbers(node: Any, but: tuple[str, ...]) -> Any:
     if isinstance(node, dict):
-        return {key: _unquote_numbers(value) for key, value in node.items()}
+        return {k: item if k in but else _unquote_numbers(item, but) for k, item in node.items()}
     if isinstance(node, list):
-        return [_unquote_numbers(value) for value in node]
+        return [_unquote_numbers(item, but) for item in node]
     if isinstance(node, str) and _QUOTED_SMALL_NUMBER.fullmatch(node):
         return float(node)
     return node

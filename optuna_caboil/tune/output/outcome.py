@@ -1,5 +1,7 @@
 """The summary that a search ends with: the answer, the winner's test, and where things are."""
 
+import os
+import re
 import shlex
 import sys
 import textwrap
@@ -136,10 +138,13 @@ def _front(study: optuna.Study, training: Training, confirming: ConfirmingRuns |
 def _files_and_command(winner: Winner, record: dict[str, Any]) -> dict[str, str]:
     is_command = winner.training.settings.task.is_command
     files, command = ("Its folder", "Command") if is_command else ("Checkpoint", "In your project")
+    read = dict.fromkeys(re.findall(r'"\$(\w+)"', record.get("command", "")))
+    unset = ", ".join(name for name in read if name not in os.environ)
     missing = "not in this results_dir: another machine has it, or it was removed or not written"
     return {
         files: path_text(winner.files) if winner.files.exists() else missing,
         **({command: record["command"]} if "command" in record else {}),
+        **({"Set first": f"{unset}, which the command reads"} if unset else {}),
     }
 
 

@@ -1,11 +1,15 @@
 """A project that is any command: how it is checked, started and written out for the winner."""
 
+import functools
 import json
+import netrc
 import os
 import shlex
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +17,8 @@ import yaml
 from optuna.trial import Trial
 
 from optuna_caboil.runner.user_code import hash_source
-from optuna_caboil.tune.config.environment import variables_read_by
+from optuna_caboil.tune.config.environment import variables_read_by, with_public_names
+from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
 from optuna_caboil.tune.projects.command.command_run import CommandRun
@@ -74,9 +79,11 @@ class CommandProject(Project):
         seeds = frozenset(map(self.seed_at, task.space.examples())) - {None}
         if seeds and task.keys.seed is not None:
             raise BadKeyError("seed", "would replace the seed that the search sets. Remove it.")
-        parts = [task.keys.program, task.keys.pattern, task.config.get("search_space")]
         # A sweep's words depend on where Python is.
-        identity = identity_of(task, [task.keys.command if task.is_sweep else words, *parts])
+        command: Any = task.keys.command if task.is_sweep else words
+        parts = [list(map(in_study_name, command)) if isinstance(command, list) else command]
+        parts += [task.keys.program, task.keys.pattern, task.config.get("search_space")]
+        identity = identity_of(task, [*parts, *["groups"] * self._template.passes_groups])
         unused = ", ".join(task.unused_keys)
         sources = [self._home / word for word in words if word.lower().endswith(_SOURCES)]
         return RunSpec(
@@ -112,7 +119,7 @@ class CommandProject(Project):
         self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
     ) -> Scores:
         run.folder.mkdir(parents=True, exist_ok=True)
-        words, files = self._fixed(run.params, run.seed, run.folder)
+        words, files = self._fixed(run.params, run.seed, run.folder, is_run=True)
         for path, content in files.items():
             path.write_text(content, encoding="utf-8")
         arguments = [
@@ -125,9 +132,9 @@ class CommandProject(Project):
 
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
         words, files = self._fixed(params, seed, folder)
-        searching = ("search_space", "program")
+        searching = ("search_space", "program", "run_cap")
         task = {key: value for key, value in self.task.config.items() if key not in searching}
-        task |= {"command": words, "code_dir": relative(self._home, folder)}
+        task |= {"command": with_public_names(words), "code_dir": relative(self._home, folder)}
         again = folder / "again"  # The winner's own folder keeps the run that won.
         if template.takes_folder(words):
             again.mkdir(parents=True, exist_ok=True)
@@ -136,21 +143,26 @@ class CommandProject(Project):
             command = f"cd {shlex.quote(str(self._home))} && {command}"
         return Export(task, files, command)
 
-    def _fixed(self, params: Params, seed: int, folder: Path) -> _Fixed:
+    def _fixed(self, params: Params, seed: int, folder: Path, *, is_run: bool = False) -> _Fixed:
         values = self.task.space.arguments(params)
         if self.seed_at(params) is not None:
             values[SEED] = seed  # A confirming run has a fresh one.
+        config = self._template.nested(values)
+        if is_run and (plain := template.resolved(config)) != config:
+            # A file with a secret lies where only the user can read it, until we end.
+            config, folder = plain, Path(tempfile.mkdtemp(dir=self._private.name))
         json_file, sweep_file = folder / "args.json", folder / "wandb-config.yaml"
-        words, config = (
-            self._template.with_values(values, str(json_file)),
-            self._template.nested(values),
-        )
+        words = self._template.with_values(values, str(json_file))
         files = {json_file: json.dumps(config)} if JSON_FILE in self._template.words else {}
         if self.task.is_sweep:
             entries = {name: {"value": value} for name, value in config.items()}
             files[sweep_file] = yaml.safe_dump({"wandb_version": 1, **entries})
-            words.insert(0, template.escaped(f"{_SWEEP_CONFIG}={sweep_file}"))
+            words[:0] = [template.escaped(f"{_SWEEP_CONFIG}={sweep_file}"), *_without_account()]
         return _Fixed(words, files)
+
+    @functools.cached_property
+    def _private(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="caboil-")
 
     def _find_home(self) -> Path:
         """Where it runs: in ``code_dir``, or in the folder with the first file that it names."""
@@ -178,3 +190,14 @@ class CommandProject(Project):
             remedy = f"Put its interpreter first, as in python {name}." if is_file else ""
             problem = f"there is no program {name} that can be run from {self._home}. {remedy}"
             raise BadKeyError("command", problem.rstrip())
+
+
+def _without_account() -> list[str]:
+    """The assignment with which ``wandb.init()`` works, for a user who has not logged in."""
+    if any(f"WANDB_{name}" in os.environ for name in ("MODE", "API_KEY", "IDENTITY_TOKEN_FILE")):
+        return []
+    server = os.environ.get("WANDB_BASE_URL", "")
+    with suppress(OSError, netrc.NetrcParseError):
+        if any("wandb" in h or h in server for h in netrc.netrc(os.environ.get("NETRC")).hosts):
+            return []
+    return ["WANDB_MODE=offline"]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from optuna_caboil.tune.config.command_line import words_of
-from optuna_caboil.tune.config.secret_values import in_variables
+from optuna_caboil.tune.config.environment import with_public_names
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
@@ -50,7 +50,7 @@ class Template:
 
     def __init__(self, task: Task) -> None:
         assert task.keys.command is not None
-        space = self._space = task.space
+        space, self._space, self._is_sweep = task.space, task.space, task.is_sweep
         self.words = list(_with_program(_split(task.keys.command), task.keys.program))
         # W&B appends nothing: without a macro, the script reads wandb.config.
         self._appends = not task.is_sweep and set(_MACROS).isdisjoint(self.words)
@@ -73,6 +73,12 @@ class Template:
     @property
     def takes_seed(self) -> bool:
         return SEED in self._named or SEED in self._space.names
+
+    @property
+    def passes_groups(self) -> bool:
+        """Whether a sweep's nested parameters are arguments, each group as one dictionary."""
+        is_nested = any("parameters" in p.path[1:-1] for p in self._space.parameters)
+        return self._is_sweep and is_nested and not _FOR_EACH.keys().isdisjoint(self.words)
 
     def with_values(self, values: Mapping[str, Any], json_file: str) -> list[str]:
         """An argument whose parameter has no value is left out, with its option."""
@@ -105,9 +111,12 @@ class Template:
         return config
 
     def _expanded(self, macro: str, values: Mapping[str, Any], json_file: str) -> list[str]:
+        config = self.nested(values) if self._is_sweep or macro == _JSON else values
         if macro in _FOR_EACH:
-            return [word for name in values for word in _FOR_EACH[macro](name, values[name])]
-        return [json.dumps(self.nested(values)) if macro == _JSON else json_file]
+            return [
+                word for name in sorted(config) for word in _FOR_EACH[macro](name, config[name])
+            ]
+        return [json.dumps(config) if macro == _JSON else json_file]
 
     def _leave_out(self, index: int, name: str, words: list[str]) -> None:
         word = self.words[index]
@@ -153,13 +162,17 @@ def executable_in(words: list[str]) -> str | None:
     return None if is_open else resolved(word)
 
 
-def resolved(word: str) -> str:
+def resolved(node: Any) -> Any:
+    """An argument, or a mapping of values, with what its variables hold."""
+
     def read(variable: re.Match[str]) -> str:
         if (value := os.environ.get(variable[1], variable[2])) is None:
             raise BadKeyError("command", f"the environment variable {variable[1]} is not set.")
         return value
 
-    return _VARIABLE.sub(read, word)
+    if isinstance(node, dict):
+        return {name: resolved(item) for name, item in node.items()}
+    return _VARIABLE.sub(read, node) if isinstance(node, str) else node
 
 
 def for_shell(words: list[str]) -> str:
@@ -171,7 +184,11 @@ def for_shell(words: list[str]) -> str:
             before, end = word[end : variable.start()], variable.end()
             name, default = variable.groups()
             yield shlex.quote(before) if before else ""
-            yield f'"${name}"' if name in os.environ else shlex.quote(default or "")
+            yield (
+                f'"${with_public_names(name)}"'
+                if name in os.environ
+                else shlex.quote(default or "")
+            )
         yield shlex.quote(word[end:]) if word[end:] or not end else ""
 
     return " ".join("".join(pieces(word)) for word in words)
@@ -182,9 +199,7 @@ def _split(command: str | list[Any]) -> list[str]:
         if odd := [word for word in command if isinstance(word, dict | list | None)]:
             raise BadKeyError("command", f"expected text, got {odd[0]!r}. Put it in quotes.")
         return list(map(str, command))
-    # An override that holds a password has moved to a variable as a whole.
-    text = resolved(command) if _VARIABLE.fullmatch(command) else command
-    return in_variables("task.command", words_of(text))
+    return words_of(command)
 
 
 def _with_program(words: list[str], program: str | None) -> Iterator[str]:

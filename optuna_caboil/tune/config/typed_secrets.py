@@ -1,0 +1,98 @@
+"""Finding the secrets that are typed into a command, so that they can move to the environment.
+
+Only the secret itself is replaced, so the rest of its argument can still be read and searched.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from optuna_caboil.tune.config.environment import typed_variable
+
+# Names are compared in lower case, with underscores between their words.
+_PASSWORD = re.compile(r"(\w*_)?([a-z]*(password|passwd|passphrase|secret)|pwd)")
+_ISSUER = "api|access|secret|private|auth|app|license|account|subscription|wandb|openai|comet"
+_OF_TEXT = "[bes]os|eot|pad|unk|mask|sep|cls|start|end|stop|special|image|placeholder|initializer"
+_CREDENTIAL = re.compile(
+    rf"(?!(\w*_)?({_OF_TEXT})_token)\w*token|\w*({_ISSUER})_?key(_id)?"
+    r"|(\w*_)?(pass|pat|auth|credentials?|sig|signature|webhook(_url)?)"
+)
+_NO_SECRET = re.compile(r"|true|false|none|null|yes|no|auto|\$\w+|.*\$\{.*|\{[\w.]+\}", re.I)
+_NO_CREDENTIAL = re.compile(r"[-+]?[\d.]{1,7}|<.*>|\[.*\]")  # A count, or a tokenizer's token.
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]*[A-Za-z\d]{10}[\w+/=-]*")
+
+_NAME = r"(?P<name>[A-Za-z_][\w.-]*)"
+_OPTION = re.compile(rf"(?:--?|(?=\w+\.)){_NAME}")  # Also as in "WANDB.API_KEY VALUE".
+_SETTING = re.compile(rf"[-+]*{_NAME}=(?P<quote>['\"]?)(?P<value>.*)(?P=quote)", re.DOTALL)
+_VALUE = r"""['"]?(?P<value>(?<=')[^']+|(?<=")[^"]+|[^\s'"&,;}]+)"""
+# Within an argument: a line for a shell, a header, a mapping or a URL's query.
+_INNER = (
+    re.compile(rf"""(?<![\w.$])(?={_NAME}['"]?\s*[=:](?!//)\s*{_VALUE})"""),
+    re.compile(rf"(?<!\S)(?=--?{_NAME}\s+(?!-){_VALUE})"),
+)
+_BY_FORM = {
+    "PASSWORD": re.compile(r"://[^:/\s]*:(?!\d+/)(?P<value>\S+|[^@]+)@"),
+    "TOKEN": re.compile(
+        r"(?:Authorization['\"]?: *['\"]?\w+ |Bearer |://(?=\w{20,}@)"
+        r"|\b(?=(?:hf_|sk-(?:\w+-)*|gh[pousr]_|github_pat_|glpat-|xox[bp]-)[A-Za-z\d]{20}))"
+        r"(?P<value>[\w.+/=-]+)"
+    ),
+}
+
+
+def hidden_in_command(words: Sequence[Any]) -> list[Any]:
+    """The arguments, with ``${oc.env:NAME}`` for each secret."""
+    names: dict[str, str] = {}
+    return [
+        _hidden(word, str(before), names) if isinstance(word, str | int) else word
+        for before, word in zip(["", *words], words, strict=False)
+    ]
+
+
+def hidden_value(name: str, value: Any) -> Any:
+    """The same for a parameter's constant value."""
+    if isinstance(value, dict):
+        return {key: hidden_value(str(key), item) for key, item in value.items()}
+    return hidden_in_command([f"--{name}", value])[1]
+
+
+def _hidden(word: str | int, before: str, names: dict[str, str]) -> str | int:
+    text, pieces, done = str(word), [], 0
+    for start, end, name in sorted(_secrets_in(text, before), key=lambda s: (s[0], -s[1])):
+        if start >= done:
+            secret = text[start:end]
+            name = re.sub(r"\W", "_", name, flags=re.ASCII).upper()
+            while names.setdefault(name, secret) != secret:
+                name += "_2"
+            pieces += [text[done:start], typed_variable(name, secret)]
+            done = end
+    return "".join([*pieces, text[done:]]) if pieces else word
+
+
+def _secrets_in(word: str, before: str) -> Iterator[tuple[int, int, str]]:
+    """Where each begins and ends, and a name for it. They may overlap."""
+    option = _OPTION.fullmatch(before)
+    if option and not word.startswith("--") and _is_secret(option["name"], word):
+        yield 0, len(word), option["name"]
+    whole = _SETTING.fullmatch(word)
+    for match in filter(None, [whole, *(m for form in _INNER for m in form.finditer(word))]):
+        if _is_secret(match["name"], match["value"]):
+            yield *match.span("value"), match["name"]
+    for name, form in _BY_FORM.items():
+        for match in form.finditer(word):
+            if not _NO_SECRET.fullmatch(match["value"]):
+                yield *match.span("value"), name
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if _NO_SECRET.fullmatch(value) or name == "PWD":
+        return False
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", name).lower()
+    if _PASSWORD.fullmatch(words):
+        return True
+    if _NO_CREDENTIAL.fullmatch(value) or os.path.exists(value):
+        return False
+    # A "key" is as often a column's or a metric's name.
+    is_key = words.endswith("key") and (name.endswith("_KEY") or bool(_RANDOM.fullmatch(value)))
+    return is_key or bool(_CREDENTIAL.fullmatch(words))
