@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from optuna_caboil.tune.config.environment import unresolved
+from optuna_caboil.processes.environment import unresolved
 
 _VALUES = {type(None), bool, int, float, complex, str, bytes}
 _MOST_ITEMS = 1000  # A longer container holds data: its items are watched, but not their insides.

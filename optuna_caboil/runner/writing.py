@@ -14,8 +14,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 
 from optuna_caboil.lightning import internals
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.runner.objects import checksum, is_dense
-from optuna_caboil.tune.config.environment import unresolved
 
 _RANKS = "caboil_ranks"  # A checkpoint's key: each rank's state.
 _OnFailure = Callable[[Exception], None]

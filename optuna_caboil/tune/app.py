@@ -17,10 +17,10 @@ from hydra.errors import CompactHydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
-from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
 from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
 from optuna_caboil.tune.storage.one_machine import refuse_sweep_on_one_file

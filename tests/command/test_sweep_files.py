@@ -73,7 +73,7 @@ def test_a_sweep_file_runs_as_it_is(folder):
 def write_parameters(parameters, *macros, **keys):
     command = [sys.executable, "-S", "${program}", *(macros or ["${args}"])]
     sweep = {"program": "train.py", "metric": {"name": "val_loss"}, "command": command}
-    Path("tune.yaml").write_text(yaml.safe_dump(sweep | {"parameters": parameters} | keys))
+    Path("tune.yaml").write_text(json.dumps(sweep | {"parameters": parameters} | keys))
 
 
 @pytest.mark.parametrize(

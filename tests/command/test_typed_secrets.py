@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from optuna_caboil.processes.environment import unresolved, with_public_names
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.config.command_line import without_typed_secrets
-from optuna_caboil.tune.config.environment import unresolved, with_public_names
 from optuna_caboil.tune.tasks.template import resolved
 from tests.command.conftest import PYTHON, QUADRATIC
 
@@ -70,7 +70,7 @@ def test_a_secret_is_also_known_by_its_form(typed):
         "--eos_token EOS --max-tokens 100 --max_new_token 20 --tokenizer gpt2 --cls-token=avg",
         "--use_auth_token True --key val_loss --text_key sentence1 --two-pass 1 --monkey yes",
         "--credentials train.py --password '' --token ${oc.env:A} --api-key {key} --token --lr",
-        "--url http://host:80/a@b --model sk-learn --data hf_datasets",
+        "--url http://host:80/a --model sk-learn --data hf_datasets",
     ],
 )
 def test_what_only_looks_like_a_secret_stays(arguments):

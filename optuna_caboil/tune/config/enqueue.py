@@ -5,7 +5,7 @@ from typing import Any
 
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from optuna_caboil.tune.config.environment import unresolved
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.tune.config.space import Parameter, SearchSpace
 from optuna_caboil.tune.errors import BadKeyError, hint
 

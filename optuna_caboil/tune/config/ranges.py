@@ -18,14 +18,8 @@ _TYPES = ("float", "uniform", "loguniform", "int", "categorical")
 _EXAMPLE = "{type: float, low: 0, high: 1}"
 _UNBOUNDED = ("normal", "q_normal", "log_normal", "q_log_normal", "beta", "q_beta")
 _WANDB_DISTRIBUTIONS = (
-    *(
-        "constant",
-        "categorical",
-        "categorical_w_probabilities",
-        "int_uniform",
-        "uniform",
-        "q_uniform",
-    ),
+    *("constant", "categorical", "categorical_w_probabilities"),
+    *("int_uniform", "uniform", "q_uniform"),
     *("log_uniform", "log_uniform_values", "q_log_uniform", "q_log_uniform_values"),
     *("inv_log_uniform", "inv_log_uniform_values", *_UNBOUNDED),
 )

@@ -5,8 +5,8 @@ import os
 import re
 from typing import Any
 
+from optuna_caboil.processes.environment import with_public_names
 from optuna_caboil.study.passwords import PASSWORD_NAME, holds_secret, without_secrets
-from optuna_caboil.tune.config.environment import with_public_names
 
 _VARIABLE = "CABOIL_SECRET_"  # A name that `environment.unresolved` takes for a secret's.
 _INTERPOLATION = re.compile(r"\$\{[\w.]+(?::[\w.,]+)?\}")

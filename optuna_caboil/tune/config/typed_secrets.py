@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from optuna_caboil.tune.config.environment import typed_variable
+from optuna_caboil.processes.environment import typed_variable
 
 # Names are compared in lower case, with underscores between their words.
 _PASSWORD = re.compile(r"(\w*_)?([a-z]*(password|passwd|passphrase|secret)|pwd)")
 _ISSUER = "api|access|secret|private|auth|app|license|account|subscription|wandb|openai|comet"
-_OF_TEXT = "[bes]os|eot|pad|unk|mask|sep|cls|start|end|stop|special|image|placeholder|initializer"
+_OF_TEXT = "[be]os|eot|pad|unk|mask|sep|cls|start|end|stop|special|image|placeholder|initializer"
 _CREDENTIAL = re.compile(
     rf"(?!(\w*_)?({_OF_TEXT})_token)\w*token|\w*({_ISSUER})_?key(_id)?"
     r"|(\w*_)?(pass|pat|auth|credentials?|sig|signature|webhook(_url)?)"
@@ -28,7 +28,7 @@ _SETTING = re.compile(rf"[-+]*{_NAME}=(?P<quote>['\"]?)(?P<value>.*)(?P=quote)",
 _VALUE = r"""['"]?(?P<value>(?<=')[^']+|(?<=")[^"]+|[^\s'"&,;}]+)"""
 # Within an argument: a line for a shell, a header, a mapping or a URL's query.
 _INNER = (
-    re.compile(rf"""(?<![\w.$])(?={_NAME}['"]?\s*[=:](?!//)\s*{_VALUE})"""),
+    re.compile(rf"""(?<![\w.$])(?<!\w-)(?={_NAME}['"]?\s*[=:](?!//)\s*{_VALUE})"""),
     re.compile(rf"(?<!\S)(?=--?{_NAME}\s+(?!-){_VALUE})"),
 )
 _BY_FORM = {

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from optuna_caboil.analysis.text import printable, show
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.task import Task
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.study.trials import has_score, is_baseline, is_confirming, was_lost
-from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import GOES_ON, TuneError
 from optuna_caboil.tune.storage.database import storage_failure

@@ -9,8 +9,8 @@ from pathlib import Path
 import optuna
 
 from optuna_caboil.analysis.dashboard import publish_figures
+from optuna_caboil.processes.environment import guard
 from optuna_caboil.study import storage
-from optuna_caboil.tune.config.environment import guard
 from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings, torchrun_rank
 from optuna_caboil.tune.config.task import blaming

@@ -18,10 +18,10 @@ from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.lightning import internals
+from optuna_caboil.processes.environment import unresolved, variables_read_by
 from optuna_caboil.runner.outputs import redirect
 from optuna_caboil.runner.targets import locate, named_in
 from optuna_caboil.runner.trainer import make_trainer, prepare_config
-from optuna_caboil.tune.config.environment import unresolved, variables_read_by
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError

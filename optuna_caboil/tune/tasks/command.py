@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import yaml
 from optuna.trial import Trial
 
+from optuna_caboil.processes.environment import variables_read_by, with_public_names
 from optuna_caboil.runner.user_code import hash_source
-from optuna_caboil.tune.config.environment import variables_read_by, with_public_names
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from optuna.trial import Trial
 
 from optuna_caboil.lightning import EpochLog, internals
+from optuna_caboil.processes.environment import variables_read_by
 from optuna_caboil.runner.measures import MEASURED
 from optuna_caboil.runner.reporter import Reporter
 from optuna_caboil.runner.saver import Saver
@@ -25,7 +26,6 @@ from optuna_caboil.runner.user_code import (
     make_importable,
 )
 from optuna_caboil.runner.writing import SaveNoSecrets
-from optuna_caboil.tune.config.environment import variables_read_by
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.tasks.project import (

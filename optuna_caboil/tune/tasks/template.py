@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from optuna_caboil.processes.environment import with_public_names
 from optuna_caboil.tune.config.command_line import words_of
-from optuna_caboil.tune.config.environment import with_public_names
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
@@ -113,9 +113,7 @@ class Template:
     def _expanded(self, macro: str, values: Mapping[str, Any], json_file: str) -> list[str]:
         config = self.nested(values) if self._is_sweep or macro == _JSON else values
         if macro in _FOR_EACH:
-            return [
-                word for name in sorted(config) for word in _FOR_EACH[macro](name, config[name])
-            ]
+            return [word for entry in sorted(config.items()) for word in _FOR_EACH[macro](*entry)]
         return [json.dumps(config) if macro == _JSON else json_file]
 
     def _leave_out(self, index: int, name: str, words: list[str]) -> None:
@@ -184,11 +182,8 @@ def for_shell(words: list[str]) -> str:
             before, end = word[end : variable.start()], variable.end()
             name, default = variable.groups()
             yield shlex.quote(before) if before else ""
-            yield (
-                f'"${with_public_names(name)}"'
-                if name in os.environ
-                else shlex.quote(default or "")
-            )
+            public = with_public_names(name)
+            yield f'"${public}"' if name in os.environ else shlex.quote(default or "")
         yield shlex.quote(word[end:]) if word[end:] or not end else ""
 
     return " ".join("".join(pieces(word)) for word in words)

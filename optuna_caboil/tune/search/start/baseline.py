@@ -7,9 +7,9 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import baseline_of
-from optuna_caboil.tune.config.environment import unresolved
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.errors import TuneError

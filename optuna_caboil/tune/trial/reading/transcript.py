@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.config.environment import unresolved
 
 _LONGEST_LINE = 1 << 18  # Bytes. Of a longer one, only the end is read.
 _LAST_LINES, _SHOWN_WIDTH = 12, 300

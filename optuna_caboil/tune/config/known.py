@@ -1,0 +1,106 @@
+"""For parameters of a known kind: a range around the user's value, and which are worth a search."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from optuna_caboil.models.kinds import KINDS, Kind, kind_of
+
+Value = float | None  # None is off, or not set.
+
+_RATE_REACH = 200  # Times, each way. So a rate that is a hundred times off lies well inside.
+# Steps of the kind, each way. A whole number often sets a run's memory and cost.
+_REACH = {"log": 3, "1-x": 2.5, "linear": 4}
+_WHOLE_LOG_REACH = 2
+_RUNS_A_PARAMETER, _MOST_PARAMETERS = 3, 8
+_RUNS_FOR_MINOR_KINDS = 20
+_LONGEST_WARMUP = 0.3  # Of a run.
+_LENGTHS = {
+    "warmup_steps": re.compile(r"(.*\.)?(max|total|num)_(train(ing)?_)?(steps?|iters|updates?)"),
+    "warmup_epochs": re.compile(r"(.*\.)?(max_|num_|n_)?(train_)?epochs"),
+}
+
+
+def range_around(kind: Kind, value: Value) -> dict[str, Any] | None:
+    """An entry of a search space that holds the value, unless that is off on a log scale.
+
+    None if the value is no place to start from, as with a depth of -1.
+    """
+    if value is None or value <= 0:
+        if not kind.can_be_off:
+            return None
+        low, high = kind.typical[0] if kind.scale == "log" else 0, kind.typical[1]
+    elif kind.scale != "log" and not kind.integer and value > 1:
+        return None  # It is no share, so the name misleads.
+    else:
+        low, high = _reach(kind, value)
+        low = min(_tidy(max(low, kind.limits[0])), value)
+        high = max(_tidy(min(high, kind.limits[1])), value)
+    if kind.integer and (value or 0) % 1 == 0:
+        return _entry(round(low), round(high), kind)
+    return _entry(float(low), float(high), kind)
+
+
+def range_for(name: str, values: Mapping[str, Value]) -> dict[str, Any] | None:
+    """The same for one of a program's options, all of which are in ``values``."""
+    if (kind := kind_of(name, values, values[name])) is None:
+        return None
+    entry, length = range_around(kind, values[name]), _LENGTHS.get(kind.name)
+    lengths = [v for other, v in values.items() if length and length.fullmatch(other) and v]
+    if entry and lengths and max(lengths) > 0:
+        longest = max(int(_LONGEST_WARMUP * max(lengths)), values[name] or 0)
+        low = min(entry["low"], max(longest // 10, 1))
+        return _entry(low, min(entry["high"], longest), kind)
+    return entry
+
+
+def worth_searching(
+    values: Mapping[str, Value], runs: float, typed: Collection[str] = ()
+) -> dict[str, dict[str, Any]]:
+    """The search space that the cost of so many full runs can pay for, the most important first.
+
+    Args:
+        values: All of a program's options, as the others settle what an ambiguous name means.
+        typed: Those that the user gave, and so cares about.
+    """
+    ranges = {name: entry for name in values if (entry := range_for(name, values))}
+    kinds = {name: kind for name in ranges if (kind := kind_of(name, values, values[name]))}
+    order, seen, ranks = list(KINDS.values()), Counter[str](), {}
+    for name in sorted(kinds, key=lambda name: (name not in typed, not values[name])):
+        kind = kinds[name]
+        # A second dropout, say, adds less than the first of another kind.
+        is_repeat = seen[kind.name] > 0 and not kind.is_rate and name not in typed
+        seen[kind.name] += 1
+        is_minor = kind.matters == 1 or is_repeat
+        if name in typed or not is_minor or runs >= _RUNS_FOR_MINOR_KINDS:
+            ranks[name] = (is_minor, -kind.matters, name not in typed, order.index(kind))
+    most = min(1 + int(runs / _RUNS_A_PARAMETER), _MOST_PARAMETERS)
+    return {
+        name: ranges[name] for name in sorted(ranks or kinds, key=lambda n: ranks.get(n, ()))[:most]
+    }
+
+
+def _reach(kind: Kind, value: float) -> tuple[float, float]:
+    steps = _WHOLE_LOG_REACH if kind.integer and kind.scale == "log" else _REACH[kind.scale]
+    if kind.scale == "linear":
+        return value - steps * kind.step, value + steps * kind.step
+    times = _RATE_REACH if kind.is_rate else kind.step**steps
+    if kind.scale == "log":
+        return value / times, value * times
+    rest = 1 - value or 1 - kind.typical[1]
+    return 1 - _tidy(rest * times), 1 - _tidy(rest / times)
+
+
+def _tidy(bound: float) -> float:
+    """Two digits, or as many as keep it apart from 1."""
+    if bound >= 10:
+        return round(bound)
+    return round(1 - float(f"{1 - bound:.2g}"), 12) if 0.9 < bound < 1 else float(f"{bound:.2g}")
+
+
+def _entry(low: float, high: float, kind: Kind) -> dict[str, Any] | None:
+    if low >= high:
+        return None
+    entry = {"type": "int" if isinstance(low, int) else "float", "low": low, "high": high}
+    return entry | {"log": True} if kind.scale == "log" else entry

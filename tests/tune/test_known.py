@@ -1,0 +1,63 @@
+"""Ranges from a parameter's kind and the user's value, and the choice among parameters."""
+
+import pytest
+
+from optuna_caboil.models.kinds import KINDS
+from optuna_caboil.tune.config.known import range_around, range_for, worth_searching
+from optuna_caboil.tune.config.ranges import read_domain
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=list(KINDS))
+def test_each_kinds_range_holds_the_value_within_its_limits(kind):
+    least, most = kind.limits
+    for value in (*kind.typical, most, *[0] * kind.can_be_off):
+        known = read_domain("a", range_around(kind, value))
+        assert known.low < known.high <= most
+        assert known.low >= least
+        assert known.low <= value <= known.high or (value == 0 and known.log)
+        assert isinstance(known.low, int) == kind.integer
+
+
+@pytest.mark.parametrize(
+    ("values", "low", "high"),
+    [
+        ({"lr": 3e-4}, 1.5e-6, 0.06),
+        ({"lr": 0.3, "max_depth": 6}, 0.0015, 1),
+        ({"lr": 30}, 0.15, 30),
+        ({"dropout": 0}, 0, 0.5),
+        ({"weight_decay": 0}, 1e-5, 0.1),
+        ({"clip_grad": None}, 0.3, 5),
+        ({"momentum": 0.9}, 0.43, 0.982),
+        ({"gamma": 0.99, "env_id": None}, 0.84, 0.99936),
+        ({"discount": 1}, 0.984, 1),
+        ({"batch_size": 64}, 16, 256),
+        ({"warmup_iters": 100, "max_iters": 500}, 15, 150),
+        ({"warmup_steps": 0, "max_steps": 100}, 3, 30),
+    ],
+)
+def test_a_range_follows_from_the_value(values, low, high):
+    entry = range_for(next(iter(values)), values)
+    assert (entry["low"], entry["high"]) == (low, high)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"max_depth": -1}, {"lr": None}, {"dropout": 20}, {"warmup_epochs": 0, "epochs": 2}],
+)
+def test_a_value_that_is_no_start_has_no_range(values):
+    assert range_for(next(iter(values)), values) is None
+
+
+def test_lengths_seeds_and_ambiguous_names_are_never_searched():
+    names = "epochs max_steps num_train_epochs lr_decay_iters seed fold num_workers eval_batch_size"
+    names += " eval_iters block_size patience gamma alpha beta min_lr lr_step_size n_layer"
+    assert worth_searching(dict.fromkeys(names.split(), 0.9), 100) == {}
+
+
+def test_the_budget_decides_how_many_and_what_was_typed_comes_first():
+    values = {"beta2": 0.99, "dropout": 0.1, "batch_size": 8, "momentum": 0.9, "wd": 0.1, "lr": 1}
+    assert list(worth_searching(values, 2)) == ["lr"]
+    assert list(worth_searching(values, 10)) == ["lr", "wd", "momentum", "batch_size"]
+    assert list(worth_searching(values, 4, typed=["dropout"])) == ["lr", "dropout"]
+    assert "beta2" not in worth_searching(values, 19)
+    assert "beta2" in worth_searching(values, 20)
