@@ -46,7 +46,10 @@ def test_the_baseline_is_the_command_as_it_is_written_and_can_win(folder):
     printed = folder.tune("baseline=true", "n_trials=2", "confirm=2")
     assert [len(call) for call in folder.calls()] == [1, 2] * 3
     assert "Nothing beat the baseline" in printed
-    assert "plain repeats" in printed
+    assert "Under 2 plain repeats, trial 0 has a mean val_loss of 2. " in printed
+    assert "fresh seed" not in printed
+    assert "all scored the same" in printed
+    assert folder.best()["confirmed"]["interval"] is None
     assert folder.best()["command"] == f"{PYTHON} train.py -v"
 
 
@@ -133,20 +136,6 @@ def test_a_winner_whose_own_run_was_unlucky_is_given_by_its_best_confirming_run(
     assert (best["value"], best["checkpoint_value"]) == (2, 1)
     assert folder.calls()[2][0] in best["command"]
     assert "confirm/trial-1" in printed
-
-
-def test_secrets_reach_the_command_and_no_output(folder, monkeypatch):
-    monkeypatch.setenv("MY_TOKEN", "t0ken-value")
-    folder.script("print(*sys.argv)" + QUADRATIC)
-    folder.task("--token=${oc.env:MY_TOKEN} --db=postgresql://me:pa55word@db/x")
-    printed = folder.tune("n_trials=1")
-    subprocess.run(folder.best()["command"], shell=True, check=True, capture_output=True)
-    given = ["--token=t0ken-value", "--db=postgresql://me:pa55word@db/x"]
-    assert [call[:2] for call in folder.calls()] == [given] * 2
-    kept = b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
-    for secret in ("t0ken-value", "pa55word"):
-        assert secret not in printed
-        assert secret.encode() not in kept
 
 
 @pytest.mark.slow

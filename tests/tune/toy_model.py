@@ -10,19 +10,16 @@ import time
 import warnings
 import weakref
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import optuna
+import psutil
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from optuna_caboil.policy import stop
-
 ALIVE = weakref.WeakSet()  # Models and activations that have not been freed.
 BROKEN = []
-_STOP_RULE = mock.patch("optuna_caboil.policy.stop.reason_to_stop", return_value="it is chosen")
 
 
 class Line(LightningModule):
@@ -130,11 +127,7 @@ class Stopped(Line):
 
     def on_train_start(self):
         super().on_train_start()
-        if self.fit_number in self.stopped:
-            _STOP_RULE.start()
-
-    def on_train_end(self):
-        _STOP_RULE.stop()
+        _ask_pruner(self.trainer, "stop" * (self.fit_number in self.stopped))
 
 
 class Paused(Line):
@@ -142,10 +135,7 @@ class Paused(Line):
 
     def on_train_start(self):
         super().on_train_start()
-        _PAUSE_RULE.start()
-
-    def on_train_end(self):
-        _PAUSE_RULE.stop()
+        _ask_pruner(self.trainer, "pause")
 
 
 class FirstIsBest(Line):
@@ -226,17 +216,9 @@ class _Counter:
         self.drawn = state["drawn"]
 
 
-def first_runs_stopped():
-    rule = stop.reason_to_stop
-
-    def reason_to_stop(endings, run, settings):
-        is_free = endings.runs.finished or run.is_exempt
-        return rule(endings, run, settings) if is_free else "it is one of the first"
-
-    return mock.patch.object(stop, "reason_to_stop", reason_to_stop)
-
-
-_PAUSE_RULE = first_runs_stopped()
+def _ask_pruner(trainer, wish):
+    """It is in the search's process, where the ``project`` fixture has it read this file."""
+    Path(f"wish-{Path(trainer.default_root_dir).name}").write_text(wish)
 
 
 def _next_number(folder, content):
@@ -271,8 +253,11 @@ def _wait_for_leave():
         time.sleep(0.05)
 
 
-def _kill_parent():
-    os.kill(os.getppid(), signal.SIGKILL)
+def _signal_search(number):
+    """It is the test's own process, unless that has started it as a program."""
+    started = (p.pid for p in psutil.Process().parents() if "optuna_caboil.tune" in p.cmdline())
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Lightning would wait for the batch's end.
+    os.kill(next(started, int(os.environ["TEST_SEARCH_PID"])), number)
     time.sleep(300)
 
 
@@ -284,10 +269,10 @@ def _be_given_up():
 
 _ACCIDENTS = {
     "given_up": _be_given_up,
-    "SIGINT": lambda: signal.raise_signal(signal.SIGINT),
-    "SIGTERM": lambda: signal.raise_signal(signal.SIGTERM),
+    "SIGINT": lambda: _signal_search(signal.SIGINT),
+    "SIGTERM": lambda: _signal_search(signal.SIGTERM),
     "SIGKILL": lambda: signal.raise_signal(signal.SIGKILL),
-    "kill_parent": _kill_parent,
+    "kill_search": lambda: _signal_search(signal.SIGKILL),
     "memory": _run_out_of_memory,
     "device": _break_device,
     "wait": _wait_for_leave,

@@ -75,7 +75,6 @@ class CurrentFiles:
         self._records: dict[int, dict[str, Any]] = {}
 
     def update(self, study: optuna.Study) -> None:
-        training = self._training
         # Asked again after writing, or a slow worker could replace a better trial's files.
         while (numbers := [t.number for t in front_trials(study)]) != self._described:
             self._described = numbers

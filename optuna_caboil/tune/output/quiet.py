@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.config.environment import unresolved
 
 _IDLE_WARNINGS = (
     "Fixed parameter .* is out of range",  # An enqueued number may be.

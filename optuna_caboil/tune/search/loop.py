@@ -18,6 +18,7 @@ import optuna
 from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, Trial, TrialState
 
+from optuna_caboil.runner.protocol import Attribute, Saved
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import is_baseline
 from optuna_caboil.tune import interrupts
@@ -216,9 +217,11 @@ class Loop:
 
     def _queue_open_trials_again(self, workers: Workers) -> None:
         for number, news in workers.news(0):
-            if isinstance(news, Gone):
-                with self._unless_taken_away(number):
+            with self._unless_taken_away(number):
+                if isinstance(news, Gone):
                     self._runs[number].pay(news)
+                elif isinstance(news, Saved | Attribute):
+                    self._runs[number].take(news)
         if self._open:
             with self._database.locked(self._study.study_name):
                 requeue_open(self._study, self._open.values())

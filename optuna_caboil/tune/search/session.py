@@ -7,8 +7,8 @@ from dataclasses import replace
 import optuna
 
 from optuna_caboil.analysis.dashboard import publish_figures
+from optuna_caboil.processes.environment import guard
 from optuna_caboil.study import storage
-from optuna_caboil.tune.config.environment import guard
 from optuna_caboil.tune.config.methods import RESEEDED_RUN
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.config.task import blaming
@@ -99,10 +99,7 @@ def _run_trials(training: Training, database: Database, study: optuna.Study) -> 
         Loop(training, database, study, admission).run()
     limits, trials = Limits(training, study), storage.all_trials(study)
     if limits.grid.is_used_up(trials):
-        print(
-            f"The search space is used up: all {len(limits.grid.points)} of its points have been "
-            "tried, and with a fixed seed another run would only repeat a score."
-        )
+        print(f"The search space is used up: all {len(limits.grid.points)} points have been tried.")
     elif limits.is_settled(trials):
         advice = "" if settings.confirm else " Lower it to go on."
         print(f"The search has settled within tolerance={settings.tolerance:g}.{advice}")

@@ -65,7 +65,7 @@ def is_owed_a_retry(trial: FrozenTrial) -> bool:
 
 
 def may_be_retried(trial: FrozenTrial) -> bool:
-    """Should it be lost. A run that dies twice and gets no further may be what kills its process."""
+    """A run that dies twice and gets no further may be what kills its process."""
     return keys.WAS_SAVED in trial.system_attrs or not trial.system_attrs.get(keys.HAS_DIED)
 
 
