@@ -11,13 +11,14 @@ from typing import Any
 from optuna.distributions import BaseDistribution
 from optuna.pruners import BasePruner, PatientPruner
 from optuna.samplers import BaseSampler, PartialFixedSampler
-from optuna.storages import BaseStorage, RDBStorage
+from optuna.storages import BaseStorage, RDBStorage, _CachedStorage
 from optuna.study import Study
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.study import keys
 
 AnyTrial = Trial | FrozenTrial
+CachedStorage = _CachedStorage  # What Optuna puts around an RDBStorage.
 
 # What Optuna's cache calls on an RDBStorage in place of the public methods. 4.5 has the first two.
 CACHE_CALLS = ("_create_new_trial", "_get_trials", "_get_best_trial_id", "_set_trial_param")
@@ -33,6 +34,10 @@ class HeartbeatStorage(RDBStorage):
 def all_trials(study: Study) -> list[FrozenTrial]:
     """Every trial of the study, not copied: callers must not change them."""
     return study._storage.get_all_trials(study._study_id, deepcopy=False)
+
+
+def id_of(trial: AnyTrial) -> int:
+    return trial._trial_id
 
 
 def stored_trial(study: Study, trial: AnyTrial) -> FrozenTrial:

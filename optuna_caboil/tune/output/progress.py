@@ -3,6 +3,7 @@
 import math
 import shlex
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -37,9 +38,8 @@ from optuna_caboil.tune.output.words import (
 )
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.storage.heartbeats import beating
 
-_REFRESH_SECONDS = 1.0  # Reading the study takes processor time from the workers.
+_REFRESH_SECONDS = 0.5  # Reading the study takes processor time from the workers.
 _STYLES = {STOPPED: "dim", FAILED: "red", INTERRUPTED: "yellow"}
 _NEW_BEST = "bold green"
 
@@ -54,24 +54,29 @@ def introduce(training: Training) -> None:
 
 
 @contextmanager
-def showing_progress(training: Training, study: optuna.Study) -> Iterator[None]:
+def showing_progress(training: Training, study: optuna.Study) -> Iterator["Progress"]:
     with open_screen(is_shared=training.settings.runs_beside_others) as screen:
-        progress = _Progress(training, study, screen)
+        progress = Progress(training, study, screen)
         try:
-            with beating(_REFRESH_SECONDS, progress.update):
-                yield
+            yield progress
         finally:
             with suppress(StorageInternalError):  # The search meets it too, and explains it.
                 progress.update()
 
 
-class _Progress:
+class Progress:
     def __init__(self, training: Training, study: optuna.Study, screen: Screen) -> None:
         self._training, self._study, self._screen = training, study, screen
         self._table = LiveTable(training, study) if screen.is_live else None
         self._told = {trial.number: trial for trial in _ended(storage.all_trials(study))}
+        self._next_refresh = 0.0
+
+    def refresh(self) -> None:
+        if time.monotonic() >= self._next_refresh:
+            self.update()
 
     def update(self) -> None:
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
         trials = storage.all_trials(self._study)
         if news := {trial.number for trial in _ended(trials)} - self._told.keys():
             for row in read_table(self._study, trials).rows:

@@ -68,7 +68,7 @@ class Loop:
     def run(self) -> None:
         """Until the study is over. However it is left, no child is running and no trial is open."""
         with (
-            showing_progress(self._training, self._study),
+            showing_progress(self._training, self._study) as progress,
             self._tracker,
             interrupts.deferred(),
             beating(self._settings.heartbeat, self._record_heartbeats),
@@ -76,6 +76,7 @@ class Loop:
         ):
             while True:
                 interrupts.raise_if_interrupted()
+                progress.refresh()
                 if self._has_place() and (trial := self._ask()):
                     with self._unless_taken_away(trial.number):
                         self._start(self._prepare(trial))

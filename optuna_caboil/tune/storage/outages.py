@@ -113,6 +113,16 @@ class PatientStorage(HeartbeatStorage):
                 return True
             raise
 
+    def trial_states(self, study_id: int) -> dict[int, TrialState]:
+        """By the trials' ids. It is one plain query, where reading the trials takes seven."""
+
+        def read() -> dict[int, TrialState]:
+            query = f"SELECT trial_id, state FROM trials WHERE study_id = {study_id:d}"
+            with self.engine.connect() as connection:
+                return {key: TrialState[state] for key, state in connection.exec_driver_sql(query)}
+
+        return self._connection.call(read)
+
     def stale_trial_ids(self, study_id: int) -> list[int]:
         stale = self._connection.call(lambda: HeartbeatStorage.stale_trial_ids(self, study_id))
         # After an outage every heartbeat is old, until the other workers are back too.

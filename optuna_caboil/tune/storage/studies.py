@@ -17,6 +17,7 @@ from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS, beating
+from optuna_caboil.tune.storage.own_trials import OwnTrialsCache
 from optuna_caboil.tune.storage.retries import could_not_go_on
 
 
@@ -63,7 +64,7 @@ def create_or_load(name: str, settings: Settings, database: Database) -> optuna.
     if exists and (settings.trial_mode or _is_false_start(name, database)):
         optuna.delete_study(study_name=name, storage=database.storage)
     study = optuna.create_study(
-        storage=database.storage,
+        storage=OwnTrialsCache(database.storage),
         study_name=name,
         directions=[optuna.study.StudyDirection[way.upper()] for way in settings.task.directions],
         load_if_exists=True,
