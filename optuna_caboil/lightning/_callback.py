@@ -14,7 +14,7 @@ from optuna_caboil.lightning import internals, steps
 from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import is_retry
-from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
+from optuna_caboil.lightning.step_callback import StepCallback
 from optuna_caboil.study import clock, keys
 from optuna_caboil.study.costs import as_cost
 
@@ -25,7 +25,7 @@ _CHARGED_UNTIL = "_caboil_charged_until"
 _LAST_STEP = "_caboil_last_step"
 
 
-class CABOILCallback(TrialCallback):
+class CABOILCallback(StepCallback):
     """Reports a metric and the cost so far to a trial, and stops the fit if the pruner says so.
 
     It works with any sampler and pruner. A pruned ``fit`` ends as usual, with its checkpoints,
@@ -67,9 +67,7 @@ class CABOILCallback(TrialCallback):
         self._others: list[float | None] = [None] * len(self._other_names)
         self._best_others = self._others
         self._best_score = math.nan
-        self._last_step = 0
-        self._reported = self._repeats_steps = False
-        self._validated: tuple[int, float] | None = None  # Epochs and score, until the epoch ends.
+        self._repeats_steps = False
         self._stored: list[dict[int, float]] = [{}]  # A resumed run's curves, until it is measured.
         self._created = clock.now()
         self._params_at_creation = len(trial.params)
@@ -105,7 +103,7 @@ class CABOILCallback(TrialCallback):
         setattr(self._trial, _LAST_STEP, max(state["step"], getattr(self._trial, _LAST_STEP, 0)))
         if self._validated is not None:
             # Lightning may not end that epoch again.
-            self._beats_best(self._validated[1], self._others)
+            self._keep_if_best(self._validated[1], self._others)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._require_a_validation(trainer)
@@ -115,21 +113,12 @@ class CABOILCallback(TrialCallback):
         if None in self._others and self._pruned is None:
             raise ValueError(self._not_logged(trainer, self._other_names[self._others.index(None)]))
 
-    def _require_a_validation(self, trainer: Trainer) -> None:
-        if trainer.enable_validation and not self._reported and not self._misses:
-            raise ValueError(
-                f"Training ended after {trainer.global_step} steps, before its first validation, "
-                f"so there is no {self._monitor!r}. Train for longer, or validate sooner with the "
-                "Trainer's val_check_interval or check_val_every_n_epoch."
-            )
-
     def _begin_fit(self, trainer: Trainer) -> None:
+        super()._begin_fit(trainer)
         self._stopwatch = Stopwatch(trainer.strategy.root_device)
         self._devices = trainer.world_size
         self._pruned = None
-        self._reported = self._repeats_steps = False
-        self._validated, self._stored = None, [{}]
-        self._misses = 0
+        self._repeats_steps, self._stored = False, [{}]
 
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
         # A retry inherits the cost of the trial that died.
@@ -145,36 +134,16 @@ class CABOILCallback(TrialCallback):
             self._cost += max(clock.now() - began, 0.0) * self._devices
 
     def _after_validation(self, trainer: Trainer) -> None:
-        if not self._reported and self._monitor not in trainer.callback_metrics:
-            self._misses += 1
-            if self._misses == _MISSES_BEFORE_WARNING:
-                message = self._not_logged(trainer, self._monitor)
-                warnings.warn(f"{message} If it never is, the fit ends in an error.", stacklevel=1)
-        score = self._new_score(trainer)
-        if steps.validates_within_epochs(trainer):
-            if score is not None:
-                batches = internals.batches_done(trainer)
-                self._measure(trainer, score, batches, is_last=steps.is_last_validation(trainer))
-        elif score is not None:
-            self._validated = trainer.current_epoch + 1, score
-
-    def _after_epoch(self, trainer: Trainer) -> None:
-        if steps.validates_within_epochs(trainer):
-            return
-        epochs, score = trainer.current_epoch + 1, self._new_score(trainer)
-        if score is None and self._validated is not None and self._validated[0] == epochs:
-            score = self._validated[1]
-        if score is not None:
-            gap = epochs - self._last_step if epochs > self._last_step else epochs
-            self._measure(trainer, score, epochs, is_last=gap > steps.epochs_left(trainer))
-        self._validated = None
+        super()._after_validation(trainer)
+        is_missed = not self._reported and self._monitor not in trainer.callback_metrics
+        if is_missed and self._validations == _MISSES_BEFORE_WARNING:
+            message = self._not_logged(trainer, self._monitor)
+            warnings.warn(f"{message} If it never is, the fit ends in an error.", stacklevel=1)
 
     def _new_score(self, trainer: Trainer) -> float | None:
-        metric = self._new_metrics(trainer).get(self._monitor)
-        if metric is None:
-            return None
-        self._read_others(trainer)
-        return mean_over_ranks(trainer, metric)
+        if (score := super()._new_score(trainer)) is not None:
+            self._read_others(trainer)
+        return score
 
     def _read_others(self, trainer: Trainer) -> None:
         self._others = [self._value_of(trainer, name) for name in self._other_names]
@@ -182,14 +151,9 @@ class CABOILCallback(TrialCallback):
         pairs = zip(self._best_others, self._others, strict=True)
         self._best_others = [latest if best is None else best for best, latest in pairs]
 
-    def _value_of(self, trainer: Trainer, name: str) -> float | None:
-        metric = trainer.callback_metrics.get(name)
-        return None if metric is None else mean_over_ranks(trainer, metric)
-
-    def _beats_best(self, score: float, others: list[float | None]) -> bool:
-        if improves := self._improves(score, self._best_score):
+    def _keep_if_best(self, score: float, others: list[float | None]) -> None:
+        if self._improves(score, self._best_score):
             self._best_score, self._best_others = score, others
-        return improves
 
     def _catch_up(self, step: int, score: float) -> None:
         """Take in what a resumed run reported after its checkpoint, for training that it holds."""
@@ -197,24 +161,22 @@ class CABOILCallback(TrialCallback):
         for earlier in sorted(stored):
             if earlier < step:
                 curves = others[: len(self._other_names)]
-                self._beats_best(stored[earlier], [curve.get(earlier) for curve in curves])
+                self._keep_if_best(stored[earlier], [curve.get(earlier) for curve in curves])
         if stored.get(step) == score:
             # If that was the run's first step, a second report would make this a run of its own.
             self._reported = True
             setattr(self._trial, _LAST_STEP, max(step, getattr(self._trial, _LAST_STEP)))
 
-    def _measure(self, trainer: Trainer, score: float, done: int, *, is_last: bool) -> None:
-        step = self._step_of(trainer, done)
-        if done <= self._last_step:
+    def _measure(self, trainer: Trainer, score: float, step: int, *, is_last: bool) -> None:
+        if step <= self._last_step:
             self._best_score = math.nan  # Training has begun anew, as for another fold.
         self._catch_up(step, score)
         self._read_others(trainer)
-        if self._beats_best(score, self._others):
-            self._on_best_score(trainer)
+        self._keep_if_best(score, self._others)
         self._store_cost()
         is_taken = step <= getattr(self._trial, _LAST_STEP, 0)
         self._repeats_steps |= is_taken and not self._reported
-        self._reported, self._last_step = True, done
+        self._reported, self._last_step = True, step
         if is_taken or self._repeats_steps:
             return  # Optuna keeps a step's first report, and the pruner has judged that.
         scores = [score, *self._others]
@@ -225,7 +187,7 @@ class CABOILCallback(TrialCallback):
 
         self._cost += self._stopwatch.lap() * self._devices
         try:
-            prune = self._should_stop(trainer, step)
+            prune = should_prune(self._trial)
         finally:
             self._stopwatch.lap()
         if prune:
@@ -233,16 +195,6 @@ class CABOILCallback(TrialCallback):
             self._minimums = trainer.min_epochs, trainer.min_steps
             internals.set_minimums(trainer, None, None)
             trainer.should_stop = True
-
-    def _on_best_score(self, trainer: Trainer) -> None:
-        """The run has just beaten its own best score."""
-
-    def _step_of(self, trainer: Trainer, done: int) -> int:
-        """The step to report after so many epochs or, if it validates within them, batches."""
-        return done
-
-    def _should_stop(self, trainer: Trainer, step: int) -> bool:
-        return should_prune(self._trial)
 
     def _store_cost(self) -> None:
         self._cost += self._stopwatch.lap() * self._devices

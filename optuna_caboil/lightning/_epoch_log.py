@@ -88,7 +88,10 @@ class EpochLog(TrialCallback):
         }
 
     def _resume(self, state: dict[str, Any], run: OwnRun) -> None:
-        self._rows, self._stored_rows, self._written_rows = list(state["rows"]), run.epochs, 0
+        self._take_up(state, run.epochs)
+
+    def _take_up(self, state: dict[str, Any], stored: list[dict[str, Any]]) -> None:
+        self._rows, self._stored_rows, self._written_rows = list(state["rows"]), stored, 0
         self._best_score, self._best_confusion = state["best_score"], state["best_confusion"]
         self._loss_is_logged_by_step = state["loss_is_logged_by_step"]
         self._saved_epoch = state["epoch"]
@@ -250,11 +253,14 @@ class EpochLog(TrialCallback):
             warnings.warn(f"{message} Leave out predict= to save its time.", stacklevel=1)
         elif len(matrix):
             confusion = {"epoch": epoch, "matrix": matrix.tolist()}
-            set_system_attr(self._trial, keys.CONFUSION, confusion)
+            self._store(keys.CONFUSION, confusion)
+
+    def _store(self, key: str, value: Any) -> None:
+        set_system_attr(self._trial, key, value)
 
     def _write_rows(self) -> None:
         try:
-            set_system_attr(self._trial, keys.EPOCHS, list(self._rows))
+            self._store(keys.EPOCHS, list(self._rows))
         except StorageInternalError:
             # MySQL holds 64 kB in an attribute, and the rows are not worth the trial.
             message = "The storage refused EpochLog's rows, perhaps as too long."

@@ -81,8 +81,6 @@ COMMAND_NAMES = (
     f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
     f"{_FETCHER}.batches",
 )
-# Paths from a LightningCLI that has parsed its arguments.
-CLI_NAMES = ("save_config_callback", "subcommand", "trainer_class", "parser.callback_keys")
 # A cache by id(), which means nothing in another process.
 MODULE_CACHE = LightningModule, "_metric_attributes"
 # For loading a checkpoint of our own. Before 2.6 Lightning has no such option, and needs none.
@@ -185,6 +183,16 @@ def callbacks(trainer: Any) -> list[Callback]:
 def set_callbacks(trainer: Any, new: list[Callback]) -> None:
     # A new list, as Lightning is looping over the old one.
     trainer.callbacks = new
+
+
+def is_tuning(trainer: Trainer) -> bool:
+    """Whether the fit that is about to begin is ``Tuner.lr_find`` or ``scale_batch_size``."""
+    return any(getattr(callback, "_early_exit", False) for callback in callbacks(trainer))
+
+
+def spawns_ranks(trainer: Trainer) -> bool:
+    """Whether a fit runs in other processes, on copies of the callbacks."""
+    return getattr(trainer.strategy, "_start_method", "popen") != "popen"
 
 
 def gradient_scale(trainer: Trainer, optimizer: Any) -> float:
@@ -315,16 +323,6 @@ def following(
         _wrapped(fit, "on_advance_end", end_epoch),
     ):
         yield
-
-
-@contextmanager
-def replacing_constructor(kind: Any, instead: Callable[..., None]) -> Iterator[None]:
-    """For ``LightningCLI``: none of its hooks tells the classes and options that a script gives."""
-    real, kind.__init__ = kind.__init__, instead
-    try:
-        yield
-    finally:
-        kind.__init__ = real
 
 
 @contextmanager

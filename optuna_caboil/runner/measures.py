@@ -16,10 +16,8 @@ from torch.nn.parameter import is_lazy
 from torchmetrics import Metric, MetricCollection
 
 from optuna_caboil.runner import randomness
+from optuna_caboil.runner.protocol import INFERENCE_SECONDS, PARAMETERS
 from optuna_caboil.runner.writing import is_sharded
-
-PARAMETERS, INFERENCE_SECONDS = "parameters", "inference_seconds"
-MEASURED = frozenset([PARAMETERS, INFERENCE_SECONDS])
 
 # The batch that is timed, whatever the run's own. A larger one may not fit a large model's device.
 _EXAMPLES = 16

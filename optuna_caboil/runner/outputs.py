@@ -4,10 +4,10 @@ Lightning has no common word for where they write, so this goes by the names of 
 and attributes. A place that may be read as well as written gets a copy.
 """
 
-import argparse
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import SpikeDetection
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.profilers import Profiler
 
-_WRITER = Callback | Profiler | CheckpointIO
+WRITERS = (Callback, Profiler, CheckpointIO)
 _FOLDER = re.compile(r"dir(path|name|ectory)?(_|$)|folder|(^|_)root$")
 _FILE = re.compile(r"path$|file(_?name)?$|fname$|(^|_)(out|output|dest|destination|to)$")
 _OUTPUT = re.compile(
@@ -29,30 +29,31 @@ _LARGEST_COPY = 50_000_000  # Bytes. More than that is taken for an input, such 
 _MOST_FILES_COPIED = 1000
 
 
-def redirect(node: Any, folder: Path) -> None:
-    """In place, in a config before it is built or in the objects after, at any depth."""
-    pending, seen = [node], set()
+def redirect(writers: Iterable[Any], folder: Path) -> None:
+    """In place, with the writers that they hold. Their other attributes are data."""
+    pending, seen = list(writers), set()
     while pending:
-        node = pending.pop()
-        if id(node) in seen:
+        if id(writer := pending.pop()) in seen or not isinstance(writer, WRITERS):
             continue
-        seen.add(id(node))
-        if isinstance(node, list | tuple):
-            pending += node
-        elif isinstance(node, dict | argparse.Namespace):
-            values = node if isinstance(node, dict) else vars(node)
-            values.update(_redirected(values, folder))
-            pending += values.values()
-        elif isinstance(node, _WRITER):
-            vars(node).update(_redirected(vars(node), folder))
-            # Its other attributes are data, which it may share with the model.
-            pending += [inner for inner in vars(node).values() if isinstance(inner, _WRITER)]
-            if isinstance(node, SpikeDetection) and node.exclude_batches_path is None:
-                folder.mkdir(parents=True, exist_ok=True)
-                node.exclude_batches_path = str(folder)  # It would take the working folder.
+        seen.add(id(writer))
+        vars(writer).update(_moved_paths(vars(writer), folder))
+        pending += vars(writer).values()
+        if isinstance(writer, SpikeDetection) and writer.exclude_batches_path is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            writer.exclude_batches_path = str(folder)  # It would take the working folder.
 
 
-def _redirected(values: dict[Any, Any], folder: Path) -> dict[str, Any]:
+def redirected(arguments: dict[Any, Any], folder: Path) -> dict[Any, Any]:
+    """A constructor's arguments at any depth. Those that hold no path are the same objects."""
+    inner = {key: value for key, value in arguments.items() if type(value) is dict}
+    changes = {
+        key: new for key in inner if (new := redirected(inner[key], folder)) is not inner[key]
+    }
+    changes |= _moved_paths(arguments, folder)
+    return arguments | changes if changes else arguments
+
+
+def _moved_paths(values: dict[Any, Any], folder: Path) -> dict[str, Any]:
     names = {key: str(key).lower().strip("_") for key in values}
     has_folder = any(map(_FOLDER.search, names.values()))
     moved = {}

@@ -7,11 +7,19 @@ The process says `Ready` and is given a `Job`. It then sends each `Step` and wai
 import dataclasses
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 PARAMETERS, INFERENCE_SECONDS = "parameters", "inference_seconds"
 MEASURED = frozenset([PARAMETERS, INFERENCE_SECONDS])  # The metrics that need no code.
+# The Trainer's arguments that never reach it as a project gives them.
+HARDWARE = ("accelerator", "devices", "num_nodes")
+OUTPUT = ("logger", "default_root_dir", "enable_progress_bar", "enable_model_summary")
+
+
+def short(key: str) -> str:
+    """LightningCLI takes a key with or without ``init_args``."""
+    return key.replace(".init_args.", ".")
 
 
 class Message:
@@ -33,25 +41,38 @@ def _kind_of(kind: type) -> str:
 # From the search.
 
 
+class Program(TypedDict, total=False):
+    kind: str  # The task's: module, lightning_cli or hydra_config.
+    folder: str  # It runs there.
+    path: list[str]  # Folders from which its code is imported.
+    config: str  # A module task's, as YAML.
+    configs: list[str]  # The project's own files.
+    script: str | None
+    module: str | None  # The script's dotted name, if only ``python -m`` can run it.
+    arguments: list[str]
+    questions: list[tuple[str, dict[str, Any]]]  # Methods of the kind's reader, with arguments.
+
+
 @dataclass(frozen=True)
 class Job(Message):
     """
     Attributes:
         action: ``train`` runs the program to its end. ``fetch`` and ``test`` run it until it would
             fit, and then prepare its data or test ``best``. ``read`` builds nothing, and answers
-            for each of ``program["points"]`` what its config holds.
+            the program's questions about its config.
         program: What the runner is to run. None for a command, which is running already and keeps
             its own devices, loggers and progress bar.
     """
 
     action: Literal["train", "fetch", "test", "read"] = "train"
-    program: dict[str, Any] | None = None
+    program: Program | None = None
     environment: dict[str, str] = field(default_factory=dict)
     seed: int = 0
     folder: str = ""  # The run's own, for all that the project writes.
     accelerator: str = "cpu"
     devices: int = 1
     is_smoke_test: bool = False
+    slurm_step: str | None = None  # The search's own, whose ranks are not the run's.
     metrics: list[str] = field(default_factory=list)  # The first makes the steps.
     maximizes: bool = False
     measures: list[str] = field(default_factory=list)  # Those of them that we measure.
@@ -80,6 +101,13 @@ class Ready(Message):
 
 
 @dataclass(frozen=True)
+class Following(Message):
+    """Whether a command's steps are to be expected as `Step`, and not read from its output."""
+
+    is_on: bool
+
+
+@dataclass(frozen=True)
 class Length(Message):
     """The run's first fit has begun."""
 
@@ -99,7 +127,7 @@ class Step(Message):
 
 @dataclass(frozen=True)
 class Final(Message):
-    """A fit, or a test or validation outside one, has ended. This is no step."""
+    """A fit has ended. This is no step."""
 
     metrics: dict[str, float]
     measured: list[str]

@@ -13,45 +13,43 @@ from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from optuna_caboil.lightning import internals
 from optuna_caboil.lightning.trial_callback import TrialCallback
 from optuna_caboil.processes.devices import breaks_device, lacks_memory
+from optuna_caboil.runner.protocol import Job
 from optuna_caboil.runner.reporter import Reporter
 from optuna_caboil.runner.run_state import RunState
-from optuna_caboil.runner.writing import read_run, write_run
-from optuna_caboil.tune.search.resuming import FirstBatchTrained, MisfitError
-from optuna_caboil.tune.tasks.project import TrialOptions
+from optuna_caboil.runner.writing import read_run, tell_unwritable, write_run
+
+
+class MisfitError(Exception):
+    """The checkpoint cannot be used. All ranks raise it together, before any training counts."""
+
+    def __init__(self, in_training: bool = False) -> None:
+        super().__init__()
+        self.in_training = in_training  # It loaded, so the fault may also be the code's or data's.
+
+
+class FirstBatchTrained(Exception):
+    """Ends a fit that was only to show that a new run trains."""
 
 
 class Saver(Callback):
     """Saves when the run is paused, and often enough that a kill loses at most ``every`` seconds.
 
-    Args:
-        own_folder: Where the user's callbacks write in this trial.
-        resumes: Whether to go on from ``path``. The fit itself is given no checkpoint.
+    It restores the run itself, so the fit is given no checkpoint.
     """
 
-    def __init__(
-        self,
-        reporter: Reporter,
-        options: TrialOptions,
-        path: Path,
-        own_folder: Path,
-        every: float | None,
-        *,
-        seed: int,
-        resumes: bool,
-    ) -> None:
-        self._reporter, self._options, self._path = reporter, options, path
-        self._own_folder, self._every, self._seed = own_folder, every, seed
-        self._has_file = resumes
+    def __init__(self, reporter: Reporter, job: Job) -> None:
+        self._reporter, self._job, self._every = reporter, job, job.every
+        self._path, self._has_file = Path(job.latest or ""), job.resumes
         self._loaded: tuple[dict[str, Any], dict[str, Any]] | None = None  # Until it is taken up.
         self._state: RunState | None = None
         self._hooks = ExitStack()
-        self._is_over = every is None and not resumes and not options.keeps_stopped_run
+        self._is_over = not job.latest or not (job.every or job.resumes or job.keeps_stopped_run)
         self._is_saving = self._is_first_batch = False
 
     @contextmanager
     def guarding(self, trainer: Trainer) -> Iterator[None]:
         """Around the fit. It raises `MisfitError` for what may be the checkpoint's fault."""
-        if self._path.exists():  # Lightning would load what that callback left in the run's folder.
+        if self._has_file:  # Lightning would load what that callback left in the run's folder.
             others = internals.callbacks(trainer)
             others[:] = [other for other in others if not isinstance(other, OnExceptionCheckpoint)]
         with self._hooks:
@@ -92,7 +90,7 @@ class Saver(Callback):
 
     def on_train_batch_end(self, *_: Any) -> None:
         self._is_first_batch = False
-        if self._options.only_first_batch:
+        if self._job.only_first_batch:
             raise FirstBatchTrained
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -106,14 +104,14 @@ class Saver(Callback):
         self._bests_saved = self._reporter.bests_saved
         if self._loaded is None:
             try:
-                self._state = RunState(trainer, self._own_folder, self._seed)
+                self._state = RunState(trainer, Path(self._job.folder), self._job.seed)
             except Exception as error:  # Looking into objects runs the user's code.
-                self._options.on_unwritable(error)
+                tell_unwritable(error)
             self._is_over = not trainer.strategy.reduce_boolean_decision(self._state is not None)
             return False
         checkpoint, own = self._loaded
         with _restoring(trainer):
-            self._state = RunState(trainer, self._own_folder, self._seed)
+            self._state = RunState(trainer, Path(self._job.folder), self._job.seed)
             self._state.restore(own, lambda: _run_load_hooks(trainer, checkpoint))
         if not own["batches"]:
             self._go_on(trainer, self._state, own)
@@ -140,7 +138,7 @@ class Saver(Callback):
             return
         if is_stopped := self._reporter.is_stopped:
             self._is_over = True  # Lightning goes on to end the epoch, whatever is left of it.
-            is_due = self._options.keeps_stopped_run
+            is_due = self._job.keeps_stopped_run
         elif self._every is None and not self._has_file:
             return
         else:
@@ -154,13 +152,12 @@ class Saver(Callback):
         is_written = write_run(
             trainer,
             self._path,
-            self._options.on_unwritable,
             lambda: state.capture(batches, should_stop=trainer.should_stop and not is_stopped),
         )
         self._is_saving = False
         if is_written:
             self._has_file = True
-            self._reporter.note_progress()
+            self._reporter.note_saved(trainer)
         self._bests_saved = self._reporter.bests_saved
         self._pace.start_again()
 

@@ -1,27 +1,23 @@
-"""The one way from a project's configuration to a run's Trainer, whatever the kind of project."""
+"""What a trial changes in the arguments that a program gives its Trainer."""
 
-from collections.abc import Callable, Sequence
+import os
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar
+from lightning.pytorch.cli import SaveConfigCallback
 from lightning.pytorch.loggers.logger import DummyLogger
-from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
-
-from optuna_caboil.runner.outputs import redirect
-from optuna_caboil.runner.targets import instantiate, listed, locate
-from optuna_caboil.tune.tasks.project import SMOKE_EPOCHS, Run
-
-TRAINER = "lightning.pytorch.Trainer"
-# Trainer's arguments that never reach it as the project gives them.
-REPLACED = (
-    *("accelerator", "devices", "num_nodes", "logger", "default_root_dir"),
-    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary"),
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
 )
-_WRITERS = ("callbacks", "profiler", "plugins")
-_MINIMUMS = ("min_epochs", "min_steps")  # The pruner ends a fit whatever they say.
-AFFECTED = (*REPLACED[3:], *_WRITERS, *_MINIMUMS, "strategy")
+
+from optuna_caboil.lightning import internals
+from optuna_caboil.runner.outputs import redirect
+from optuna_caboil.runner.protocol import SMOKE_EPOCHS, Job
 
 _SMOKE_TEST = {
     "limit_train_batches": 5,
@@ -35,79 +31,64 @@ _SMOKE_TEST = {
 }
 
 
-def describe_overrides(trainers: Sequence[dict[str, Any]]) -> str:
-    given = [name for name in _MINIMUMS if any(trainer.get(name) for trainer in trainers)]
-    minimums = " and ".join(f"trainer.{name}" for name in given)
-    return (
-        "Trials override the project's loggers and progress bar (off), ckpt_path (none), output "
-        "and checkpoint folders (one for each trial), devices, "
-        + f"{minimums} (a poor run may be stopped from the task's min_steps on), " * bool(given)
-        + "and its seed unless it fixes one."
-    )
-
-
-def prepare_config(config: Any, run: Run) -> None:
-    """Before anything in a Trainer's config is built, as a constructor may already write."""
-    if config.get("logger"):
-        config["logger"] = None  # Some begin a remote run as they are built.
-    redirect([config.get(name) for name in _WRITERS], run.folder)
-
-
-def instantiate_trainer(
-    node: dict[str, Any], run: Run, ours: Sequence[Callback] = (), callbacks: Sequence[Any] = ()
-) -> Trainer:
-    """From a node with ``_target_`` keys, and more nodes of callbacks."""
-    prepare_config(node, run)
-    redirect(callbacks, run.folder)
-    kind = locate("trainer._target_", node.pop("_target_", TRAINER))
-    more = [instantiate(callback) for callback in callbacks]
-    options = instantiate(node, _convert_="all") if node else {}
-    options["callbacks"] = [*listed(options.get("callbacks")), *more]
-    return make_trainer(kind, options, run, ours)
-
-
-def make_trainer(
-    kind: Callable[..., Trainer], options: dict[str, Any], run: Run, ours: Sequence[Callback]
-) -> Trainer:
-    """From the project's arguments, once they are built, and our callbacks."""
-    # Also what the project's code made. Lightning looks for a file to resume from before any hook.
-    redirect([options.get(name) for name in _WRITERS], run.folder)
-    own = listed(options.get("callbacks"))
-    own = [callback for callback in own if not isinstance(callback, ProgressBar | ModelSummary)]
-    options = options | {
-        "callbacks": [_RedirectLateCallbacks(run.folder), *own, *ours],
-        "logger": options.get("logger") is not False and _NoLogs(run.folder),
-        "default_root_dir": run.folder,
-        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in own),
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
-    options |= _devices(options, run)
-    if run.is_smoke_test:
+def for_trial(options: dict[str, Any], job: Job) -> dict[str, Any]:
+    folder = Path(job.folder)
+    own, plugins = listed(options.get("callbacks")), listed(options.get("plugins"))
+    # Also what was changed since it was built. Lightning looks for a file to resume from at once.
+    redirect([*own, *plugins, options.get("profiler")], folder)
+    # LightningCLI's callback would save secrets resolved.
+    own = [callback for callback in own if not isinstance(callback, SaveConfigCallback)]
+    options = options | {"callbacks": [_RedirectLateCallbacks(folder), *own]}
+    if not Path(options.get("default_root_dir") or "").absolute().is_relative_to(folder):
+        options["default_root_dir"] = folder
+    if job.program is not None:
+        options |= _silenced(options, folder) | _on_devices(options, job)
+    elif _has_the_searchs_ranks(job):
+        options["plugins"] = _on_its_own(plugins)
+    if job.is_smoke_test:
         options |= _SMOKE_TEST | {
             "max_epochs": 1 if options.get("max_epochs") == 1 else SMOKE_EPOCHS
         }
-    return kind(**options)
+    return options
 
 
-def _devices(options: dict[str, Any], run: Run) -> dict[str, Any]:
-    ours: dict[str, Any] = {
-        "accelerator": run.accelerator,
-        "devices": run.local_devices,
-        "num_nodes": run.devices // run.local_devices,
+def listed(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _silenced(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    shows = ProgressBar | ModelSummary
+    return {
+        "callbacks": [each for each in options["callbacks"] if not isinstance(each, shows)],
+        "logger": options.get("logger") is not False and NoLogs(folder),
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
     }
-    if run.devices == 1:
-        # Or Lightning would take a Slurm job's or torchrun's ranks for its own.
-        plugins = [
-            p for p in listed(options.get("plugins")) if not isinstance(p, ClusterEnvironment)
-        ]
-        ours |= {"strategy": "auto", "plugins": [*plugins, LightningEnvironment()]}
+
+
+def _on_devices(options: dict[str, Any], job: Job) -> dict[str, Any]:
+    ours: dict[str, Any] = {"accelerator": job.accelerator, "devices": job.devices, "num_nodes": 1}
+    if job.devices == 1:
+        ours |= {"strategy": "auto", "plugins": _on_its_own(listed(options.get("plugins")))}
     elif options.get("strategy", "auto") in ("auto", "ddp_spawn", "ddp_fork"):
         ours["strategy"] = "ddp"
     return ours
 
 
-class _NoLogs(DummyLogger):
+def _has_the_searchs_ranks(job: Job) -> bool:
+    """Whether a command is in a Slurm job, and neither srun nor torchrun has started it."""
+    is_inherited = os.environ.get("SLURM_STEP_ID") == job.slurm_step
+    return is_inherited and SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
+
+
+def _on_its_own(plugins: list[Any]) -> list[Any]:
+    """Or Lightning would take a Slurm job's ranks for its own, and queue that job again."""
+    return [*(p for p in plugins if not isinstance(p, ClusterEnvironment)), LightningEnvironment()]
+
+
+class NoLogs(DummyLogger):
     """Takes every call, so that code which needs a logger runs as it does in the project."""
 
     def __init__(self, folder: Path) -> None:
@@ -115,10 +96,29 @@ class _NoLogs(DummyLogger):
         self._folder = str(folder)
 
     @property
+    def experiment(self) -> Any:
+        return _Anything()
+
+    @property
     def save_dir(self) -> str:
         return self._folder
 
     log_dir = save_dir
+
+
+class _Anything:
+    """Stands for a logger's run, as in ``logger.experiment.config.update(...)``."""
+
+    def __call__(self, *_: Any, **__: Any) -> Self:
+        return self
+
+    def __getattr__(self, name: str) -> Self:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    __getitem__ = __setitem__ = __call__
+    __iter__ = None
 
 
 class _RedirectLateCallbacks(Callback):
@@ -128,6 +128,8 @@ class _RedirectLateCallbacks(Callback):
         self._folder = folder
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        for callback in cast(Any, trainer).callbacks:
-            if not type(callback).__module__.startswith("optuna_caboil."):
-                redirect(callback, self._folder)
+        redirect(filter(is_users, internals.callbacks(trainer)), self._folder)
+
+
+def is_users(built: object) -> bool:
+    return not type(built).__module__.startswith("optuna_caboil.")

@@ -15,13 +15,18 @@ from lightning.pytorch.strategies import Strategy
 
 from optuna_caboil.lightning import internals
 from optuna_caboil.processes.environment import unresolved
+from optuna_caboil.runner import talk
 from optuna_caboil.runner.objects import checksum, is_dense
+from optuna_caboil.runner.protocol import Unwritable
 
 _RANKS = "caboil_ranks"  # A checkpoint's key: each rank's state.
-_OnFailure = Callable[[Exception], None]
 
 
-def write_checkpoint(trainer: Trainer, path: Path, on_failure: _OnFailure) -> bool:
+def tell_unwritable(error: Exception) -> None:
+    talk.send(Unwritable(f"{type(error).__name__}: {error}"))
+
+
+def write_checkpoint(trainer: Trainer, path: Path) -> bool:
     """Every rank calls it, and learns whether it worked. If not, the file is as it was."""
     strategy = trainer.strategy
 
@@ -32,12 +37,10 @@ def write_checkpoint(trainer: Trainer, path: Path, on_failure: _OnFailure) -> bo
         elif trainer.is_global_zero:
             _replace(path, checkpoint)
 
-    return _works(trainer, write, on_failure)
+    return _works(trainer, write)
 
 
-def write_run(
-    trainer: Trainer, path: Path, on_failure: _OnFailure, capture: Callable[[], dict[str, Any]]
-) -> bool:
+def write_run(trainer: Trainer, path: Path, capture: Callable[[], dict[str, Any]]) -> bool:
     """The same for a checkpoint to go on from, which also holds what each rank captures."""
     own: dict[str, Any] = {}
 
@@ -52,7 +55,7 @@ def write_run(
         if trainer.is_global_zero:
             _replace(path, checkpoint)
 
-    return _works(trainer, take, on_failure) and _works(trainer, write, on_failure)
+    return _works(trainer, take) and _works(trainer, write)
 
 
 def read_run(path: Path, rank: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -71,13 +74,13 @@ def read_run(path: Path, rank: int) -> tuple[dict[str, Any], dict[str, Any]]:
     return checkpoint, ranks[rank]
 
 
-def _works(trainer: Trainer, action: Callable[[], None], on_failure: _OnFailure) -> bool:
+def _works(trainer: Trainer, action: Callable[[], None]) -> bool:
     has_worked = True
     try:
         action()
     except Exception as error:  # Pickling runs the user's code, which may raise anything.
         has_worked = False
-        on_failure(error)
+        tell_unwritable(error)
     return trainer.strategy.reduce_boolean_decision(has_worked)
 
 

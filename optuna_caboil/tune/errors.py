@@ -34,12 +34,3 @@ def blaming(source: str) -> Iterator[None]:
         yield
     except BadKeyError as error:
         raise TuneError(f"{source}: {error}") from None
-
-
-def hint(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or all of them if none is near."""
-    words = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(str(word).lower(), words, n=1)
-    if nearest:
-        return f"Did you mean {words[nearest[0]]!r}?"
-    return f"Choose from: {', '.join(words.values()) or '(none)'}."

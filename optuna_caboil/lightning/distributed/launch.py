@@ -71,11 +71,13 @@ def launch(search: RankSearch, size: int) -> optuna.Study | None:
 
 
 def _environment(rank: int, size: int) -> dict[str, str]:
-    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // size))}
-    if sys.platform == "linux":
-        defaults["GLOO_SOCKET_IFNAME"] = "lo"  # All ranks are here: open no port to the network.
-    # Lightning takes these for torchrun's, even in a Slurm job, and starts no processes itself.
-    torchrun = {
+    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, usable_cores() // size)))
+    return {"OMP_NUM_THREADS": threads} | rank_environment(rank, size)
+
+
+def rank_environment(rank: int, size: int) -> dict[str, str]:
+    """Lightning takes these for torchrun's, even in a Slurm job, and starts no processes itself."""
+    variables = {
         "TORCHELASTIC_RUN_ID": "optuna-caboil",
         "RANK": str(rank),
         "LOCAL_RANK": str(rank),
@@ -83,4 +85,6 @@ def _environment(rank: int, size: int) -> dict[str, str]:
         "WORLD_SIZE": str(size),
         "LOCAL_WORLD_SIZE": str(size),
     }
-    return defaults | dict(os.environ) | torchrun
+    if sys.platform == "linux":  # All ranks are here: open no port to the network.
+        variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", "lo")
+    return variables

@@ -8,12 +8,8 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from optuna_caboil.runner.protocol import short
 from optuna_caboil.tune.config.yaml_files import read_yaml
-
-
-def short(key: str) -> str:
-    """The parser takes a key with or without ``init_args``."""
-    return key.replace(".init_args.", ".")
 
 
 def with_included(path: Path) -> list[Any]:

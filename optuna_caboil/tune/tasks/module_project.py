@@ -1,37 +1,24 @@
 """A task that names its module, its DataModule and its Trainer's arguments."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, LightningDataModule, LightningModule, seed_everything
+import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.runner.targets import (
-    check_targets,
-    instantiate,
-    named_in,
-    values_in,
-)
-from optuna_caboil.runner.trainer import AFFECTED, TRAINER, instantiate_trainer
-from optuna_caboil.tune.config.task import EPOCHS, SECTIONS, blaming
+from optuna_caboil.runner.protocol import OUTPUT, Program
+from optuna_caboil.tune.config.task import EPOCHS, SECTIONS
 from optuna_caboil.tune.errors import BadKeyError
-from optuna_caboil.tune.tasks.lightning_project import (
-    LightningProject,
-    Parts,
-    Recipe,
-    blaming_key,
-    require,
-)
+from optuna_caboil.tune.tasks.lightning_project import MINIMUMS, LightningProject, Question
 from optuna_caboil.tune.tasks.project import Export, Params, Run, RunSpec, relative
 
+_AFFECTED = (*OUTPUT, *MINIMUMS, "callbacks", "profiler", "plugins", "strategy")
 _OWN_TRAINER_OPTIONS = {
     "max_epochs": "write max_epochs at the top of the task instead.",
     "devices": "give devices=N on the command line instead.",
-    "num_nodes": "start the command with torchrun instead.",
+    "num_nodes": "must be 1. For several machines, give a command with its own launcher.",
 }
 
 
@@ -44,49 +31,26 @@ class ModuleProject(LightningProject):
         # Its checkpoints keep what is not named like a secret, so that they load as they are.
         return replace(spec, variables=())
 
-    def _recipe(self, params: Params) -> Recipe:
-        config = self.resolved_at(params)
-        sections = {name: config.get(name) for name in ("module", "datamodule")}
-        nodes = sections | {"trainer": _trainer_in(config)}
-        check_targets(nodes, searched=params)
-        return Recipe(sections, _trainer_in(config), None, list(named_in(nodes, "_target_")))
+    def rehearse(self, run: Run) -> None:
+        self._do(self.launch(run), action="fetch")
+
+    def _recipe_question(self, params: Params) -> Question:
+        return "recipe", {"config": _as_yaml(self.resolved_at(params)), "searched": list(params)}
+
+    def _own_question(self) -> Question:
+        config = _as_yaml(self._fixed_at({}))
+        return "own_values", {"config": config, "names": self.task.space.names}
+
+    def _training(self, run: Run) -> Program:
+        return self._program() | {"config": _as_yaml(self.resolved_at(run.params))}
 
     def _identity(self) -> list[Any]:
         sections = [self.task.config.get(key) or None for key in (*SECTIONS, "search_space")]
         return [*sections, self.task.keys.max_epochs]
 
     def _describe(self, trainers: list[dict[str, Any]]) -> str:
-        is_affected = any(trainer.get(name) for trainer in trainers for name in AFFECTED)
+        is_affected = any(trainer.get(name) for trainer in trainers for name in _AFFECTED)
         return super()._describe(trainers) if is_affected else ""
-
-    def own_values(self) -> dict[str, Any]:
-        config = self._fixed_at({})
-        config["trainer"] = {**(config.get("trainer") or {}), "_target_": TRAINER}
-        return values_in(OmegaConf.create({"task": config}).task, self.task.space.names)
-
-    @contextmanager
-    def _built(self, run: Run, callbacks: Sequence[Callback] = ()) -> Iterator[Parts]:
-        config = self.resolved_at(run.params)
-        seed_everything(run.seed, workers=True, verbose=False)
-        module = instantiate(config["module"], _convert_="all")
-        with blaming(self.task.source):
-            require("module", module, LightningModule)
-        datamodule = _datamodule(config)
-        yield Parts(instantiate_trainer(_trainer_in(config), run, callbacks), module, datamodule)
-
-    def rehearse(self, run: Run) -> None:
-        # Without the model, which may be slow to build.
-        config = self.resolved_at(run.params)
-        with blaming_key("trainer"):
-            instantiate_trainer(_trainer_in(config), run)
-        with blaming_key("datamodule"):
-            if (datamodule := _datamodule(config)) is not None:
-                require("datamodule", datamodule, LightningDataModule)
-                datamodule.prepare_data()
-
-    def _set_up_data(self, run: Run) -> None:
-        if (datamodule := _datamodule(self.resolved_at(run.params))) is not None:
-            datamodule.setup("fit")
 
     def export(self, params: Params, seed: int, folder: Path, devices: int) -> Export:
         config = self._fixed_at(params)
@@ -131,11 +95,6 @@ class ModuleProject(LightningProject):
                 raise BadKeyError(f"trainer.{option}", remedy)
 
 
-def _trainer_in(config: dict[str, Any]) -> dict[str, Any]:
-    given = config.get("trainer") or {}
-    ours = {"_target_": TRAINER, "max_epochs": config.get("max_epochs")}
-    return {"num_sanity_val_steps": 0} | given | ours
-
-
-def _datamodule(config: dict[str, Any]) -> Any:
-    return instantiate(node, _convert_="all") if (node := config.get("datamodule")) else None
+def _as_yaml(config: dict[str, Any]) -> str:
+    """JSON would turn keys that are numbers into text."""
+    return yaml.safe_dump(config, sort_keys=False)

@@ -94,6 +94,7 @@ class Project(ABC):
             accelerator=run.accelerator,
             devices=run.devices,
             is_smoke_test=run.is_smoke_test,
+            slurm_step=os.environ.get("SLURM_STEP_ID"),
             metrics=task.printed_metrics,
             maximizes=task.direction == "maximize",
             measures=sorted(MEASURED.intersection(task.printed_metrics)),

@@ -1,22 +1,19 @@
 """What projects with a config and a script of their own share."""
 
-import contextlib
 import itertools
 import os
 import re
 import shlex
-import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from optuna_caboil.runner.user_code import make_importable
+from optuna_caboil.runner.protocol import Program
 from optuna_caboil.tune.config.task import EPOCHS, Task
-from optuna_caboil.tune.errors import BadKeyError, hint
+from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks.lightning_project import LightningProject
-from optuna_caboil.tune.tasks.project import Params, relative
+from optuna_caboil.tune.tasks.project import Ask, Params, relative
 
 _CONFIG_FOLDERS = ("conf", "config", "configs")
 _ROOT_MARKS = (".project-root", ".git", "pyproject.toml", "setup.py")
@@ -31,8 +28,8 @@ class ScriptProject(LightningProject):
         configs: The project's files, as the task names them.
     """
 
-    def __init__(self, task: Task, configs: Sequence[str]) -> None:
-        super().__init__(task)
+    def __init__(self, task: Task, ask: Ask, configs: Sequence[str]) -> None:
+        super().__init__(task, ask)
         found = [task.find(task.kind, name) for name in configs]
         self.configs, base = [path for path, _ in found], found[0][1]
         named = task.keys.script
@@ -44,9 +41,24 @@ class ScriptProject(LightningProject):
         # A config may lie far from the code, as in a shared folder.
         near = [path for path in folders if path in base.parents or path.is_relative_to(base)]
         self.root = Path(os.path.commonpath(near))
-        make_importable(self.root)
         self._package = _package_of(self.script) if self.script else []
-        make_importable(self.script and self.script.parents[len(self._package)])
+        self._module = self._package and ".".join([*self._package, Path(str(self.script)).stem])
+
+    @abstractmethod
+    def _given(self) -> list[str]:
+        """The task's own overrides, as the project's command line takes them."""
+
+    def _program(self) -> Program:
+        program = super()._program()
+        home = [self.script.parents[len(self._package)]] if self.script else []
+        return program | {
+            "folder": str(self.root),
+            "path": [*map(str, [*home, self.root]), *program["path"]],
+            "configs": list(map(str, self.configs)),
+            "script": str(self.script) if self.script else None,
+            "module": self._module or None,
+            "arguments": self._given(),
+        }
 
     @abstractmethod
     def _is_script(self, path: Path, source: str) -> bool:
@@ -56,26 +68,6 @@ class ScriptProject(LightningProject):
         script = f" with {relative(self.script, Path.cwd())}" if self.script else ""
         config = relative(self.configs[0], Path.cwd())
         return f"Tuning {config}{script}. {super()._describe(trainers)}"
-
-    @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
-        arguments = sys.argv
-        sys.argv = [str(self.script or "main.py")]
-        try:
-            with contextlib.chdir(self.root):
-                yield
-        finally:
-            sys.argv = arguments
-
-    def _run_script(self, module: ModuleType) -> None:
-        assert self.script is not None
-        module.__file__, module.__package__ = str(self.script), ".".join(self._package) or None
-        sys.modules[module.__name__] = module  # Where a dataclass looks for its annotations.
-        try:
-            exec(compile(self.script.read_bytes(), self.script, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
-            problem = f"running {self.script} failed: {type(error).__name__}: {error}"
-            raise BadKeyError("script", problem) from None
 
     def _arguments(self, params: Params) -> dict[str, Any]:
         """What the project's keys are set to."""
@@ -94,9 +86,7 @@ class ScriptProject(LightningProject):
 
     def _command(self, arguments: Sequence[str]) -> str:
         script = relative(self.script, self.root) if self.script else "main.py"
-        entry = [script]
-        if self.script and self._package:
-            entry = ["-m", ".".join([*self._package, self.script.stem])]
+        entry = ["-m", self._module] if self._module else [script]
         command = shlex.join(["python", *entry, *arguments])
         move = shlex.join(["cd", relative(self.root, Path.cwd())])
         return command if self.root == Path.cwd().resolve() else f"{move} && {command}"
@@ -120,29 +110,6 @@ class ScriptProject(LightningProject):
             if scripts:
                 return scripts[0]
         return None
-
-
-def paths_in(config: Any) -> list[str]:
-    """The dotted path of every key."""
-    if not isinstance(config, dict):
-        return []
-    below = (f"{name}.{path}" for name in config for path in paths_in(config[name]))
-    return [*map(str, config), *below]
-
-
-def first_at_fault(params: Params, read: Callable[[Params], Any]) -> tuple[str, Any] | None:
-    """The searched key with which a config can no longer be read, and the config without it."""
-    names = sorted(params)  # As they are applied.
-    for count in reversed(range(len(names))):
-        with contextlib.suppress(Exception):
-            return names[count], read({name: params[name] for name in names[:count]})
-    return None
-
-
-def nearest_key(name: str, config: dict[str, Any]) -> str:
-    """A hint for a key that the config lacks."""
-    in_section = [path for path in paths_in(config) if path.startswith(name.partition(".")[0])]
-    return hint(name, in_section or list(config))
 
 
 def _package_of(script: Path) -> list[str]:

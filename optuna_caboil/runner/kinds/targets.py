@@ -12,7 +12,8 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.tune.errors import BadKeyError, hint
+from optuna_caboil.runner.kinds.keywords import takes
+from optuna_caboil.runner.mistakes import MistakeError, hint
 
 # get_object logs each error before raising it, and we tell it in our own words.
 logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)
@@ -22,15 +23,39 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
 
 
-def check_targets(nodes: Mapping[str, Any], searched: Collection[str]) -> None:
-    """Import every ``_target_`` and match its arguments."""
+def check_targets(nodes: Mapping[str, Any], searched: Collection[str], *, is_whole: bool) -> None:
+    """Import every ``_target_`` and match its arguments.
+
+    Args:
+        is_whole: Whether the config gives all arguments, as no main function can add any.
+    """
     try:
         for key, node in nodes.items():
-            _check_node(key, node)
-    except BadKeyError as error:
+            for place, named in _with_targets(key, node):
+                target = locate(f"{place}._target_", named["_target_"])
+                _check_arguments(place, target, named, is_whole)
+                for name in searched:
+                    owner, _, argument = name.lstrip("+").rpartition(".")
+                    if owner == place and argument not in _HYDRA_KEYS:
+                        refuse_unread(name, target, argument)
+    except MistakeError as error:
         if any(f"{name.lstrip('+')}.".startswith(f"{error.key}.") for name in searched):
-            raise BadKeyError(f"search_space.{error.key}", error.problem) from None
+            raise MistakeError(f"search_space.{error.key}", error.problem) from None
         raise
+
+
+def refuse_unread(key: str, target: Any, name: str) -> None:
+    """A searched argument that ``**kwargs`` swallows would be tuned for nothing but its luck."""
+    if not takes(target, name):
+        known = inspect.signature(target).parameters.values()
+        near = hint(
+            name, [p.name for p in known if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        )
+        raise MistakeError(
+            f"search_space.{key}",
+            f"goes into the **kwargs of {target.__name__}, whose code never names it. {near} "
+            "If other code reads it, name it in the constructor's signature.",
+        )
 
 
 def instantiate(node: Any, **options: Any) -> Any:
@@ -40,30 +65,24 @@ def instantiate(node: Any, **options: Any) -> Any:
         raise error.__cause__ or error from None
 
 
-def listed(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
 def locate(key: str, path: Any) -> Callable[..., Any]:
     """Import a class or function by its dotted path."""
     parts = str(path).split(".")
     if len(parts) < 2 or not all(part.isidentifier() for part in parts):
-        raise BadKeyError(key, f"expected a dotted path such as model.Net, got {path!r}.")
+        raise MistakeError(key, f"expected a dotted path such as model.Net, got {path!r}.")
     try:
         found = hydra.utils.get_object(path)
     except ImportError as error:
-        raise BadKeyError(key, _why_not_found(parts, error.__cause__ or error)) from None
+        raise MistakeError(key, _why_not_found(parts, error.__cause__ or error)) from None
     if not callable(found):
-        raise BadKeyError(key, f"{path} is not a class or a function.")
+        raise MistakeError(key, f"{path} is not a class or a function.")
     return found
 
 
 def named_in(node: Any, key: str) -> Iterator[Any]:
     """The classes and functions that a config names under this key, at any depth."""
     if isinstance(node, dict) and key in node:
-        with suppress(BadKeyError):
+        with suppress(MistakeError):
             yield locate(key, node[key])
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
@@ -124,17 +143,19 @@ def _why_not_found(parts: list[str], cause: BaseException) -> str:
     return f"{'.'.join(parts[:count])} has no {parts[count]!r}. {hint(parts[count], names)}"
 
 
-def _check_node(key: str, node: Any) -> None:
+def _with_targets(key: str, node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(node, dict) and "_target_" in node:
-        _check_arguments(key, locate(f"{key}._target_", node["_target_"]), node)
+        yield key, node
         if node.get("_recursive_") is False:
             return
     if isinstance(node, dict | list):
         for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            _check_node(f"{key}.{name}", child)
+            yield from _with_targets(f"{key}.{name}", child)
 
 
-def _check_arguments(key: str, target: Callable[..., Any], node: Mapping[str, Any]) -> None:
+def _check_arguments(
+    key: str, target: Callable[..., Any], node: Mapping[str, Any], is_whole: bool
+) -> None:
     try:
         parameters = list(inspect.signature(target).parameters.values())
     except (TypeError, ValueError):  # Some built-in callables publish no signature.
@@ -145,17 +166,17 @@ def _check_arguments(key: str, target: Callable[..., Any], node: Mapping[str, An
         for name in node:
             if name not in known and name not in _HYDRA_KEYS:
                 problem = f"{node['_target_']} has no such argument. {hint(name, known)}"
-                raise BadKeyError(f"{key}.{name}", problem)
+                raise MistakeError(f"{key}.{name}", problem)
     for parameter in named:
         value = node.get(parameter.name)
         if isinstance(value, str) and _NUMBER.fullmatch(value) and _wants_a_number(parameter):
             problem = f"is the text {value!r}, not a number. Remove its quotes."
-            raise BadKeyError(f"{key}.{parameter.name}", problem)
-    if not node.get("_partial_"):
+            raise MistakeError(f"{key}.{parameter.name}", problem)
+    if is_whole and not node.get("_partial_"):
         for parameter in named[len(node.get("_args_", ())) :]:
             if parameter.default is parameter.empty and parameter.name not in node:
                 problem = f"is missing, and {node['_target_']} needs it."
-                raise BadKeyError(f"{key}.{parameter.name}", problem)
+                raise MistakeError(f"{key}.{parameter.name}", problem)
 
 
 def _wants_a_number(parameter: inspect.Parameter) -> bool:

@@ -1,0 +1,89 @@
+"""The few places at which Lightning is wrapped, so that an unchanged program does a job."""
+
+import functools
+import inspect
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import Logger
+
+from optuna_caboil.lightning import internals
+from optuna_caboil.runner import talk
+from optuna_caboil.runner.fits import Fits
+from optuna_caboil.runner.outputs import WRITERS, redirected
+from optuna_caboil.runner.protocol import Ready
+from optuna_caboil.runner.trainer import NoLogs, for_trial, is_users
+
+_NUMPY_UNSEEDED = 2**31  # The first word of its global generator's state.
+_fits: Fits  # Of the job that this process is doing.
+
+
+def take_over(fits: Fits) -> None:
+    """From now on, every Trainer of this process works for that job."""
+    global _fits
+    _fits = fits
+    _wrap_lightning()
+
+
+def join_command() -> None:
+    """The tap calls this in a command's process, once that has imported Lightning."""
+    internals.require(internals.COMMAND_NAMES)
+    talk.send(Ready())
+    if (job := talk.next_job()) is not None:
+        take_over(Fits(job))
+        is_seeded = torch.initial_seed() < 2**32 or np.random.get_state()[1][0] != _NUMPY_UNSEEDED  # type: ignore[index]
+        if not is_seeded:
+            seed_generators(job.seed)
+
+
+def seed_generators(seed: int) -> None:
+    """Unlike ``seed_everything``, it leaves no trace once the program has set a seed of its own."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+@functools.cache
+def _wrap_lightning() -> None:
+    build, fit = Trainer.__init__, Trainer.fit
+
+    @functools.wraps(build)
+    def build_for_trial(self: Trainer, **options: Any) -> None:
+        build(self, **for_trial(options, _fits.job))
+
+    @functools.wraps(fit)
+    def fit_for_trial(self: Trainer, *arguments: Any, **options: Any) -> None:
+        _, *given = inspect.signature(fit).bind(self, *arguments, **options).arguments.items()
+        _fits.fit(self, functools.partial(fit, self), dict(given))
+
+    Trainer.__init__, Trainer.fit = build_for_trial, fit_for_trial  # type: ignore[method-assign,assignment]
+    for kind in (*WRITERS, Logger):
+        kind.__new__ = staticmethod(_new_writer)  # type: ignore[assignment,method-assign]
+
+
+def _new_writer(kind: type, *_: Any, **__: Any) -> object:
+    """A constructor may already write, and some loggers' begin a remote run."""
+    if issubclass(kind, Logger) and kind is not NoLogs and _fits.job.program is not None:
+        return NoLogs(Path(_fits.job.folder))  # Python runs no constructor for another class.
+    owner = next(each for each in kind.__mro__ if "__init__" in vars(each))
+    if is_users(built := object.__new__(kind)) and issubclass(owner, (*WRITERS, Logger)):
+        _redirect_arguments_of(owner)
+    return built
+
+
+@functools.cache
+def _redirect_arguments_of(owner: Any) -> None:
+    build: Callable[..., None] = owner.__init__
+
+    @functools.wraps(build)
+    def build_redirected(*arguments: Any, **options: Any) -> None:
+        call = inspect.signature(build).bind(*arguments, **options)
+        call.arguments = redirected(call.arguments, Path(_fits.job.folder))  # type: ignore[assignment]
+        build(*call.args, **call.kwargs)
+
+    owner.__init__ = build_redirected
