@@ -187,13 +187,14 @@ class Ended(Message):
     Attributes:
         state: ``failed`` blames the configuration. ``lost`` blames none: a process was killed.
             ``refused`` is a mistake in the task's ``key``, which would fail every trial.
+            ``disk_full`` would fail them too.
             ``misfit`` says that the run cannot go on from ``latest``, and has reported nothing.
         where: The innermost frames of the user's own code.
         in_training: Of a misfit: the checkpoint loaded, so the fault may be the code's or data's.
         is_spent: The runner takes no more jobs, as its device is broken or its state is unknown.
     """
 
-    state: Literal["finished", "stopped", "failed", "lost", "refused", "misfit"]
+    state: Literal["finished", "stopped", "failed", "lost", "refused", "misfit", "disk_full"]
     seconds: float = 0.0
     error: str = ""
     where: str = ""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_CONNECTOR = "trainer.connectors.logger_connector.logger_connector"
 # A library's module, and the file and function of ours that are given it once it is imported.
 _TAPS = (
     ("wandb.sdk.wandb_run", "logged", "tap_wandb"),
@@ -21,6 +22,10 @@ _TAPS = (
     ("wandb.sdk.wandb_summary", "logged", "tap_wandb_summary"),
     ("torch.utils.tensorboard.writer", "logged", "tap_tensorboard"),
     ("tensorboardX.writer", "logged", "tap_tensorboard"),
+    ("lightning", "trainer", "tap_lightning"),
+    ("pytorch_lightning", "trainer", "tap_pytorch_lightning"),
+    (f"lightning.pytorch.{_CONNECTOR}", "trainer", "tap_logged_metrics"),
+    (f"pytorch_lightning.{_CONNECTOR}", "trainer", "tap_logged_metrics"),
 )
 _TAPPED = frozenset(name for name, _, _ in _TAPS)
 
