@@ -15,15 +15,14 @@ import optuna
 import pytest
 import sqlalchemy
 import wandb
-from lightning_utilities.core import rank_zero
+from tests.tune.forked_runner import forked_runner  # noqa: F401  (A fixture.)
 
-from optuna_caboil.runner.reporter import Reporter
+from optuna_caboil.policy import stop
 from optuna_caboil.study.trials import history_of
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.cli import main
-from optuna_caboil.tune.search.pool import own_device_is_broken
+from optuna_caboil.tune.trial.judge import Judge
 from tests.lightning import forked
-from tests.lightning.conftest import forked_ranks  # noqa: F401  (A fixture.)
 from tests.tune import servers
 
 forked.CONTEXT.set_forkserver_preload(
@@ -85,7 +84,7 @@ class Project:
         self.edit("max_epochs: 3", "max_epochs: 4")
 
     def stop(self, *fits):
-        """Have our pruner stop the fits with these numbers, in whichever process."""
+        """Have our pruner stop the fits with these numbers."""
         self.edit("toy_model.Line", f"toy_model.Stopped\n  stopped: {list(fits)}")
 
     def pause_first_runs(self):
@@ -96,8 +95,8 @@ class Project:
         code = 0
         try:
             main(arguments, defaults=defaults)
-        except SystemExit as stop:
-            code = stop.code
+        except SystemExit as ending:
+            code = ending.code
         return Result(code, *self._capfd.readouterr())
 
     def tune(self, *arguments, **options):
@@ -147,8 +146,8 @@ class Project:
         return [step for step, count in counts.items() if count > 1]
 
     def trainers(self):
-        """The processes, other than this one, that have trained."""
-        return {int(path.name) for path in (self.folder / "pids").iterdir()} - {os.getpid()}
+        """The processes that have trained."""
+        return {int(path.name) for path in (self.folder / "pids").iterdir()}
 
     def survivors(self):
         deadline = time.monotonic() + 60
@@ -171,8 +170,27 @@ def _is_alive(pid):
     return state.stdout.strip()[:1] not in ("", "Z")
 
 
-def _old_lightning_modules():
-    return [name for name in sys.modules if name.partition(".")[0] == "pytorch_lightning"]
+def first_runs_stopped():
+    """Our pruner stops every run that it may, until one has finished."""
+    return mock.patch.object(stop, "reason_to_stop", _heeding(lambda run: "pause"))
+
+
+def _heeding(wish_of):
+    rule = stop.reason_to_stop
+
+    def reason_to_stop(endings, run, settings):
+        if wish_of(run) == "stop":
+            return "it is chosen"
+        if wish_of(run) == "pause" and not endings.runs.finished and not run.is_exempt:
+            return "it is one of the first"
+        return rule(endings, run, settings)
+
+    return reason_to_stop
+
+
+def _wish_of_toy_model(run):
+    path = Path(f"wish-trial-{run.number}")
+    return path.read_text() if path.exists() else ""
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -184,38 +202,24 @@ def _libraries_stay_frozen():
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, capfd, forked_ranks):  # noqa: F811
-    """Its workers and ranks are forked. Those of ``spawn`` are new interpreters, as in use."""
+def project(tmp_path, monkeypatch, capfd, forked_runner):  # noqa: F811
+    """Its runners are forked. Those of ``spawn`` are new interpreters, as in use."""
     folder = tmp_path / PROJECT_FOLDER
     folder.mkdir()
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     # Python would miss an edit of the same length that is made within a second.
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("TEST_SEARCH_PID", str(os.getpid()))
+    monkeypatch.setattr(stop, "reason_to_stop", _heeding(_wish_of_toy_model))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    # The application makes pytorch_lightning another name of lightning.pytorch, unless imported.
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    for name in _old_lightning_modules():
-        monkeypatch.delitem(sys.modules, name)
-    # An import of pytorch_lightning, or a sweep of Hydra's, redirects messages for good.
-    monkeypatch.setattr(
-        rank_zero, "log", logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    )
+    # A sweep of Hydra's redirects messages for good.
     monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
     environment = dict(os.environ)
     yield Project(folder, capfd)
-    # The application passes passwords, and Lightning its seed, through the environment.
+    # The application passes passwords through the environment.
     os.environ.clear()
     os.environ.update(environment)
-    own_device_is_broken.clear()
-    mock.patch.stopall()  # toy_model's, after a fit that raised.
-    for name in _old_lightning_modules():
-        del sys.modules[name]
-    for name, module in list(sys.modules.items()):
-        place = vars(module).get("__file__") or str(vars(module).get("__path__"))
-        if str(tmp_path) in place:
-            del sys.modules[name]  # The next project has other code under the same names.
 
 
 @pytest.fixture
@@ -223,11 +227,11 @@ def pause_at(monkeypatch):
     """Stop trial 0 of a search at this step, and no other trial."""
 
     def choose(wanted):
-        def should_stop(reporter, trainer, step):
-            trial = reporter._trial
-            return trial.number == 0 and bool(trial.params) and step == wanted
+        def should_stop(judge, metrics):
+            trial = judge._trial
+            return trial.number == 0 and bool(trial.params) and judge.last_step == wanted
 
-        monkeypatch.setattr(Reporter, "_should_stop", should_stop)
+        monkeypatch.setattr(Judge, "should_stop", should_stop)
 
     return choose
 

@@ -6,7 +6,6 @@ import netrc
 import os
 import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,25 +13,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from optuna.trial import Trial
 
 from optuna_caboil.processes.environment import variables_read_by, with_public_names
 from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.command.command_run import CommandRun
 from optuna_caboil.tune.projects.command.metrics import MetricReader
 from optuna_caboil.tune.tasks import template
 from optuna_caboil.tune.tasks.project import (
-    Checkpoints,
     Export,
+    Launch,
     Params,
     Project,
     Run,
     RunSpec,
-    Scores,
-    TrialOptions,
     fingerprint_of,
     identity_of,
     relative,
@@ -52,11 +47,6 @@ class _Fixed(NamedTuple):
 
 
 class CommandProject(Project):
-    idle_warnings = (
-        "CABOILPruner has max_steps",  # Which is only the first full run's length.
-        "torch.jit.script.* is deprecated",
-    )
-
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         keys = task.keys
@@ -70,8 +60,6 @@ class CommandProject(Project):
 
     def check(self) -> RunSpec:
         task, words = self.task, self._template.words
-        if sys.platform == "win32":
-            raise BadKeyError("command", "needs Linux or macOS. On Windows, use WSL.")
         self._require_executable()
         for point in task.space.examples():
             for word in self._fixed(point, 0, Path()).words:
@@ -112,12 +100,7 @@ class CommandProject(Project):
     def rehearse(self, run: Run) -> None:
         """A command fetches its own data."""
 
-    def warm_up(self, run: Run) -> None:
-        """Each run pays for its own start."""
-
-    def train(
-        self, run: Run, spec: RunSpec, checkpoints: Checkpoints, trial: Trial, options: TrialOptions
-    ) -> Scores:
+    def launch(self, run: Run) -> Launch:
         run.folder.mkdir(parents=True, exist_ok=True)
         words, files = self._fixed(run.params, run.seed, run.folder, is_run=True)
         for path, content in files.items():
@@ -125,7 +108,7 @@ class CommandProject(Project):
         arguments = [
             template.resolved(w) for w in template.for_run(words, run.seed, str(run.folder))
         ]
-        return CommandRun(self.task, self._reader, run, trial, options).train(arguments, self._home)
+        return Launch(arguments, self._home, {}, self.job(run))
 
     def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
         return {}
