@@ -18,6 +18,7 @@ from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.lightning import internals
 from optuna_caboil.processes.devices import breaks_device
+from optuna_caboil.processes.errors import full_disk
 from optuna_caboil.runner import talk
 from optuna_caboil.runner.fits import Fits
 from optuna_caboil.runner.kinds import module
@@ -132,6 +133,8 @@ def _after(error: BaseException) -> Ended:
     if isinstance(error, SystemExit) and error.code in _ENDED_FROM_OUTSIDE:
         name = _ENDED_FROM_OUTSIDE[error.code]  # type: ignore[index]
         return Ended("lost", error=f"It got {name}, but the search did not.", is_spent=True)
+    if cause := full_disk(error):
+        return Ended("disk_full", error=cause)
     traceback.print_exception(error)
     while isinstance(error, InstantiationException) and error.__cause__:
         error = error.__cause__

@@ -71,7 +71,7 @@ def _in_forks(job: Job, store: Path) -> Ended:
             if (rank := ranks.pop(pid, -1)) >= 0:
                 name = f"Rank {rank}" if job.devices > 1 else "Its process"
                 endings[rank] = _ending_in(files[rank], name, os.waitstatus_to_exitcode(status))
-                if endings[rank].state in ("failed", "lost", "refused"):
+                if endings[rank].state not in ("finished", "stopped", "misfit"):
                     return endings[rank]
         return endings[0]
 

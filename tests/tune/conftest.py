@@ -15,7 +15,6 @@ import optuna
 import pytest
 import sqlalchemy
 import wandb
-from tests.tune.forked_runner import forked_runner  # noqa: F401  (A fixture.)
 
 from optuna_caboil.policy import stop
 from optuna_caboil.study.trials import history_of
@@ -24,6 +23,7 @@ from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.trial.judge import Judge
 from tests.lightning import forked
 from tests.tune import servers
+from tests.tune.forked_runner import forked_runner  # noqa: F401  (A fixture.)
 
 forked.CONTEXT.set_forkserver_preload(
     [

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from optuna_caboil.runner.protocol import Program
 from optuna_caboil.processes.environment import unresolved, variables_read_by
+from optuna_caboil.runner.protocol import Program
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.tasks.cli_files import followers, with_included
 from optuna_caboil.tune.tasks.lightning_project import Question

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from optuna_caboil.runner.protocol import Job, Program
 from optuna_caboil.processes.environment import variables_read_by
+from optuna_caboil.runner.protocol import Job, Program
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, TuneError

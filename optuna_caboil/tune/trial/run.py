@@ -97,6 +97,7 @@ class TrialRun:
         self._final: Final | None = None
         self._repeated: dict[int, float] = {}
         self._length: int | None = None
+        self._held: list[ReadStep] | None = None  # While a command's fit may yet send exact ones.
         return self.attempt
 
     def take(self, news: News) -> None:
@@ -105,6 +106,14 @@ class TrialRun:
             case Began(worker):
                 self.worker, self._began = worker, clock.now()
                 self._store(keys.WORKER, self._training.seat(worker))
+            case protocol.Following(True):
+                self._held = []
+            case protocol.Following(False):
+                held, self._held = self._held or [], None
+                for step in held:
+                    self.take(step)
+            case ReadStep() if self._held is not None:
+                self._held.append(news)
             case ReadStep() if not self._has_steps and not self.attempt.is_stopped:
                 self._take_read_step(news)
             case protocol.Length(steps):
