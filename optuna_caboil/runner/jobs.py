@@ -88,10 +88,6 @@ def _enter(program: Program, environment: dict[str, str]) -> None:
 
 
 def _read(program: Program) -> list[dict[str, Any]]:
-    try:
-        internals.require(internals.COMMAND_NAMES)
-    except internals.UnsupportedLightningError as error:
-        raise MistakeError(program["kind"], str(error)) from None
     reader = _READERS[program["kind"]](program)
 
     def answer(question: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -100,7 +96,12 @@ def _read(program: Program) -> list[dict[str, Any]]:
         except MistakeError as mistake:
             return {"key": mistake.key, "problem": mistake.problem}
 
-    return [answer(*question) for question in program["questions"]]
+    answers = [answer(*question) for question in program["questions"]]
+    try:
+        internals.require(internals.COMMAND_NAMES)
+    except internals.UnsupportedLightningError as error:
+        raise MistakeError(program["kind"], str(error)) from None
+    return answers
 
 
 def _run(job: Job, program: Program) -> None:

@@ -1,8 +1,9 @@
 """The one kind of error that the application shows without a traceback."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from optuna_caboil.runner.mistakes import hint as hint  # The runner words its hints alike.
 
 GOES_ON = "Finished trials are kept, and the same command goes on."
 

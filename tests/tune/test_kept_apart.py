@@ -9,10 +9,6 @@ import yaml
 from lightning.pytorch import Callback
 
 from optuna_caboil.runner.outputs import redirect
-from optuna_caboil.tune.config.task import read_task
-from optuna_caboil.tune.config.task_file import read_task_file
-from optuna_caboil.tune.tasks import open_project
-from optuna_caboil.tune.tasks.project import Run
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 
@@ -118,10 +114,9 @@ def test_a_callback_that_the_module_adds_is_kept_apart_too(project):
         "    def configure_callbacks(self): return ModelCheckpoint('mine', 'best')"
     )
     project.edit("toy_model.Line", "adding.Line")
-    run = Run({"module.lr": 0.1}, 0, Path("results/trial-0").absolute(), "cpu")
-    with open_project(read_task(read_task_file(project.task)))._built(run) as parts:
-        parts.trainer.fit(parts.module, parts.datamodule)
-    assert list(Path().rglob("*.ckpt")) == [Path("results/trial-0/mine/best.ckpt")]
+    project.tune("n_trials=1")
+    (folder,) = Path("results").glob("*/trial-0")
+    assert list(Path().rglob("best.ckpt")) == [folder / "mine" / "best.ckpt"]
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,25 @@
 """No step is trained twice: a paused or interrupted run goes on as if it had never stopped."""
 
-import errno
 import itertools
 import json
 import math
-import os
-import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.runner import reporter, saver
-from optuna_caboil.runner.reporter import Reporter
+from optuna_caboil.runner import saver
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import history_of
+from optuna_caboil.tune.trial import judge
 from tests.marks import slow_after_the_first
-from tests.tune.toy_model import first_runs_stopped
+from tests.tune.conftest import first_runs_stopped
 
 pytestmark = pytest.mark.filterwarnings("error:.*(ckpt_path|resuming|first step)")
 
@@ -39,6 +36,12 @@ def shaky(project):
 
 def files(pattern):
     return sorted(path.name for path in Path("results").glob(f"*/{pattern}"))
+
+
+def add_to_model(code):
+    """It runs in the process that trains."""
+    model = Path("toy_model.py")
+    model.write_text(model.read_text() + textwrap.dedent(code))
 
 
 def interrupt(project, *arguments, before):
@@ -140,7 +143,7 @@ def test_a_whole_search_trains_no_epoch_twice_and_its_keys_leave_the_study_alone
 
 def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch):
     late_once = itertools.chain([math.inf], itertools.repeat(0))
-    monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: next(late_once)))
+    monkeypatch.setattr(judge, "time", SimpleNamespace(time=lambda: next(late_once)))
     project.edit("toy_model.Line", "toy_model.FirstIsBest")
     limits = (f"n_trials={Settings().start_runs + 2}", "timeout=1h", "pause=true")
     project.tune("method=caboil_pruned", "task.seed=0", *limits)
@@ -151,19 +154,20 @@ def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch)
     assert keys.FINISHING_RUN not in resumed.system_attrs
 
 
-def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky, monkeypatch):
+def test_one_error_while_resuming_does_not_cost_the_checkpoint(shaky):
+    add_to_model("""
+        def stutter(*arguments, load=torch.load, **options):
+            if Path("stale").exists():
+                Path("stale").unlink()
+                raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+            return load(*arguments, **options)
+
+        torch.load = stutter
+    """)
     arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
-    faults = [OSError(errno.ESTALE, os.strerror(errno.ESTALE))]
-    load = torch.load
-
-    def stutter(*arguments, **options):
-        if faults:
-            raise faults.pop()
-        return load(*arguments, **options)
-
-    monkeypatch.setattr(torch, "load", stutter)
+    Path("stale").touch()
     assert "afresh" not in shaky.tune(*arguments).err
-    assert (faults, shaky.trained_twice()) == ([], [])
+    assert (Path("stale").exists(), shaky.trained_twice()) == (False, [])
 
 
 @pytest.mark.parametrize(
@@ -188,15 +192,17 @@ def test_a_run_outlasts_a_fault_that_fails_every_trial(shaky, error):
     assert shaky.trained_twice() == []
 
 
-def test_a_state_that_no_longer_trains_costs_a_fresh_start(shaky, monkeypatch):
+def test_a_state_that_no_longer_trains_costs_a_fresh_start(shaky):
+    add_to_model("""
+        def forget_the_scale(module, *batch, hook=Shaky.on_train_batch_start):
+            if module.current_epoch and module not in BEGAN:
+                del module.scale
+            BEGAN.add(module)
+            hook(module, *batch)
+
+        BEGAN, Shaky.on_train_batch_start = weakref.WeakSet(), forget_the_scale
+    """)
     arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
-
-    def forget_the_scale(module, *_):
-        if module.current_epoch and not hasattr(module, "began"):
-            del module.scale
-        module.began = True
-
-    monkeypatch.setattr(sys.modules["toy_model"].Shaky, "on_train_batch_start", forget_the_scale)
     assert "afresh" in shaky.tune(*arguments).err
     assert list(shaky.study().trials[1].intermediate_values) == [1, 2, 3, 4]
 
@@ -274,14 +280,11 @@ def test_a_checkpoint_that_cannot_be_used_costs_a_fresh_start(shaky, harm, cause
 
 
 @pytest.mark.parametrize("cause", slow_after_the_first(["No space left", "pickle"]))
-def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch, cause):
-    def fill_the_disk(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
+def test_a_search_that_cannot_save_goes_on_without_pausing(project, cause):
     if cause == "pickle":
         project.edit("toy_model.Line", "toy_model.Unpicklable")
     else:
-        monkeypatch.setattr(os, "fsync", fill_the_disk)
+        add_to_model("os.fsync = lambda descriptor: _ACCIDENTS['disk']()")
     with first_runs_stopped():
         result = project.tune("method=caboil_pruned", "pause=true", "n_trials=4", ALWAYS)
 
@@ -292,17 +295,17 @@ def test_a_search_that_cannot_save_goes_on_without_pausing(project, monkeypatch,
     assert files("trial-*") == []
 
 
-def test_a_failed_save_leaves_the_last_one_whole(shaky, monkeypatch):
-    def save(checkpoint, file):
-        if checkpoint["global_step"] > 5:
-            file.write(b"half")
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        real_save(checkpoint, file)
+def test_a_failed_save_leaves_the_last_one_whole(shaky):
+    add_to_model("""
+        def save(checkpoint, file, real_save=torch.save):
+            if checkpoint["global_step"] > 5 and not Path("hit-9").exists():
+                file.write(b"half")
+                _ACCIDENTS["disk"]()
+            real_save(checkpoint, file)
 
-    real_save = torch.save
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "save", save)
-        arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
+        torch.save = save
+    """)
+    arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
     assert files("trial-*") == ["trial-0.resume"]
     shaky.tune(*arguments)
     assert len(shaky.trained_twice()) == 9 - 5
@@ -310,7 +313,7 @@ def test_a_failed_save_leaves_the_last_one_whole(shaky, monkeypatch):
 
 @pytest.mark.slow
 def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeypatch):
-    monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
+    monkeypatch.setattr(judge.Judge, "should_stop", lambda self, *_: self._trial.number > 0)
     arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
     arguments += ("n_trials=5", "task.max_epochs=8", "pause=true")
     project.tune(*arguments)
@@ -329,7 +332,7 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
 
 @pytest.mark.slow
 def test_the_projects_own_checkpoints_of_stopped_runs_count_in_the_cap(project, monkeypatch):
-    monkeypatch.setattr(Reporter, "_should_stop", lambda self, *_: self._trial.number > 0)
+    monkeypatch.setattr(judge.Judge, "should_stop", lambda self, *_: self._trial.number > 0)
     saves = "{_target_: lightning.pytorch.callbacks.ModelCheckpoint, dirpath: own, save_last: true}"
     project.edit("metric:", f"trainer:\n  callbacks: [{saves}]\nmetric:")
     arguments = ("method=caboil_pruned", "task.module.lr=0.5", "method.n_startup_trials=6")
@@ -359,8 +362,12 @@ def test_the_answer_says_if_a_loaders_stream_may_have_differed(shaky):
     assert "may get another score" in result.line("Resumed")
 
 
-def test_a_lightning_that_lacks_a_private_name_is_refused_at_once(project, monkeypatch):
-    monkeypatch.delattr(_CheckpointConnector, "dump_checkpoint")
+def test_a_lightning_that_lacks_a_private_name_is_refused_at_once(project):
+    add_to_model("""
+        from lightning.pytorch.trainer.connectors import checkpoint_connector
+
+        del checkpoint_connector._CheckpointConnector.dump_checkpoint
+    """)
     assert "lacks _checkpoint_connector.dump_checkpoint" in project.refuse()
     assert not Path("results").exists()
 

@@ -4,10 +4,11 @@ import itertools
 import random
 import threading
 from collections import deque
+from contextlib import suppress
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
-import optuna
 import pytest
 import torch
 import torchmetrics
@@ -22,18 +23,14 @@ from lightning.pytorch import (
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
-from optuna_caboil.runner.reporter import Reporter
-from optuna_caboil.runner.saver import Saver
-from optuna_caboil.study import keys, resumption
-from optuna_caboil.tune.config.task import read_task
-from optuna_caboil.tune.tasks.project import TrialOptions
+from optuna_caboil.runner import talk
+from optuna_caboil.runner.fits import Fits
+from optuna_caboil.runner.protocol import Job, Resumed, Step, Unwritable, Verdict, from_json
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 X = torch.randn(24, 4, generator=torch.Generator().manual_seed(0))
 ROWS = list(zip(X, X.sum(1, keepdim=True).tanh(), strict=True))
-MODULE = {"module": {"_target_": f"{__name__}.Net"}, "max_epochs": 4}
-TASK = read_task({"name": "net", "metric": "val", "direction": "minimize", **MODULE})
 ELSEWHERE = {}  # State that no attribute shows.
 
 
@@ -288,32 +285,40 @@ class Kill(Callback):
         Kill.trained += 1
 
 
+class Search(list):
+    """The other end of the channel. It keeps what it hears, and lets the run go on."""
+
+    def send(self, fields):
+        self.append(from_json(fields))
+
+    def receive(self):
+        return Verdict().as_json()
+
+    def heard(self, kind):
+        return [message for message in self if isinstance(message, kind)]
+
+
 def train(case, folder, kills=()):
-    """Each piece of the run is a new trial, with new objects."""
-    study, errors, Kill.trained = optuna.create_study(pruner=optuna.pruners.NopPruner()), [], 0
+    """Each piece of the run is a new job, with new objects."""
+    search, Kill.trained = Search(), 0
     path, every = folder / f"{len(kills)}.resume", 1e-9 if kills else None
-    for number, Kill.before in enumerate([*kills, None]):
+    for Kill.before in [*kills, None]:
         seed_everything(1, verbose=False)
-        options, trial = case(), study.ask()
+        options = case()
         module, data = options.pop("module", Net)(), options.pop("data", Data())
-        if resumes := path.exists():
-            resumption.declare(study, trial, number - 1)
-        told = TrialOptions(on_unwritable=errors.append)
-        reporter = Reporter(trial, TASK, told, folder / "best.ckpt", counts_updates=False)
-        saver = Saver(reporter, told, path, folder / "own", every, seed=1, resumes=resumes)
-        options["callbacks"] = [Kill(), *options.get("callbacks", ()), reporter, saver]
+        saving = {"latest": str(path), "every": every, "resumes": path.exists()}
+        job = Job(program={}, seed=1, folder=str(folder / "own"), metrics=["val"], **saving)
+        options["callbacks"] = [Kill(), *options.get("callbacks", ())]
         off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
         trainer = Trainer(accelerator="cpu", max_epochs=4, **dict.fromkeys(off, False), **options)
-        try:
-            with saver.guarding(trainer):
-                trainer.fit(module, data)
-        except Killed:
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        with suppress(Killed), mock.patch.object(talk, "connection", lambda: search):
+            Fits(job).fit(trainer, trainer.fit, {"model": module, "datamodule": data})
+    curve = {step.done: step.metrics["val"] for step in search.heard(Step)}
     return SimpleNamespace(
-        end=([w.tolist() for w in module.state_dict().values()], reporter.best_score),
+        end=([w.tolist() for w in module.state_dict().values()], curve),
         batches=Kill.trained,
-        errors=errors,
-        last=study.trials[-1],
+        errors=[message.error for message in search.heard(Unwritable)],
+        resumed=search.heard(Resumed),
     )
 
 
@@ -332,9 +337,7 @@ def test_a_run_ends_as_an_unbroken_one_and_trains_no_batch_twice(case, tmp_path)
     broken = train(CASES[case], tmp_path, kills=[3, 12, 15])  # Epochs have six batches.
 
     assert (broken.errors, broken.batches, broken.end) == ([], unbroken.batches, unbroken.end)
-    assert (keys.MAY_DRAW_OTHERWISE in broken.last.system_attrs) == (
-        case in ("persistent workers", "an unsized dataset")
-    )
+    assert broken.resumed[-1].is_exact == (case not in ("persistent workers", "an unsized dataset"))
 
 
 @pytest.mark.parametrize(("every", "repeated"), [(1, 3), (2, 3), (3, 0)])

@@ -1,5 +1,6 @@
 """What a trial records is what it trains, and a search that can find nothing says so."""
 
+from contextlib import closing
 from pathlib import Path
 
 import optuna
@@ -9,7 +10,7 @@ from optuna_caboil.tune.config.space import read_space
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks import open_project
 from optuna_caboil.tune.tasks.cli_files import followers
-from optuna_caboil.tune.tasks.project import Run
+from optuna_caboil.tune.trial.launcher import Launcher
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import edit, own  # noqa: F401  (A fixture.)
 from tests.tune.test_task_file import RANGE, load
@@ -18,11 +19,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 
 @pytest.fixture
-def searching(own):  # noqa: F811
+def ask(project):
+    with closing(Launcher()) as launcher:
+        yield launcher.ask
+
+
+@pytest.fixture
+def searching(own, ask):  # noqa: F811
     def open_with(space):
         head = own.task.read_text().partition("search_space")[0]
         own.task.write_text(f"{head}search_space: {{{space}}}")
-        return open_project(load(own.task))
+        return open_project(load(own.task), ask)
 
     return open_with
 
@@ -44,14 +51,13 @@ def test_a_searched_seed_is_the_seed_that_trains(own, searching, key):  # noqa: 
 
 
 @pytest.mark.parametrize("own", ["cli"], indirect=True)
-def test_the_model_follows_a_key_through_an_interpolation(searching, tmp_path):
+def test_the_model_follows_a_key_through_an_interpolation(own, searching, tmp_path):  # noqa: F811
     edit("main.py", "parser):\n", "parser):\n        parser.add_argument('--size', type=int)\n")
     edit("fit.yaml", "model:\n", "size: 3\nmodel:\n")
     edit("fit.yaml", "    token:", "    width: ${size}\n    token:")
-    project = searching("size: [5, 6]")
-    project.check()
-    with project._built(Run({"size": 6}, 0, tmp_path, "cpu")) as parts:
-        assert parts.module.hparams.width == 6
+    project = searching("size: [6]")
+    own.tune("n_trials=1", "task.metric=val/width")
+    assert own.study().best_value == 6
     export = project.export({"size": 6}, 0, tmp_path, 1)
     assert "width: 6" in export.files[tmp_path / "best_config.yaml"]
     assert "--model.init_args.width=6" in export.task["overrides"]
@@ -103,11 +109,64 @@ def test_a_key_may_reach_the_model_by_a_link_or_a_hook(searching):
     assert searching("size: [1, 2], noise: [0, 1]").check().max_epochs == 4
 
 
+@pytest.mark.parametrize("own", ["template"], indirect=True)
+def test_a_key_may_reach_the_model_through_the_main_function(searching):
+    edit("src/train.py", "    callbacks =", "    model.noise = cfg.noise\n    callbacks =")
+    assert searching("+noise: [0, 1]").check().max_epochs == 4
+
+
+OPEN = """
+import torch
+import toy_model
+
+def build(depth=1, **rest): pass
+
+class Keeps(toy_model.Line):
+    def __init__(self, lr, decay=0, **kwargs):
+        super().__init__(lr)
+        self.save_hyperparameters()
+        self.noise = self.hparams.get("noise", 0)
+
+class Builds(toy_model.Line):
+    def __init__(self, **kwargs):
+        super().__init__(0.1)
+        build(**kwargs)
+
+class Optimises(toy_model.Line):
+    def __init__(self, **kwargs):
+        super().__init__(0.1)
+        self.options = kwargs
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), **self.options)
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "is_read"),
+    [
+        ("Keeps", "decya", False),
+        ("Keeps", "noise", True),
+        ("Builds", "deph", False),
+        ("Builds", "depth", True),
+        ("Optimises", "dampening", True),
+    ],
+)
+def test_a_searched_key_that_kwargs_would_swallow_is_refused(project, ask, kind, key, is_read):
+    Path("open.py").write_text(OPEN)
+    project.edit("toy_model.Line", f"open.{kind}")
+    project.edit("search_space:", f"search_space:\n  module.{key}: [0, 1]")
+    if is_read:
+        assert open_project(load(project.task), ask).check().max_epochs == 3
+    else:
+        assert f"search_space.module.{key}: goes into the **kwargs of {kind}" in project.refuse()
+
+
 @pytest.mark.parametrize("name", ["min_epochs", "min_steps"])
-def test_a_minimum_length_is_among_the_overrides(project, name):
-    assert open_project(load(project.task)).check().overrides == ""
+def test_a_minimum_length_is_among_the_overrides(project, ask, name):
+    assert open_project(load(project.task), ask).check().overrides == ""
     project.edit("metric:", f"trainer: {{{name}: 2}}\nmetric:")
-    assert f"trainer.{name} (" in open_project(load(project.task)).check().overrides
+    assert f"trainer.{name} (" in open_project(load(project.task), ask).check().overrides
 
 
 @pytest.mark.parametrize(
