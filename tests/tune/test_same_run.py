@@ -311,7 +311,7 @@ def train(case, folder, kills=()):
         options["callbacks"] = [Kill(), *options.get("callbacks", ())]
         off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
         trainer = Trainer(accelerator="cpu", max_epochs=4, **dict.fromkeys(off, False), **options)
-        with suppress(Killed), mock.patch.object(talk, "connection", lambda: search):
+        with suppress(Killed), mock.patch.object(talk, "connection", return_value=search):
             Fits(job).fit(trainer, trainer.fit, {"model": module, "datamodule": data})
     curve = {step.done: step.metrics["val"] for step in search.heard(Step)}
     return SimpleNamespace(
