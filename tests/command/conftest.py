@@ -1,3 +1,4 @@
+import functools
 import gc
 import json
 import os
@@ -5,18 +6,26 @@ import shlex
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import hydra
 import optuna
 import psutil
 import pytest
 import yaml
 
 from optuna_caboil.tune.cli import main
+from optuna_caboil.tune.config import conf_files
+from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
+from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.tasks import open_project
-from optuna_caboil.tune.tasks.project import Run, TrialOptions
+from optuna_caboil.tune.tasks.project import Run
+from optuna_caboil.tune.trial.launcher import Launcher
+from optuna_caboil.tune.trial.run import TrialRun
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
 TASK = {
@@ -58,19 +67,28 @@ class Folder:
         return [json.loads(line) for line in (self.path / "calls").read_text().splitlines()]
 
     def project(self):
-        project = open_project(read_task(read_task_file(self.task_file)))
+        project = open_project(read_task(read_task_file(self.task_file)), None)
         project.check()
         return project
 
-    def train(self, params=None, pruner=None, is_smoke_test=False, **options):
-        """One run, in a study of its own."""
+    def train(self, params=None, pruner=None, is_smoke_test=False):
+        """One run in the folder ``run``, in a study of its own. Raises the error that fails it."""
         project = self.project()
+        settings = replace(
+            _usual_settings(), task=project.task, trial_mode=is_smoke_test, results_dir=self.path
+        )
+        training = Training(settings, project, project.check(), Launcher(), "cpu")
+        training.run = lambda *_: Run(params or {}, 7, self.path / "run", "cpu", 1, is_smoke_test)
         pruner = pruner or optuna.pruners.NopPruner()
-        study = optuna.create_study(direction=project.task.direction, pruner=pruner)
-        run = Run(params or {}, 7, self.path / "run", "cpu", is_smoke_test=is_smoke_test)
-        options = TrialOptions(**options)
-        study.optimize(lambda trial: project.train(run, None, None, trial, options), n_trials=1)
-        return study.trials[0]
+        study = optuna.create_study(directions=project.task.directions, pruner=pruner)
+        pruning = SimpleNamespace(pauses=False, settle=lambda steps: steps, update=lambda: None)
+        trial = study.ask()
+        run = TrialRun(trial, study.trials[0], params, training, pruning, [], lambda row: None)
+        *_, gone = (run.take(news) or news for news in run.next_attempt().follow(Launcher(), 0))
+        state, scores, error = run.end(gone)
+        if error is not None:
+            raise error
+        return study.tell(trial, scores, state)
 
     def tune(self, *arguments, code=0):
         """What the command prints."""
@@ -99,6 +117,12 @@ class Folder:
 
     def pids(self):
         return [int(path.name[4:]) for path in self.path.glob("pid-*")]
+
+
+@functools.cache
+def _usual_settings():
+    with hydra.initialize_config_module(conf_files.PACKAGE, version_base="1.3"):
+        return read_settings(hydra.compose("config", ["task=modular"]))
 
 
 def is_alive(pid):

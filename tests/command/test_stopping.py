@@ -1,12 +1,15 @@
 """A run ends with all its processes."""
 
+import math
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import pytest
 
-from optuna_caboil.tune.tasks.project import RunFailedError
+from optuna_caboil.tune.output.tracking import Tracker
+from optuna_caboil.tune.trial import judge
 from tests.command.conftest import is_alive, wait_until
 
 ABOVE_ONE = optuna.pruners.ThresholdPruner(upper=1)
@@ -30,6 +33,10 @@ open(f"pid-{os.getpid()}", "w").close()
 HANGS = FAMILY + "print('val_loss: 2')\ntime.sleep(300)"
 
 
+def states(folder):
+    return [trial.state.name for trial in folder.studies()[0].trials]
+
+
 def assert_all_were_asked_and_are_gone(folder):
     assert len(folder.pids()) == 3
     assert all(Path(f"term-{pid}").exists() and not is_alive(pid) for pid in folder.pids())
@@ -51,19 +58,20 @@ def test_a_run_that_ends_leaves_no_process(folder):
     assert not any(map(is_alive, folder.pids()))
 
 
-def test_any_exception_ends_the_run(folder):
-    def interrupt(row):
-        raise KeyboardInterrupt
-
-    folder.script(HANGS)
-    with pytest.raises(KeyboardInterrupt):
-        folder.train(on_row=interrupt)
+def test_any_exception_ends_the_run_and_queues_it_again(folder, monkeypatch):
+    folder.script(f"if len(open('calls').readlines()) > 1: exec({HANGS!r})\nprint('val_loss: 1')")
+    monkeypatch.setattr(Tracker, "log_epoch", lambda _, trial, row: trial and 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        folder.tune()
     assert_all_were_asked_and_are_gone(folder)
+    assert states(folder) == ["COMPLETE", "FAIL", "WAITING"]
 
 
-def test_the_timeout_stops_a_silent_run(folder):
+def test_the_timeout_stops_a_silent_run(folder, monkeypatch):
     folder.script("time.sleep(300)")
-    trial = folder.train(deadline=0)
+    monkeypatch.setattr(judge, "time", SimpleNamespace(time=lambda: math.inf))
+    folder.tune("timeout=1h", "n_trials=1", code=1)
+    (trial,) = folder.studies()[0].trials
     assert trial.state.name == "PRUNED"
     assert trial.user_attrs["stop_reason"].startswith("timeout")
 
@@ -74,17 +82,19 @@ def test_trial_mode_ends_a_run_after_two_steps(folder):
     assert (trial.state.name, trial.value) == ("COMPLETE", 2)
 
 
-def test_a_run_that_is_killed_fails_whatever_it_printed(folder):
-    folder.script("print('val_loss: 2')\nos.kill(os.getpid(), signal.SIGKILL)")
-    with pytest.raises(RunFailedError, match="killed by signal 9"):
-        folder.train()
+def test_a_run_that_is_killed_is_run_again_whatever_it_printed(folder):
+    killing = "if len(open('calls').readlines()) == 2: os.kill(os.getpid(), signal.SIGKILL)"
+    folder.script(f"print('val_loss: 2')\n{killing}")
+    assert "Trial 1 is run again: the command was killed by signal 9" in folder.tune("n_trials=2")
+    assert states(folder) == ["COMPLETE", "FAIL", "COMPLETE"]
+    assert folder.calls()[1] == folder.calls()[2]
 
 
 @pytest.mark.slow
 def test_trial_timeout_ends_a_command_that_hangs(folder):
     folder.script(f"if len(open('calls').readlines()) == 1: exec({HANGS!r})\nprint('val_loss: 1')")
     folder.tune("trial_timeout=10", "n_trials=1")
-    assert [trial.state.name for trial in folder.studies()[0].trials] == ["FAIL", "COMPLETE"]
+    assert states(folder) == ["FAIL", "COMPLETE"]
     assert_all_were_asked_and_are_gone(folder)
 
 

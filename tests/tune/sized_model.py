@@ -1,8 +1,13 @@
 """A user's code with a width to trade against its loss."""
 
+import itertools
+from types import SimpleNamespace
+
 import torch
 from lightning.pytorch import LightningModule
 from toy_model import Stopped
+
+from optuna_caboil.runner import measures
 
 
 class Wide(Stopped):
@@ -32,6 +37,7 @@ class Restless(LightningModule):
 
     def __init__(self, lr=0.1):
         super().__init__()
+        measures.time = SimpleNamespace(perf_counter=itertools.count(step=1 / 16).__next__)
         self.lr, self.calls = lr, 0
         self.layers = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Dropout())
         self.register_buffer("total", torch.zeros(()))

@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,11 +11,12 @@ import pytest
 from omegaconf import OmegaConf
 
 import optuna_caboil
-from optuna_caboil.runner import reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.trials import baseline_of
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.trial import judge
+from optuna_caboil.tune.trial.launcher import Launcher
 
 POOR_RANGE = ("low: 1e-3, high: 0.5", "low: 1e-4, high: 1e-3")
 
@@ -120,7 +122,7 @@ def test_it_is_run_again_after_an_interruption_and_tpe_does_not_stop_it(project)
 def test_one_that_a_timeout_cut_short_is_run_by_the_next_command(project, monkeypatch):
     arguments = ("baseline=true", "task.module.lr=0.1", "n_trials=1")
     with monkeypatch.context() as patch:
-        patch.setattr(reporter, "time", SimpleNamespace(time=lambda: math.inf))
+        patch.setattr(judge, "time", SimpleNamespace(time=lambda: math.inf))
         project.refuse(*arguments, "timeout=1h")
     assert project.states() == ["PRUNED"]
     assert "Nothing beat the baseline" in project.tune(*arguments).out
@@ -166,7 +168,9 @@ def test_own_values_are_fixed_ones_or_else_the_defaults_of_the_classes_and_their
         },
     }
     task |= {"name": "wide", "metric": "val_loss", "direction": "min"}
-    assert open_project(read_task(task)).own_values() == {
+    with closing(Launcher()) as launcher:
+        own_values = open_project(read_task(task), launcher.ask).own_values()
+    assert own_values == {
         "module.width": 7,
         "module.momentum": 0.0,
         "module.note": 4,

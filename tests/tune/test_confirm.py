@@ -4,7 +4,6 @@ import json
 import math
 import shlex
 import statistics
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,10 +14,10 @@ import torch
 from omegaconf import OmegaConf
 
 from optuna_caboil.analysis.answer import answer
-from optuna_caboil.runner import reporter
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.search.limits import Limits
+from optuna_caboil.tune.trial import judge
 from tests.tune.test_command import settings_of
 
 # The seed sets the first slope, which here matters more than the rate. Under one, higher is better.
@@ -100,20 +99,20 @@ def test_it_goes_on_after_an_interruption_and_after_a_timeout(project, monkeypat
     arguments = ("n_trials=1", "task.module.accident=SIGINT", "task.module.at=[2]")
     assert project.run(*arguments, "confirm=2").code == 130
 
-    def outlast_it(self, trainer, step):
+    def outlast_it(self, metrics):
         monkeypatch.setattr(Limits, "have_time", lambda *_: False)
-        monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: math.inf))
-        return should_stop(self, trainer, step)
+        monkeypatch.setattr(judge, "time", SimpleNamespace(time=lambda: math.inf))
+        return should_stop(self, metrics)
 
-    should_stop, have_time = reporter.Reporter._should_stop, Limits.have_time
-    monkeypatch.setattr(reporter.Reporter, "_should_stop", outlast_it)
+    should_stop, have_time = judge.Judge.should_stop, Limits.have_time
+    monkeypatch.setattr(judge.Judge, "should_stop", outlast_it)
     result = project.tune(*arguments, "confirm=2", "timeout=1h")
     assert "Under 1 fresh seed" in result.out
     assert result.line("Unfinished").startswith("The timeout left")
 
-    monkeypatch.setattr(reporter.Reporter, "_should_stop", should_stop)
+    monkeypatch.setattr(judge.Judge, "should_stop", should_stop)
     monkeypatch.setattr(Limits, "have_time", have_time)
-    monkeypatch.setattr(reporter, "time", time)
+    monkeypatch.setattr(judge, "time", time)
     project.tune(*arguments, "confirm=2")
     runs = project.studies()[1].trials
     assert [run.state.name for run in runs] == ["COMPLETE", "FAIL", "PRUNED", "COMPLETE"]
@@ -137,7 +136,6 @@ def test_failures_are_told_and_a_confirmation_of_nothing_else_starts_anew(projec
 def edit_model(old, new):
     model = Path("toy_model.py")
     model.write_text(model.read_text().replace(old, new))
-    del sys.modules["toy_model"]
 
 
 @pytest.mark.slow

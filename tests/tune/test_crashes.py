@@ -14,7 +14,6 @@ from optuna.trial import TrialState
 from optuna_caboil.study import keys
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.table import read_table
-from optuna_caboil.tune.search.failures import CrashWatch
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import counted_trials, retry_lost
 from optuna_caboil.tune.storage.urls import storage_url
@@ -65,13 +64,12 @@ def test_a_worker_whose_trial_was_given_up_for_dead_goes_on(project):
 
 @pytest.mark.parametrize("saves", [[False] * 2, [False, True, True, True, False, False]])
 def test_a_run_that_dies_twice_and_gets_no_further_counts_as_one_failure(saves):
-    study, crashes = optuna.create_study(), CrashWatch()
+    study = optuna.create_study()
     study.add_trial(optuna.create_trial(value=1))
     for was_saved in saves:
         trial = study.ask()
         if was_saved:
             study._storage.set_trial_system_attr(trial._trial_id, keys.WAS_SAVED, True)
-            crashes.note(study, "It was killed.")
         study._storage.set_trial_system_attr(trial._trial_id, WORKER, "a worker")
         study.tell(trial, state=TrialState.FAIL)
         retry_lost(study, study.trials)

@@ -1,16 +1,13 @@
 """Several objectives of a Lightning project, and the metrics that need no code."""
 
-import itertools
 import json
 import shutil
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
 
-from optuna_caboil.runner import measures
 from optuna_caboil.study.reports import reports_of
 from optuna_caboil.study.trials import history_of
 from tests.tune.test_projects import BOTH, own  # noqa: F401  (A fixture.)
@@ -77,9 +74,7 @@ def test_a_size_that_the_module_logs_wins_however_late(sized):
     assert all((folder / member["checkpoint"]).exists() for member in front)
 
 
-def test_timing_is_by_the_example_and_leaves_the_run_as_it_was(sized, monkeypatch):
-    clock = itertools.count(step=1 / 16)
-    monkeypatch.setattr(measures, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+def test_timing_is_by_the_example_and_leaves_the_run_as_it_was(sized):
     sized.edit("sized_model.Wide", "sized_model.Restless")
     sized.edit("module.width: [1, 2, 3, 4]", "datamodule.batch_size: [2, 4]")
     sized.tune("results_dir=untimed")

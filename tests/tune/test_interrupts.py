@@ -2,13 +2,15 @@
 
 import signal
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
-from optuna_caboil.tune.interrupts import Interrupted, raising_on_signals
-from optuna_caboil.tune.search import pool
+from optuna_caboil.tune.interrupts import (
+    Interrupted,
+    deferred,
+    raise_if_interrupted,
+    raising_on_signals,
+)
 
 
 class Finalised:
@@ -38,20 +40,11 @@ def test_it_stops_the_command_and_only_other_errors_are_shown(monkeypatch):
     assert sys.unraisablehook == shown.append
 
 
-def test_the_pool_does_not_wait_for_workers_that_never_heard_of_it(monkeypatch):
-    naps = []
-
-    def sleep(seconds):
-        naps.append(seconds)
-        interrupt_a_finaliser()
-        worker.has_ended = len(naps) > 1
-
-    worker = SimpleNamespace(has_ended=False, result=lambda: None)
-    children = SimpleNamespace(start=lambda *_: worker, close=lambda: None)
-    monkeypatch.setattr(pool, "Children", lambda: children)
-    monkeypatch.setattr(pool, "time", SimpleNamespace(sleep=sleep))
-    monkeypatch.setattr(pool, "showing_progress", lambda *_: nullcontext())
-    training = SimpleNamespace(settings=SimpleNamespace(trial_timeout=None))
-    with pytest.raises(Interrupted), raising_on_signals():
-        pool.run_workers(training, [{}, {}], None)
-    assert len(naps) == 1
+def test_the_loop_hears_of_it_only_when_it_asks():
+    steps = []
+    with pytest.raises(Interrupted), raising_on_signals(), deferred():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("not cut off")
+        raise_if_interrupted()
+        steps.append("went on")
+    assert steps == ["not cut off"]

@@ -1,12 +1,13 @@
 """Runs that are counted in steps, and the deadline."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from lightning.pytorch import Trainer
 
 from optuna_caboil.tune.storage.studies import full_steps
+from optuna_caboil.tune.trial.run import TrialRun
 from tests.marks import slow_after_the_first
 from tests.tune.test_task_file import RANGE
 
@@ -76,13 +77,13 @@ def hours(monkeypatch):
     for name in ("time", "monotonic"):
         real = getattr(time, name)
         monkeypatch.setattr(time, name, lambda real=real: real() + 3600 * passed[0])
-    fit = Trainer.fit
+    verdict_on = TrialRun._verdict_on
 
-    def slow_fit(trainer, model, **options):
-        model.on_validation_start = lambda: passed.__setitem__(0, passed[0] + 1)
-        fit(trainer, model, **options)
+    def an_hour_later(run, step):
+        passed[0] += 1
+        return verdict_on(run, replace(step, seconds=step.seconds + 3600 * step.done))
 
-    monkeypatch.setattr(Trainer, "fit", slow_fit)
+    monkeypatch.setattr(TrialRun, "_verdict_on", an_hour_later)
     return lambda: passed[0]
 
 

@@ -34,7 +34,8 @@ def test_it_begins_with_the_study_and_gives_each_trial_one_plain_line(project):
 
     study = project.study()
     name, (first, second, third, _) = study.study_name, study.trials
-    assert result.err.splitlines()[:3] == [
+    assert result.err.splitlines()[:4] == [
+        "Loading the libraries and checking the task.",
         f"Study      {name}",
         f"Folder     results/{name}",
         f"Dashboard  {result.line('Dashboard')}",

@@ -111,7 +111,7 @@ def test_a_job_that_runs_out_of_time_and_is_then_preempted_is_queued_again_twice
 def test_a_cancelled_job_leaves_a_study_that_goes_on(project, sweep):
     slurm("scancel", sweep.job)
     wait_for(lambda: "WAITING" in project.states())
-    os.kill(*project.trainers(), signal.SIGKILL)  # As Slurm does after KillWait.
+    os.kill(int(Path("search").read_text()), signal.SIGKILL)  # As Slurm does after KillWait.
     wait_for(lambda: not slurm("squeue", "-h"))
     assert project.states() == ["COMPLETE", "FAIL", "WAITING"]
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-import sys
+from contextlib import closing
 from pathlib import Path
 
 import optuna
@@ -13,6 +13,7 @@ from optuna.samplers import RandomSampler
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.tasks import open_project
+from optuna_caboil.tune.trial.launcher import Launcher
 
 RANGE = "{type: loguniform, low: 1e-3, high: 0.5}"
 
@@ -82,13 +83,16 @@ def test_each_kind_of_range(project, spec, expected):
 def test_any_editor_gives_the_same_task(project, encoding, newline):
     other = Path("tâche à moi.yml")
     other.write_text(f"# é\n{project.task.read_text()}", encoding=encoding, newline=newline)
-    assert open_project(load(other)).check() == open_project(load(project.task)).check()
+    with closing(Launcher()) as launcher:
+        saved, clean = (open_project(load(path), launcher.ask) for path in (other, project.task))
+        assert saved.check() == clean.check()
 
 
 def test_a_task_elsewhere_finds_the_code_beside_it(project):
     folder = Path("mes modèles, v2")
     folder.mkdir()
     code = Path("toy_model.py").read_text().replace("lightning.pytorch", "pytorch_lightning")
+    code += "assert LightningModule.__module__.startswith('lightning.pytorch')"
     (folder / "older_model.py").write_text(code)
     task = project.task.read_text().replace("toy_model", "older_model")
     (folder / "tâche (1).yaml").write_text(task, encoding="utf-8-sig", newline="\r\n")
@@ -97,7 +101,6 @@ def test_a_task_elsewhere_finds_the_code_beside_it(project):
 
     assert project.study().user_attrs["task"] == "tâche (1)"
     assert project.states() == ["COMPLETE", "COMPLETE"]
-    assert sys.modules["older_model"].LightningModule.__module__.startswith("lightning.pytorch")
 
 
 def test_conditions_structured_choices_and_every_section(project):
@@ -117,7 +120,7 @@ def test_conditions_structured_choices_and_every_section(project):
     task, trials = load(project.task), project.study().trials
     assert {trial.params["module.optimizer"] for trial in trials} == {"sgd", "adam"}
     for trial in trials:
-        config = open_project(task).resolved_at(trial.params)
+        config = open_project(task, None).resolved_at(trial.params)
         assert ("momentum" in config["module"]) == (config["module"]["optimizer"] == "sgd")
         assert config["module"]["shape"] in ([1, 2], {"a": 3})
         assert config["datamodule"]["batch_size"] == trial.params["datamodule.batch_size"]
@@ -126,7 +129,7 @@ def test_conditions_structured_choices_and_every_section(project):
 
 def test_an_interpolation_follows_the_searched_value(project):
     project.edit("  batch_size: 8", "  batch_size: ${task.module.lr}")
-    config = open_project(load(project.task)).resolved_at({"module.lr": 4})
+    config = open_project(load(project.task), None).resolved_at({"module.lr": 4})
     assert config["datamodule"]["batch_size"] == 4
 
 

@@ -12,12 +12,12 @@ from optuna_caboil.tune.cli import main
 from tests.lightning import forked
 
 CHATTY = """
-import os
+import os, warnings
 from toy_model import Line
 
 class Chatty(Line):
     def on_train_end(self):
-        print("[bold]from Python")
+        warnings.warn("[bold]from the model")
         os.write(2, b"from C \\xff\\n")
 """
 
@@ -88,7 +88,8 @@ def test_a_table_shows_the_search_below_all_other_output_and_then_goes(project):
     assert re.search(r"Left: 1 of 2 trials, .* of the budget, \dh \d\dm until the timeout", left)
 
     screen = screen_of(output)
-    assert screen.count("[bold]from Python") == screen.count("from C \ufffd") == 2
+    assert screen.count("UserWarning: [bold]from the model") == 1
+    assert not [line for line in screen if "from C" in line]
     assert not [line for line in screen if re.search("Worker|Left: |so far", line)]
     assert b"\x1b[1;32mTrial 0 finished: " in output
     assert "Best trial: " in "".join(screen)

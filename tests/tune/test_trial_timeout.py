@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from optuna_caboil.tune.search import overtime
+from optuna_caboil.tune.trial import run
 
 ERROR = "TimeoutError: it ran for longer than trial_timeout="
 HANGING = """
@@ -50,7 +50,7 @@ def _hours_pass_while_a_run_hangs(monkeypatch):
             now[0] = 3600 * next(hours)
         return now[0]
 
-    monkeypatch.setattr(overtime, "clock", SimpleNamespace(now=look))
+    monkeypatch.setattr(run, "clock", SimpleNamespace(now=look))
 
 
 def is_alive(pid):
@@ -71,24 +71,21 @@ def errors(project):
     ("how", "devices"),
     [("in Python", 1), ("in C", 1), pytest.param("in C", 2, marks=pytest.mark.slow)],
 )
-def test_a_run_that_hangs_fails_and_the_search_goes_on(hanging, monkeypatch, how, devices):
-    if how == "in C":
-        monkeypatch.setattr(overtime, "_GRACE_SECONDS", 0.1)
+def test_a_run_that_hangs_fails_and_the_search_goes_on(hanging, how, devices):
     accident = (f"task.module.accident={how}", "task.module.at=[1]")
     result = hanging.tune("trial_timeout=1h", "n_trials=3", f"devices={devices}", *accident)
 
     assert hanging.states() == ["COMPLETE", "FAIL", "COMPLETE"]
     assert errors(hanging) == ["", ERROR, ""]
-    if how == "in C":  # Else its worker stores the real seconds.
-        assert hanging.study().trials[1].user_attrs["cost"] > 3600
+    assert hanging.study().trials[1].user_attrs["cost"] > 3600
     assert f"Trial 1 failed: {ERROR}3600 | " in result.err
-    assert "crash" not in result.err
+    assert "run again" not in result.err
     assert hanging.survivors() == []
 
 
 @pytest.mark.usefixtures("_hours_pass_while_a_run_hangs")
-def test_a_command_that_hangs_is_ended(project, monkeypatch):
-    monkeypatch.setattr(overtime, "_GRACE_SECONDS", 0.1)
+@pytest.mark.slow
+def test_a_command_that_hangs_is_ended(project):
     Path("train.sh").write_text(SCRIPT)
     goal = "metric: val_loss\ndirection: minimize\nsearch_space: {a: {min: 0.0, max: 1.0}}"
     project.task.write_text(f"command: sh train.sh\n{goal}")
@@ -111,13 +108,3 @@ def test_among_workers_a_run_that_hangs_past_its_heartbeats_is_not_run_again(han
     hanging.tune("trial_timeout=30", "heartbeat=3", "workers=2", "n_trials=4", *accident)
     assert sorted(errors(hanging)) == ["", "", "", ERROR]
     assert hanging.survivors() == []
-
-
-@pytest.mark.slow
-def test_under_torchrun_it_ends_the_command(hanging):
-    torchrun = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
-    arguments = ("method=random", "trial_timeout=20", "task.module.at=[0]")
-    result = hanging.spawn(*arguments, launcher=(*torchrun, "--nproc-per-node=2"))
-    assert result.code != 0
-    assert "Error: Trial 0 failed: it ran for longer than trial_timeout=20." in result.err
-    assert (hanging.states(), errors(hanging)) == (["FAIL"], [ERROR])

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
 import optuna
@@ -168,7 +167,6 @@ def test_changed_code_is_told_once_and_both_ways_on_work(project):
     assert "has changed" not in project.tune(*arguments, "n_trials=1").out
 
     model.write_text(model.read_text().replace("- 3", "- 30"))
-    del sys.modules["toy_model"]
     result = project.tune(*arguments)
     assert "The code has changed since this study last ran: toy_model.py." in result.out
     assert "has changed" not in project.tune(*arguments).out

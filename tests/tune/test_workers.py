@@ -1,5 +1,6 @@
 """Real processes: workers, ranks and the launchers of sweeps."""
 
+import os
 import re
 import signal
 from collections import Counter
@@ -59,9 +60,9 @@ def test_four_workers_on_a_new_file_outlive_a_killed_one(project):
 
 
 @pytest.mark.slow
-def test_workers_end_with_their_killed_parent(project):
+def test_runners_end_with_a_killed_search(project):
     arguments = ("method=random", "n_trials=4", "heartbeat=1")
-    arguments += ("task.module.accident=kill_parent", "task.module.at=[1]")
+    arguments += ("task.module.accident=kill_search", "task.module.at=[1]")
     assert project.spawn("workers=2", *arguments).code == -signal.SIGKILL
     assert project.survivors() == []
     finished = [trial for trial in project.study().trials if trial.value is not None]
@@ -86,23 +87,17 @@ def test_two_ranks_run_exactly_five_trials_and_resume_a_paused_run_under_multiru
     assert any(resumed_from(trial) is not None for trial in study.trials)
     assert project.trained_twice(0) == project.trained_twice(1) == []
     assert "test_loss" in study.user_attrs["test"]["metrics"]
-    assert len(project.trainers()) == 2
     assert project.survivors() == []
 
 
-def test_an_error_before_the_ranks_have_the_trial_ends_the_command(project):
-    fault = """
-from optuna_caboil.lightning.distributed.rank_trial import TrialHeader
-if "RANK" in os.environ:
-    TrialHeader.of = lambda trial: _raise(KeyError("no header"))
-"""
-    with Path("toy_model.py").open("a") as model:
-        model.write(fault)
-    result = project.run("devices=2")
+def test_a_run_that_kills_its_process_twice_fails_and_three_such_end_the_search(project):
+    result = project.run("task.module.accident=SIGKILL", "task.module.at=[0,1,2,3,4,5]")
 
-    assert (result.code, "no header" in result.err) == (1, True)
-    assert 0 < len(project.states()) <= 3
-    assert all("no header" in trial.user_attrs["error"] for trial in project.study().trials)
+    assert (result.code, "3 trials in a row failed" in result.err) == (1, True)
+    trials = project.study().trials
+    assert [trial.params for trial in trials[::2]] == [trial.params for trial in trials[1::2]]
+    errors = [trial.user_attrs.get("error", "") for trial in trials]
+    assert ["killed by signal 9" in error for error in errors] == [False, True] * 3
 
 
 def test_every_rank_trains_the_baseline_and_a_killed_rank_costs_no_step_twice(project):
@@ -136,7 +131,7 @@ def test_a_sweep_under_torchrun(project):
     assert [len(study.trials) for study in project.studies()] == [2] * 4
     assert result.out.count("Under 1 fresh seed") == 2
     assert result.out.count("test_loss") == 2
-    assert len(project.trainers()) == 2
+    assert len(os.listdir("fits-0")) == len(os.listdir("fits-1")) == 8
 
 
 @pytest.mark.slow

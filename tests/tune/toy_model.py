@@ -248,16 +248,22 @@ def _break_device():
 
 
 def _wait_for_leave():
+    Path("search").write_text(str(_search()))
     Path("waiting").touch()
     while not Path("leave").exists():
         time.sleep(0.05)
 
 
+def _search():
+    """Its process: that which started our keeper, or else the test's own."""
+    lineage = psutil.Process().parents()
+    keepers = (p for p in lineage if any(word.endswith("keeper.py") for word in p.cmdline()))
+    return next((keeper.ppid() for keeper in keepers), int(os.environ["TEST_SEARCH_PID"]))
+
+
 def _signal_search(number):
-    """It is the test's own process, unless that has started it as a program."""
-    started = (p.pid for p in psutil.Process().parents() if "optuna_caboil.tune" in p.cmdline())
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Lightning would wait for the batch's end.
-    os.kill(next(started, int(os.environ["TEST_SEARCH_PID"])), number)
+    os.kill(_search(), number)
     time.sleep(300)
 
 
