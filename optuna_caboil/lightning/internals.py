@@ -11,6 +11,7 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.core import saving
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.trainer.states import TrainerStatus
@@ -81,6 +82,7 @@ COMMAND_NAMES = (
     f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
     f"{_FETCHER}.batches",
 )
+LOADER = saving, "pl_load"  # What load_from_checkpoint reads its file with.
 # A cache by id(), which means nothing in another process.
 MODULE_CACHE = LightningModule, "_metric_attributes"
 # For loading a checkpoint of our own. Before 2.6 Lightning has no such option, and needs none.

@@ -10,6 +10,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from optuna_caboil.lightning import internals
 from optuna_caboil.runner import talk
+from optuna_caboil.runner.outputs import stand_in
 from optuna_caboil.runner.protocol import Ended, Job
 from optuna_caboil.runner.reporter import Reporter, Rows
 from optuna_caboil.runner.saver import FirstBatchTrained, MisfitError, Saver
@@ -48,9 +49,9 @@ class Fits:
             return _until_told_to_end(trainer, fit, arguments)
         if job.action == "test":
             self._end(trainer, Ended("finished", answer=self._test(trainer, model, data)))
-        # A command's own checkpoint is where its every run begins, unless it is the run's latest.
-        is_ours = job.program is not None or arguments.get("ckpt_path") in ("last", "hpc")
-        if is_ours and not self.count:
+        # A command may begin every run from a checkpoint, but not go on from what another wrote.
+        start = arguments.get("ckpt_path")
+        if not self.count and (job.program is not None or start in ("last", "hpc") or stand_in(start)):
             arguments["ckpt_path"] = None
         self.count += 1
         self._follow(trainer, fit, arguments)

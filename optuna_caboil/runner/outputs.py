@@ -27,6 +27,7 @@ _INPUT = re.compile(r"(^|_)(class|data|cache|load|input|source|pretrained|tokeni
 _SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 _LARGEST_COPY = 50_000_000  # Bytes. More than that is taken for an input, such as a teacher.
 _MOST_FILES_COPIED = 1000
+_stand_ins: dict[Path, Path] = {}  # The run's own place for each one that the program has named.
 
 
 def redirect(writers: Iterable[Any], folder: Path) -> None:
@@ -51,6 +52,15 @@ def redirected(arguments: dict[Any, Any], folder: Path) -> dict[Any, Any]:
     }
     changes |= _moved_paths(arguments, folder)
     return arguments | changes if changes else arguments
+
+
+def stand_in(path: Any) -> Path | None:
+    """Where the run writes what the program believes to be at this path, if that is elsewhere."""
+    if isinstance(path, str | Path):
+        named = Path(os.path.abspath(os.path.expanduser(path)))
+        for place in filter(_stand_ins.__contains__, [named, *named.parents]):
+            return _stand_ins[place] / named.relative_to(place)
+    return None
 
 
 def _moved_paths(values: dict[Any, Any], folder: Path) -> dict[str, Any]:
@@ -103,6 +113,8 @@ def _moved(text: str, folder: Path, *, is_output: bool) -> Path | None:
         shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)
     elif may_be_read:
         shutil.copy(source, target)
+    if is_output:
+        _stand_ins[source] = target
     return target
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from optuna_caboil.lightning import internals
 from optuna_caboil.runner import talk
 from optuna_caboil.runner.fits import Fits
-from optuna_caboil.runner.outputs import WRITERS, redirected
+from optuna_caboil.runner.outputs import WRITERS, redirected, stand_in
 from optuna_caboil.runner.protocol import Ready
 from optuna_caboil.runner.trainer import NoLogs, for_trial, is_users
 
@@ -64,6 +65,19 @@ def _wrap_lightning() -> None:
     Trainer.__init__, Trainer.fit = build_for_trial, fit_for_trial  # type: ignore[method-assign,assignment]
     for kind in (*WRITERS, Logger):
         kind.__new__ = staticmethod(_new_writer)  # type: ignore[assignment,method-assign]
+    for owner, name in ((torch, "load"), (TorchCheckpointIO, "load_checkpoint"), internals.LOADER):
+        setattr(owner, name, _reading_own_files(getattr(owner, name)))
+
+
+def _reading_own_files(load: Callable[..., Any]) -> Callable[..., Any]:
+    """A script may spell out the path of the checkpoint that its callback has saved."""
+
+    @functools.wraps(load)
+    def load_own(*arguments: Any, **options: Any) -> Any:
+        own = (path if (path := stand_in(each)) and path.exists() else each for each in arguments)
+        return load(*own, **options)
+
+    return load_own
 
 
 def _new_writer(kind: type, *_: Any, **__: Any) -> object:

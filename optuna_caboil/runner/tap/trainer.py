@@ -35,8 +35,5 @@ def tap_logged_metrics(module: ModuleType) -> None:
         if not connector.trainer.sanity_checking:
             _tell("Lightning", metrics, connector.trainer.global_step)
 
-    watch(
-        getattr(module, "_LoggerConnector", None) or module.LoggerConnector,
-        "log_metrics",
-        log_metrics,
-    )
+    connector = getattr(module, "_LoggerConnector", None) or module.LoggerConnector  # Before 2.0.
+    watch(connector, "log_metrics", log_metrics)
