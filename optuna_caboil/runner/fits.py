@@ -51,7 +51,9 @@ class Fits:
             self._end(trainer, Ended("finished", answer=self._test(trainer, model, data)))
         # A command may begin every run from a checkpoint, but not go on from what another wrote.
         start = arguments.get("ckpt_path")
-        if not self.count and (job.program is not None or start in ("last", "hpc") or stand_in(start)):
+        if not self.count and (
+            job.program is not None or start in ("last", "hpc") or stand_in(start)
+        ):
             arguments["ckpt_path"] = None
         self.count += 1
         self._follow(trainer, fit, arguments)

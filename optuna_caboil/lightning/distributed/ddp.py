@@ -65,11 +65,6 @@ def optimize_ddp(
     size = _local_size(devices, gpus if on_cuda else None)
     caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
     search = RankSearch(make_study, objective, on_cuda, n_trials, timeout, list(callbacks), caught)
-    return run_on_ranks(search, size)
-
-
-def run_on_ranks(search: RankSearch, size: int) -> Study | None:
-    """On torchrun's ranks if it started this process, or else on ``size`` new ones."""
     if not dist.is_torchelastic_launched():
         return launch(search, size)
 

@@ -27,13 +27,7 @@ _ending_trial = threading.RLock()
 
 @dataclass
 class RankSearch:
-    """The arguments of ``optimize_ddp``, and two for the application.
-
-    Args:
-        on_failure: Called on rank 0, while the trial can still be written to, with the first error
-            of any rank and whether that ends the search.
-        returns_study: A study that is sent to another process connects to its database again.
-    """
+    """The arguments of ``optimize_ddp``."""
 
     make_study: Callable[[], Study]
     objective: Callable[[Trial], Any]
@@ -42,8 +36,6 @@ class RankSearch:
     timeout: float | None = None
     callbacks: Sequence[Callable[[Study, FrozenTrial], None]] = ()
     catch: tuple[type[Exception], ...] = ()
-    on_failure: Callable[[Trial, BaseException, bool], None] | None = None
-    returns_study: bool = True
     _running: Trial | None = field(default=None, init=False)
     _is_in_objective: bool = field(default=False, init=False)
     _could_not_begin: Exception | None = field(default=None, init=False)
@@ -63,8 +55,7 @@ class RankSearch:
                 self._follow(group)
                 return None
             with _exit_on_sigterm(), self._watching(group):
-                study = self._lead(group)
-            return study if self.returns_study else None
+                return self._lead(group)
         finally:
             if group.broken is not None:
                 atexit.unregister(_leave_process_group)  # It would wait for the stuck ranks.
@@ -117,8 +108,6 @@ class RankSearch:
         except Exception as error:
             self._could_not_begin = error
             trial.study.stop()
-            if self.on_failure is not None:
-                self.on_failure(trial, error, True)
             raise
         self._running, self._is_in_objective = trial, True
         return shared
@@ -150,7 +139,7 @@ class RankSearch:
         except Exception as error:
             failure = error
         failure = group.end_trial(failure)
-        self._leave_objective(failure, group)
+        self._leave_objective()
         if (cause := failure or pruned) is None:
             return value
         try:
@@ -159,15 +148,10 @@ class RankSearch:
             # These would keep the trial's model, and its GPU memory, alive in a reference cycle.
             del cause, failure, pruned
 
-    def _leave_objective(self, error: BaseException | None, group: Group) -> bool:
-        """Tell of the trial's failure, and return True, on the first thread that comes here."""
+    def _leave_objective(self) -> bool:
+        """True on the first thread that comes here."""
         with _ending_trial:
             was_inside, self._is_in_objective = self._is_in_objective, False
-            has_failed = error is not None and not isinstance(error, TrialPruned)
-            if was_inside and has_failed and self.on_failure is not None:
-                assert self._running is not None
-                assert error is not None
-                self.on_failure(self._running, error, group.broken is not None)
             return was_inside
 
     @contextlib.contextmanager
@@ -180,7 +164,7 @@ class RankSearch:
                 if self._is_in_objective and (error := group.parting_error()):
                     group.broken = group.broken or error
                     with _ending_trial:
-                        if self._leave_objective(error, group):
+                        if self._leave_objective():
                             self.abandon()
                             group.meet("end", 0)
                     return

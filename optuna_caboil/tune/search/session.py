@@ -28,6 +28,7 @@ from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import tell_of_changes
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.start.replaced import warm_from_replaced
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
@@ -55,9 +56,10 @@ def search(settings: Settings, began: float) -> None:
         # trial_mode begins its study anew.
         if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):
             return
-        training.earlier = find_earlier(settings, training.study_name)
         with blaming(settings.task.source):
             training.rehearse()
+        training = warm_from_replaced(training)
+        training.earlier = find_earlier(training.settings, training.study_name)
         with closing(Database(settings.storage, settings.heartbeat)) as database:
             study = open_study(settings, training.spec.fingerprint, database)
             tell_of_changes(training, database, study)

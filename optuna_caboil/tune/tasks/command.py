@@ -76,7 +76,7 @@ class CommandProject(Project):
         sources = [self._home / word for word in words if word.lower().endswith(_SOURCES)]
         return RunSpec(
             fingerprint=fingerprint_of(identity),
-            seed=task.keys.seed if self._template.takes_seed else None,
+            seed=task.keys.seed,  # Without {seed}, it still seeds a Lightning script.
             searched_seeds=seeds,
             seed_limit=_SEEDS,
             takes_seed=self._template.takes_seed,
