@@ -74,6 +74,7 @@ STUDY_WIDEN = "caboil:tune:widen"  # The overrides that widen the ranges and sta
 STUDY_HANDOVER = "caboil:tune:handover"  # By trial: the summary's rows of files and commands.
 STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before then. Else None.
 STUDY_FULL_STEPS = "caboil:tune:full_steps"  # The step at which its full runs end.
+STUDY_SERIES = "caboil:tune:series"  # Which of the numbers that its command gives are read.
 STUDY_GAVE_UP = "caboil:tune:gave_up"
 STUDY_CODE = "caboil:tune:code"  # Each source file's hash, as last seen.
 STUDY_TOKEN = "caboil:tune:study_id"  # Tells it from an earlier or distant study of the same name.

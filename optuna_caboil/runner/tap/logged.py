@@ -42,16 +42,16 @@ def tap_tensorboard(module: ModuleType) -> None:
 
 
 def _tell(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
-    if values := dict(_numbers(data)):
+    if values := dict(numbers_in(data)):
         place = {"step": _number(step), "folder": folder}
         tell({"kind": "logged", "source": source, "values": values, **place})
 
 
-def _numbers(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def numbers_in(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     """Nested names are joined by dots, as wandb joins them."""
     for name, value in data.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{name}.")
+            yield from numbers_in(value, f"{prefix}{name}.")
         elif (number := _number(value)) is not None:
             yield f"{prefix}{name}", number
 

@@ -29,6 +29,7 @@ def as_task(sweep: dict[str, Any]) -> dict[str, Any]:
         unused += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
     if "parameters" in sweep:
         task["search_space"] = _with_plain_constants(sweep["parameters"])
+    task["score"] = "last"  # W&B ranks runs by the last value.
     return task | {"command": sweep.get("command") or list(_DEFAULT_COMMAND), UNUSED: unused}
 
 

@@ -72,6 +72,7 @@ class TaskKeys(Schema):
     direction: Annotated[list[Annotated[str, one_of(_DIRECTIONS)]], ONE_OR_MORE]
     search_space: dict[Any, Any] = Field(default_factory=dict)
     constraints: dict[Any, Any] = Field(default_factory=dict)
+    score: Annotated[str, one_of({"best": "best", "last": "last"})] = "best"
     min_steps: Index = 0
     name: Text
     targets: Annotated[list[Number], ONE_OR_MORE] = Field(default_factory=list)

@@ -166,6 +166,8 @@ class Loop:
                 raise UpdateFinishedTrialError from None
             raise
         self._open.pop(trial.number)
+        for other in self._runs.values():  # This may have been the first run to end.
+            other.attempt.reading.settle(run.attempt.reading.choice)
         if self._training.confirms is None:  # First, as they name a checkpoint.
             self._files.update(study)
         self._admission.remove_beaten_files()

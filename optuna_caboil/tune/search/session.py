@@ -28,6 +28,7 @@ from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import tell_of_changes
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.start.rescored import apart_from_other_readings
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
 from optuna_caboil.tune.storage.studies import marked_as_running, open_study
@@ -51,6 +52,7 @@ def search(settings: Settings, began: float) -> None:
     ):
         training = _prepare(settings, launcher, began)
         settings = training.settings
+        training = apart_from_other_readings(training)
         introduce(training)
         # trial_mode begins its study anew.
         if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):

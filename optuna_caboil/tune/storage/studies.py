@@ -136,6 +136,8 @@ def _describe(
     study.set_user_attr("method", settings.method.label)
     study.set_user_attr("seed", settings.seed)
     study.set_user_attr("cost_unit", "s")
+    if task.is_command:  # A study without this key is from before series were chosen.
+        storage.set_study_attr(study, keys.STUDY_SERIES, None)
     study.set_user_attr("metric", task.metric)  # Last: it marks the description as complete.
 
 

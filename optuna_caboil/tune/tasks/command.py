@@ -18,8 +18,7 @@ from optuna_caboil.processes.environment import variables_read_by, with_public_n
 from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.projects.command.metrics import MetricReader
+from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks import template
 from optuna_caboil.tune.tasks.project import (
     Export,
@@ -33,6 +32,7 @@ from optuna_caboil.tune.tasks.project import (
     relative,
 )
 from optuna_caboil.tune.tasks.template import JSON_FILE, SEED, Template
+from optuna_caboil.tune.trial.reading import wanted
 
 _SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
 _SEEDS = 2**31  # R, Java and many libraries take no larger one.
@@ -49,13 +49,8 @@ class _Fixed(NamedTuple):
 class CommandProject(Project):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        keys = task.keys
         self._template = Template(task)
-        patterns = {task.metric: keys.pattern} if isinstance(keys.pattern, str) else keys.pattern
-        for name in (patterns or {}).keys() - task.printed_metrics:
-            problem = f"is neither the metric nor a constraint. {hint(name, task.printed_metrics)}"
-            raise BadKeyError(f"pattern.{name}", problem)
-        self._reader = MetricReader(task.printed_metrics, patterns or {})
+        wanted(task)  # A pattern that cannot work is refused before any run.
         self._home = self._find_home()
 
     def check(self) -> RunSpec:

@@ -138,6 +138,7 @@ def identity_of(task: Task, parts: Iterable[Any]) -> str:
     parts = [*parts, task.keys.seed, *map(str, task.constraints)]
     # Another list of objectives is another search. A lone one is checked against its study.
     parts += [task.metrics, task.directions] if task.has_front else []
+    parts += ["last"] if task.keys.score == "last" and not task.is_sweep else []
     parts += ["read anew"] if task.space.was_misread else []
     # Twice, as keys can be sorted only once they are all text.
     return json.dumps(json.loads(json.dumps(parts, default=str)), sort_keys=True)

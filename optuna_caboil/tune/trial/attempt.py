@@ -11,6 +11,7 @@ from typing import NamedTuple
 from optuna_caboil.runner.protocol import Final, Message, Ready, Step, Verdict
 from optuna_caboil.tune.tasks.project import Launch
 from optuna_caboil.tune.trial.child import Child, Event, Output
+from optuna_caboil.tune.trial.kept import KeptRun
 from optuna_caboil.tune.trial.launcher import Launcher
 from optuna_caboil.tune.trial.reading import Reading
 from optuna_caboil.tune.trial.reading import Step as ReadStep
@@ -35,8 +36,8 @@ News = Began | ReadStep | Message | Gone
 class Attempt:
     """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`."""
 
-    def __init__(self, launch: Launch, reading: Reading) -> None:
-        self.launch, self.reading = launch, reading
+    def __init__(self, launch: Launch, reading: Reading, kept: KeptRun) -> None:
+        self.launch, self.reading, self.kept = launch, reading, kept
         self.is_stopped = False
         self._child: Child | None = None
         self._lock = threading.Lock()  # Or a late stop would reach a runner in its next job.
@@ -67,6 +68,10 @@ class Attempt:
             yield Gone(None, 0.0)
             return
         is_command = not self.launch.stays_alive
+        if is_command and (seconds := self.kept.take_up(self.reading)) is not None:
+            self.reading.close()
+            yield from (Began(worker), Gone(0, seconds))
+            return
         with closing(self.reading), launcher.launched(self.launch, worker) as (child, job):
             self._hold(child)
             try:

@@ -42,7 +42,7 @@ class BestStep:
     def _is_beaten_by(self, metrics: Mapping[str, float]) -> bool:
         task = self._task
         score, best = metrics[task.metric], self.scores[0]
-        if task.is_sweep:  # W&B goes by the last value.
+        if task.keys.score == "last":
             return True
         if math.isnan(score) or math.isnan(best):
             return not math.isnan(score)

@@ -28,7 +28,8 @@ from optuna_caboil.tune.tasks.project import Params, Scores
 from optuna_caboil.tune.trial.attempt import Attempt, Began, Gone, News
 from optuna_caboil.tune.trial.best_step import BestStep
 from optuna_caboil.tune.trial.judge import Judge, Pruning
-from optuna_caboil.tune.trial.reading import Reading, wanted
+from optuna_caboil.tune.trial.kept import KeptRun
+from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, wanted
 from optuna_caboil.tune.trial.reading import Step as ReadStep
 from optuna_caboil.tune.trial.reading.stored import choice_of, keep
 
@@ -86,9 +87,10 @@ class TrialRun:
             # Only a timeout stops the baseline, and the next command takes it up again.
             keeps_stopped_run=self._pruning.pauses or (is_saved and self._is_baseline),
         )
-        choice = choice_of(self.trial.study)
-        reading = Reading(wanted(self._task), choice, run.folder, hasty=settings.trial_mode)
-        self.attempt = Attempt(replace(launch, job=job), reading)
+        asked, choice = wanted(self._task), choice_of(self.trial.study)
+        reading = Reading(asked, choice, run.folder, hasty=settings.trial_mode)
+        kept = KeptRun(settings.results_dir, launch, [training.code, self._params], asked)
+        self.attempt = Attempt(replace(launch, job=job), reading, kept)
         self._best, self._paid_before = BestStep(self._task), self.seconds
         self._began: float | None = None
         self._has_steps = self._is_cut_short = False  # The first is of steps that wait for us.
@@ -158,6 +160,9 @@ class TrialRun:
         ended = self._ended
         self.pay(gone)
         if self._decided is not None:
+            if self._task.is_command and not self._judge.last_step:  # A first run's were held back.
+                for step in self.attempt.reading.end(is_whole=False).steps:
+                    self._report(step)
             return self._decided
         if ended is not None and self._resumption.starts_again_after(ended):
             return None
@@ -166,6 +171,8 @@ class TrialRun:
             if ended is not None and ended.state == "stopped":
                 return Result(TrialState.PRUNED)
             return Result(TrialState.COMPLETE, self._scores())
+        except UnclearScoreError as error:
+            return Result(TrialState.FAIL, error=self.attempt.kept.keep(error, gone.seconds))
         except (RunFailedError, TuneError, FloatingPointError) as error:
             return Result(TrialState.FAIL, error=error)
 
@@ -260,11 +267,11 @@ class TrialRun:
                 raise RunLostError(cause, self._details())
             raise RunFailedError(": ".join([cause, *map(str.strip, last)]), self._details())
 
-    def _details(self, advice: Sequence[str] = ()) -> list[str]:
+    def _details(self) -> list[str]:
         lines = self.attempt.reading.last_lines
         shown = ["Its last lines:", *(f"  {line}" for line in lines)] if lines else []
         log = f"All its output is in {self.attempt.launch.job.folder}/output.log"
-        return [*shown, *advice, *[log] * self._task.is_command]
+        return [*shown, *[log] * self._task.is_command]
 
     def _scores(self) -> Scores:
         """Of a run that has come to its end."""
@@ -280,12 +287,15 @@ class TrialRun:
         return [metrics[name] for name in task.metrics]
 
     def _read_to_the_end(self) -> dict[str, float]:
-        result = self.attempt.reading.end(not self._is_cut_short)
+        if self._has_steps and self._best.metrics.keys() >= set(self._task.printed_metrics):
+            return self._best.metrics  # Its Lightning fit has sent them all.
+        self.attempt.reading.settle(choice_of(self.trial.study))
+        result = self.attempt.reading.end(is_whole=not self._is_cut_short)
         keep(self.trial, result)
         for step in () if self._has_steps or self._is_cut_short else result.steps:
             self._report(step)
         if result.failure:
-            raise RunFailedError(result.failure, self._details(result.details))
+            raise RunFailedError(result.failure, self._details())
         metrics = result.values | self._best.metrics if self._has_steps else result.values
         self._judge.constraints.store(metrics)
         return metrics

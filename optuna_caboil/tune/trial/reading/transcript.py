@@ -1,20 +1,24 @@
-"""A command's output: kept in a file, and read as lines without its progress bars."""
+"""The record of a run: what it printed and what it logged, from which it can be read again."""
 
+import json
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from optuna_caboil.processes.environment import unresolved
-from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.processes.environment import hider
+
+LOG, LOGGED = "output.log", "output.logged"
 
 _LONGEST_LINE = 1 << 18  # Bytes. Of a longer one, only the end is read.
-_LAST_LINES, _SHOWN_WIDTH = 12, 300
+_TAIL, _CHUNK = 1 << 14, 1 << 20
 _REDRAW = re.compile(r"[\r\x08]+|\x1b\[\d*[AFG]")  # Back to the start of a line, or up.
 _UNPRINTED = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _TQDM = re.compile(r".*\[\d+:\d\d[^\[\]]*\]")  # Up to its times and its postfix.
 _NO_LETTERS = re.compile(r"[^A-Za-z]+")
+
+Event = bytes | Mapping[str, Any]  # Whole lines of output, or one message of logged values.
 
 
 class Line(NamedTuple):
@@ -23,49 +27,95 @@ class Line(NamedTuple):
 
 
 class Transcript:
-    """The two streams are cut into lines apart, as a bar on one would run into the other's."""
+    """Its files lie beside the run's folder until the end, as scripts may want that to be empty."""
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
-        self._unended = [b"", b""]
-        self._last: deque[str] = deque(maxlen=_LAST_LINES)
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._hide = folder, hider()
+        self._paths = [folder.with_name(folder.name + Path(name).suffix) for name in (LOG, LOGGED)]
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        self._output, self._logged = (path.open("wb", buffering=0) for path in self._paths)
+        self._unended = [b"", b""]  # Apart, as a bar on one stream would run into the other's line.
 
     @property
-    def last_lines(self) -> list[str]:
-        return [hide_passwords(unresolved(line))[-_SHOWN_WIDTH:] for line in self._last]
+    def is_open(self) -> bool:
+        return not self._output.closed
 
-    def add(self, stream: int, data: bytes) -> list[Line]:
+    def add_output(self, stream: int, data: bytes) -> bytes:
         """Returns the lines that this ends."""
         ended, newline, rest = (self._unended[stream] + data).rpartition(b"\n")
         self._unended[stream] = rest[-_LONGEST_LINE:]
-        self._write(ended + newline + rest[:-_LONGEST_LINE])
-        texts = ended.decode(errors="replace").split("\n") if newline else []
-        lines = [line for text in texts for line in _as_shown(text) if line.text.strip()]
-        self._last.extend(line.text for line in lines)
-        return lines
+        ended = self._without_secrets(ended + newline)
+        self._output.write(ended + self._without_secrets(rest[:-_LONGEST_LINE]))
+        return ended
 
-    def end(self) -> list[Line]:
+    def end_output(self) -> bytes:
         """Returns the lines that had no line end."""
         streams = [stream for stream, rest in enumerate(self._unended) if rest]
-        return [line for stream in streams for line in self.add(stream, b"\n")]
+        return b"".join(self.add_output(stream, b"\n") for stream in streams)
+
+    def add_logged(self, message: Mapping[str, Any]) -> None:
+        self._logged.write(json.dumps(message).encode() + b"\n")  # It holds only names and numbers.
+
+    def events(self) -> Iterator[Event]:
+        return _events(*self._paths)
+
+    def last_lines(self) -> list[str]:
+        return last_lines(self._paths[0])
 
     def close(self) -> None:
-        with self._file:
-            self.end()
+        with self._output, self._logged:
+            self.end_output()
+        for index, name in enumerate((LOG, LOGGED)):
+            with suppress(OSError):
+                self._folder.mkdir(exist_ok=True)
+                if name == LOGGED and not self._paths[index].stat().st_size:
+                    self._paths[index].unlink()
+                elif not (self._folder / name).exists():
+                    self._paths[index] = self._paths[index].rename(self._folder / name)
 
-    def _write(self, data: bytes) -> None:
-        if data:
-            text = unresolved(data.decode(errors="surrogateescape"))
-            self._file.write(text.encode(errors="surrogateescape"))
-            self._file.flush()
+    def _without_secrets(self, data: bytes) -> bytes:
+        text = data.decode(errors="surrogateescape")
+        hidden = self._hide(text)
+        return data if hidden is text else hidden.encode(errors="surrogateescape")
 
 
-def _as_shown(text: str) -> Iterator[Line]:
-    """What a terminal is left with. A line that merely replaces a bar is no bar."""
+def recorded(folder: Path) -> Iterator[Event]:
+    """Of a run that has ended."""
+    return _events(*_paths_of(folder))
+
+
+def last_lines(log: Path) -> list[str]:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL))
+        return [line.text for data in file for line in as_shown(data.rstrip(b"\n"))]
+    return []
+
+
+def as_shown(data: bytes) -> list[Line]:
+    """What a terminal is left with of one line. A line that merely replaces a bar is no bar."""
+    text = data.decode(errors="replace")
+    if text.isprintable():
+        return [Line(text)] if text.strip() else []
     *earlier, last = (_UNPRINTED.sub("", part) for part in _REDRAW.split(text.rstrip("\r"))[-2:])
     if earlier and (bar := _TQDM.match(last)):
-        yield Line(bar[0], is_bar=True)
-        yield Line(last[bar.end() :])  # What was printed while the bar stood there.
+        # The second is what was printed while the bar stood there.
+        lines = [Line(bar[0], is_bar=True), Line(last[bar.end() :])]
     else:
-        words = _NO_LETTERS.sub("", last) if earlier else None
-        yield Line(last, is_bar=any(_NO_LETTERS.sub("", part) == words for part in earlier))
+        words = _NO_LETTERS.sub("", last)
+        lines = [Line(last, is_bar=any(_NO_LETTERS.sub("", part) == words for part in earlier))]
+    return [line for line in lines if line.text.strip()]
+
+
+def _paths_of(folder: Path) -> Iterator[Path]:
+    """A file has stayed beside the folder if the script wrote one of its name."""
+    for name in (LOG, LOGGED):
+        beside = folder.with_name(folder.name + Path(name).suffix)
+        yield beside if beside.exists() else folder / name
+
+
+def _events(output: Path, logged: Path) -> Iterator[Event]:
+    with suppress(FileNotFoundError), output.open("rb") as file:
+        while lines := file.read(_CHUNK) + file.readline(_LONGEST_LINE):
+            yield lines
+    with suppress(FileNotFoundError), logged.open("rb") as file:
+        yield from map(json.loads, file)

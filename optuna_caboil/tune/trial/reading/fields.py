@@ -1,0 +1,168 @@
+"""Finding the named numbers in a line of text."""
+
+import re
+from typing import NamedTuple
+
+from optuna_caboil.tune.trial.reading import names
+
+_FACTORS = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
+# The units of one group can be converted into each other.
+UNITS = (
+    {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "min": 60, "h": 3600},
+    {"bytes": 1, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+    | {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40},
+)
+
+_NUMBER = r"[-+]?(?:(?:\d++(?:\.\d*+)?+|\.\d++)(?:[eE][-+]?\d++)?+|(?i:nan|inf(?:inity)?)\b)"
+_UNIT = "|".join([*_FACTORS, *UNITS[0], *UNITS[1]])
+_VALUE = re.compile(
+    rf"""
+    (?<![\w.@/]) (?<!\w[-+]) (?<![Tt]op\ )  # Not within a name, such as Acc@1 or top-5.
+    (?P<number> [1-9]\d{{0,2}} (?:,\d{{3}})++ (?![\d.]) | 0,\d++ | {_NUMBER} )
+    (?: \ ?/\ * (?P<total> {_NUMBER} ) )?
+    (?: \ ? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | %)?
+    (?!\w | \.\d)
+    (?: \ * \(\ * (?P<aside> {_NUMBER} ) \ ? (?P<percent> %)? \) )?
+    """,
+    re.VERBOSE,
+)
+_CLUTTER = re.compile(
+    r"""
+    \d{4}[-/]\d\d[-/]\d\d T? | (?<![\w.@]) \d+:\d\d (?: :\d\d (?:[.,]\d+)? )? (?![.\d])  # Times.
+    | (?<![^\s'"=\[(|]) (?: [.~]{0,2}/[^\W\d]  # Paths.
+                        | [^\s'"=\[(|]*? \.(?:py|pth?|ckpt|jsonl?|csv|ya?ml|txt)\b ) [^\s'",\]]*
+    | \d+%\|[^|]*\|  # A bar.
+    """,
+    re.VERBOSE,
+)
+# Between a name and its number, as in "loss': tensor(" or "accuracy is ".
+_JOINT = re.compile(r"""(?:(?<=[:=])\s*[\w.]+\(|\s(?:is|was|of)\b|[\s"':=|│\[(])*+$""")
+_BORDER = re.compile(r"""[,;:=|│{}\[\]\t"*]|(?<!\w)'|'(?!s\b)|\s\s|(?<!\S)-+\s|\((?![^(]*\))""")
+_APPENDIX = re.compile(r"\s(?:\(|(?:on|of|for|at|in|over|across|after)\s).*")
+_LEADS_ON = re.compile(r"\b(?:the|from|to|on|for|at|in|over|across|after|by)$")
+_WORD = re.compile(r"(?<![\w@-])[^\W\d]\w*")
+_CELL_BORDER = re.compile(r"\s*[|│┃,\t]\s*|\s\s+")
+_LONGEST_NAME = 100
+
+
+class Field(NamedTuple):
+    name: str  # As it is printed. It may be empty.
+    value: float
+    before: tuple[str, ...] = ()  # The line's words up to the number, in lower case.
+    role: str = ""
+    unit: str = ""
+    total: float | None = None  # As in "3/10".
+    aside: float | None = None  # As in "100.0 (72.3)".
+
+
+def fields_in(text: str) -> list[Field]:
+    text = _CLUTTER.sub(" ; ", text)
+    fields: list[Field] = []
+    before: tuple[str, ...] = ()
+    role = unfinished = ""
+    end = 0
+    for match in _VALUE.finditer(text):
+        gap, end = text[end : match.start()], match.end()
+        name = _name_ending(gap)
+        before += words_in(gap)
+        # "val loss: 1 acc: 2" says of both which data they are on, and "val_loss: 1 acc: 2" not.
+        label = label_of(name)
+        role = names.role_in(names.tokens(gap.replace(label, "") if "_" in label else gap)) or role
+        if unfinished and not names.sign_of(name):
+            name = unfinished
+        # As in "Accuracy after epoch 3: 0.9", or "Accuracy on the 500 test images: 0.9".
+        is_detail = _LEADS_ON.search(name) or names.is_counter(name.rpartition(" ")[2])
+        unfinished = _APPENDIX.sub("", name) if is_detail and _APPENDIX.search(name) else ""
+        if is_detail:
+            name = "" if _LEADS_ON.search(name) else name.rpartition(" ")[2]
+        fields += _read(match, Field(name, 0, before, names.role_in(names.tokens(name)) or role))
+    rest = words_in(text[end:])
+    if len(fields) == 1 and not before and 0 < len(rest) <= 3:  # As in "55.1 K Total params".
+        return [fields[0]._replace(name=" ".join(rest), before=rest, role=names.role_in(rest))]
+    if fields and not fields[-1].role and len(rest) <= 3:  # As in "loss 0.3 on the test set".
+        fields[-1] = fields[-1]._replace(role=names.role_in(rest))
+    return fields
+
+
+def words_in(text: str) -> tuple[str, ...]:
+    """Without those that change from line to line, such as dates and hashes."""
+    words = _WORD.findall(text.lower())
+    return tuple(w for w in words if w not in names.DATES and sum(map(str.isdigit, w)) <= 2)
+
+
+def label_of(name: str) -> str:
+    """The word that names the number itself: "loss" of "Average loss on the test set"."""
+    return _APPENDIX.sub("", name).rpartition(" ")[2]
+
+
+def without_appendix(name: str) -> str:
+    return _APPENDIX.sub("", name)
+
+
+class Tables:
+    """Names the numbers in a table's rows by the titles above them."""
+
+    def __init__(self) -> None:
+        self._titles: dict[int, list[str]] = {}  # By their count, as two tables may take turns.
+
+    def take_titles(self, text: str) -> int:
+        """Returns how many the line has, if it is a table's first."""
+        for cells in _splits(text):
+            if len(cells) > 1 and all(map(_is_title, cells)) and any(map(names.sign_of, cells)):
+                self._titles[len(cells)] = cells
+                return len(cells)
+        return 0
+
+    def fields_in(self, text: str) -> list[Field]:
+        """None unless it is a row."""
+        for cells in _splits(text) if self._titles else ():
+            matches = [_VALUE.fullmatch(cell) for cell in cells]
+            if len(cells) in self._titles and 2 * sum(map(bool, matches)) > len(cells):
+                before = words_in(" ".join(c for c, m in zip(cells, matches, strict=True) if not m))
+                titled = zip(self._titles[len(cells)], matches, strict=True)
+                return [
+                    field
+                    for title, match in titled
+                    if match
+                    for words in [before + words_in(title)]
+                    for field in _read(match, Field(title, 0, words, _role_of(words)))
+                ]
+        return []
+
+
+def _role_of(words: tuple[str, ...]) -> str:
+    return names.role_in(names.tokens(" ".join(words)))
+
+
+def _is_title(cell: str) -> bool:
+    return len(cell.split()) <= 3 and not re.search(r"[:=]|(?<!\S)[-+.]?\d", cell)
+
+
+def _splits(text: str) -> list[list[str]]:
+    text = re.sub(r":? +\d+%[|\s━─╸].*\d+/\d+.*", "", text).strip(" \t|│┃")  # Less a bar.
+    return [_CELL_BORDER.split(text), text.split()]
+
+
+def _name_ending(gap: str) -> str:
+    gap = gap[-_LONGEST_NAME:]
+    joint = _JOINT.search(gap)
+    name = _BORDER.split(gap[: joint.start()] if joint else gap)[-1].strip(" .)%<>#")
+    return name if _WORD.search(name) and not name.startswith("--") else ""
+
+
+def _read(match: re.Match[str], field: Field) -> list[Field]:
+    number, unit = match["number"], match["unit"] or ""
+    if number.startswith("0,") or (number.count(",") == 1 and names.sign_of(field.name)):
+        return []  # Its comma may be a decimal point.
+    value = float(number.replace(",", ""))
+    total, aside = (float(text) if text else None for text in match.group("total", "aside"))
+    if unit in _FACTORS:
+        value, unit = float(f"{value * _FACTORS[unit]:.15g}"), ""
+    roles = [role for word in names.tokens(field.name) if (role := names.role_in([word]))]
+    if total is not None and len(roles) == 2:  # As in "loss (train/val): 0.1/0.3".
+        pairs = zip(roles, (value, total), strict=True)
+        return [field._replace(name=label_of(field.name), role=r, value=v) for r, v in pairs]
+    is_share = match["percent"] and not names.is_counter(field.name) and field.name
+    if total and (names.sign_of(field.name) or is_share) and "." not in number + match["total"]:
+        value, total, aside = (100 if match["percent"] else 1) * value / total, None, None
+    return [field._replace(value=value, unit=unit, total=total, aside=aside)]
