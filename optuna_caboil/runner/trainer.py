@@ -1,6 +1,7 @@
 """What a trial changes in the arguments that a program gives its Trainer."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,9 +54,9 @@ def for_trial(options: dict[str, Any], job: Job) -> dict[str, Any]:
 
 
 def listed(value: Any) -> list[Any]:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return list(value.values())
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    return list(value) if isinstance(value, Sequence) else [] if value is None else [value]
 
 
 def _silenced(options: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -105,6 +106,11 @@ class NoLogs(DummyLogger):
 
     log_dir = save_dir
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # OmegaConf would take it for a dataclass.
+            raise AttributeError(name)
+        return _Anything()
+
 
 class _Anything:
     """Stands for a logger's run, as in ``logger.experiment.config.update(...)``."""
@@ -113,7 +119,7 @@ class _Anything:
         return self
 
     def __getattr__(self, name: str) -> Self:
-        if name.startswith("__"):
+        if name.startswith("_"):
             raise AttributeError(name)
         return self
 
