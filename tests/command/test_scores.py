@@ -1,14 +1,43 @@
-"""What is read from a command's output."""
+"""Real commands whose scores are read, and what a search does about its first run."""
 
-import math
+import re
+import sys
 import tracemalloc
 from pathlib import Path
 
+import optuna
 import pytest
 
-from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.projects.command.metrics import MetricReader
-from optuna_caboil.tune.tasks.project import RunFailedError
+from optuna_caboil.tune.errors import RunFailedError
+
+TWO_SETS = """
+open(sys.argv[1] + "/model", "w").close()
+for epoch in (1, 2, 3):
+    print("city val_loss:", float(given.get("lr", 2)) + 1 / epoch)
+    print("rural val_loss:", 9)
+"""
+# Each defines log(step, value).
+LOGGERS = {
+    "csv": """
+file = open(sys.argv[1] + "/history.csv", "w", buffering=1)
+print("epoch,val_loss", file=file)
+log = lambda step, value: print(step, value, sep=",", file=file)
+""",
+    "tensorboard": """
+import torch
+from torch.utils.tensorboard import SummaryWriter
+writer = SummaryWriter(sys.argv[1])
+log = lambda step, value: writer.add_scalar("val_loss", torch.tensor(value, dtype=float), step)
+""",
+    **{
+        f"wandb {mode}": f"""
+import wandb
+wandb.init(mode="{mode}", dir=sys.argv[1], settings=dict(silent=True))
+log = lambda step, value: wandb.log(dict(val=dict(loss=value), note="text"))
+"""
+        for mode in ("offline", "disabled")
+    },
+}
 
 
 def train_on(folder, output, **options):
@@ -21,80 +50,13 @@ def curve(trial):
     return list(trial.intermediate_values.values())
 
 
-def test_each_line_that_gives_the_metric_is_a_step(folder):
-    lines = {
-        "val_loss: 0.31": 0.31,
-        "epoch=2 val_loss=3.2e-1, lr=1": 0.32,
-        '{"epoch": 3, "val_loss": 0.33}': 0.33,
-        "{'val_loss': 0.34, 'epoch': 4.0}": 0.34,
-        "{'val_loss': '0.35', 'epoch': '5'}": 0.35,
-        "INFO:root:val_loss = -1.": -1,
-        "\x1b[32mval_loss\x1b[0m: \x1b[1m.5\x1b[0m\r": 0.5,
-        "val_loss: tensor(0.25, device='cuda:0')": 0.25,
-        "{'val_loss': np.float64(2E+1)}": 20,
-        "best_val_loss: 9 val_loss_std: 9 val_loss: 7": 7,
-        "val_loss: inf": math.inf,
-    }
-    others = [
-        "best_val_loss: -9 val_loss_std=-9 train/val_loss: -9 min.val_loss=-9 --val_loss=-9",
-        "Best val_loss: -9",
-        "val_loss: info",
-        "val_loss: 0,31",
-        '{"val_loss": null}',
-        "val_loss improved from 3 to 2",
-    ]
-    trial = train_on(folder, "\n".join([*others, *lines]))
-    assert trial.intermediate_values == dict(enumerate(lines.values(), 1))
-    assert trial.value == -1
-
-
-@pytest.mark.parametrize(
-    "epoch",
-    [
-        "\r1/2 val_loss=0\r2/2 val_loss=0\nval_loss: {}\n",
-        "1/2 val_loss=0\r2/2 val_loss=0\r\nval_loss: {}\n",
-        "batch 1/2 val_loss=0\repoch done, val_loss: {}\n",
-        "\r 50%|# | 1/2 [00:01<00:01, 1.0s/it, val_loss=0]\r    \rval_loss: {}\n",
-        "\r 50%|# | 1/2 [00:01<00:01, 1.0it/s, val_loss=0]val_loss: {}\n",
-        "\r1/2 [00:01<?, val_loss=0]\n\r1/9 [00:00<?, val_loss=0]\x1b[A\nval_loss: {}\n",
-        "1/2 - ETA: 1s - loss: 0\b\b\b\r2/2 - 2s 1s/step - loss: 0 - val_loss: {}\n",
-    ],
-)
-def test_a_progress_bar_adds_no_steps(folder, epoch):
-    assert curve(train_on(folder, epoch.format(3) + epoch.format(2))) == [3, 2]
-
-
-def test_a_unit_that_changes_is_refused():
-    reader = MetricReader(["size", "loss"], {})
-    assert reader.read("size: 1.2M loss: 3 steps=4") == {"size": 1.2, "loss": 3}
-    assert reader.read("loss: 2 K=5 size: 2 M parameters") == {"size": 2, "loss": 2}
-    assert reader.read("size: inf") == {"size": math.inf}
-    for other, unit in [("900K", "K"), ("900", "none")]:
-        with pytest.raises(TuneError, match=f"prints size has changed from M to {unit}"):
-            reader.read(f"size: {other}")
-
-
 def test_a_bar_gives_the_score_if_nothing_else_does(folder):
     assert curve(train_on(folder, "\r1/2 val_loss=1\r2/2 val_loss=2")) == [2]
-
-
-def test_so_does_the_summary_of_wandb(folder):
-    summary = "wandb: val_loss █▃▁\nwandb: best val_loss 1\nwandb:      val_loss 2.5\n"
-    assert curve(train_on(folder, summary)) == [2.5]
-    assert curve(train_on(folder, "val_loss: 3\n" + summary)) == [3]
 
 
 def test_a_bar_on_one_stream_does_not_run_into_a_line_on_the_other(folder):
     folder.script("os.write(1, b'\\r50% loss'); os.write(2, b'val_loss: 2\\n')")
     assert curve(folder.train()) == [2]
-
-
-def test_a_metric_that_a_line_gives_twice_is_warned_of(folder):
-    folder.task(metric="loss")
-    with pytest.warns(UserWarning, match="gives loss more than once"):
-        train_on(folder, "train loss: 1, val loss: 2")
-    folder.task(metric="val loss")
-    assert train_on(folder, "train loss: 1, val loss: 2").value == 2
 
 
 @pytest.mark.parametrize(
@@ -111,46 +73,22 @@ def test_a_pattern_serves_any_other_form(folder, pattern):
     assert trial.user_attrs["constrained"] == {"ms": 12}
 
 
-@pytest.mark.parametrize(
-    "output",
-    [
-        "val_loss=3 ms=10\nval_loss=1 ms=25\nval_loss=2 ms=30",
-        "val_loss=3\nms=10\nval_loss=1\nms=25\nval_loss=2\nms=30",
-        "ms=10\nval_loss=3\nms=25\nval_loss=1\nms=30\nval_loss=2",
-        "ms=25\nval_loss=3\nval_loss=1\nval_loss=2",
-        "val_loss=3\nval_loss=1\nval_loss=2\nms=25",
-    ],
-)
-def test_a_constraint_is_read_at_the_best_step(folder, output):
+def test_a_constraint_is_stored_as_it_was_at_the_best_step(folder):
     folder.task(constraints={"ms": {"max": 20}})
-    trial = train_on(folder, output)
+    trial = train_on(folder, "val_loss=3\nms=10\nval_loss=1\nms=25\nval_loss=2\nms=30")
     assert (trial.value, trial.user_attrs["constrained"]) == (1, {"ms": 25})
     assert trial.system_attrs["constraints:ms <= 20"] == 5
 
 
-@pytest.mark.parametrize(
-    "output",
-    ["size=7\nacc=0.5\nacc=0.9", "size=7 acc=0.5\nsize=7 acc=0.9", "acc=0.5\nacc=0.9\nsize=7"],
-)
-def test_the_smallest_model_is_judged_once_it_is_trained(folder, output):
-    folder.task(metric="size", constraints={"acc": {"min": 0.8}})
-    trial = train_on(folder, output)
-    assert (trial.value, trial.user_attrs["constrained"]) == (7, {"acc": 0.9})
-
-
-def test_a_constraint_that_is_never_printed_fails_the_run(folder):
-    folder.task(constraints={"ms": {"max": 20}})
-    with pytest.raises(RunFailedError, match=r"did not print ms\. It printed: val_loss, msec"):
-        train_on(folder, "val_loss=1 msec=3")
-
-
-def test_the_best_step_counts_in_either_direction_and_nan_never_does(folder):
+def test_a_run_that_ends_on_nan_fails_but_one_that_recovers_does_not(folder):
     folder.task(direction="maximize")
-    assert train_on(folder, "val_loss: NaN\nval_loss: 2\nval_loss: 1\nval_loss: nan").value == 2
+    assert train_on(folder, "val_loss: NaN\nval_loss: 2\nval_loss: 1").value == 2
+    with pytest.raises(RunFailedError, match="val_loss was nan at its last step"):
+        train_on(folder, "val_loss: 2\nval_loss: nan")
 
 
 def test_any_encoding_is_read_and_kept_as_it_came(folder):
-    data = "époque val_loss: 2\n".encode("latin-1") + "val_loss: 1\n".encode("utf-16-be")
+    data = "é val_loss: 2\n".encode("latin-1") + "val_loss: 1\n".encode("utf-16-be")
     assert curve(train_on(folder, data)) == [2, 1]
     assert Path("run/output.log").read_bytes() == data
 
@@ -166,8 +104,65 @@ def test_output_of_any_size_takes_little_memory(folder):
     assert Path("run/output.log").stat().st_size == 40_000_013
 
 
-def test_a_flood_of_steps_is_thinned_and_keeps_its_best(folder):
-    folder.script("for step in range(1, 5001): print('val_loss:', abs(step - 4321))")
-    trial = folder.train()
-    assert len(curve(trial)) < 1200
-    assert (trial.value, min(curve(trial)), trial.last_step) == (0, 0, 5000)
+def test_an_unclear_first_run_ends_the_search_and_is_not_made_again(folder):
+    folder.script(TWO_SETS)
+    folder.task("{folder}")
+    for _ in range(2):
+        question = folder.tune("baseline=true", code=1)
+        assert re.search(r"  city val_loss +city val_loss: 3.0\n  rural val_loss ", question)
+    assert len(folder.calls()) == 1
+
+    printed = folder.tune("baseline=true", "task.metric=city val_loss")
+    assert printed.count("is read from lines such as: city val_loss: 3.0") == 1
+    first, *others = folder.studies()[0].trials
+    assert len(folder.calls()) == 1 + len(others)
+    assert (curve(first), first.user_attrs["cost"] > 0) == ([3, 2.5, 2 + 1 / 3], True)
+    (run,) = Path("results").glob("*/trial-0")
+    assert sorted(path.name for path in run.iterdir()) == ["model", "output.log"]
+    assert "is read from" not in folder.tune("task.metric=city val_loss", "n_trials=5", "confirm=2")
+
+
+def test_a_misspelt_constraint_costs_one_run_unless_the_user_insists(folder):
+    folder.script("print('val_loss: 1 msec: 3')")
+    folder.task(constraints={"ms": {"max": 20}})
+    for runs in (1, 2):
+        assert "gave no ms. The nearest that it gave:\n  msec " in folder.tune(
+            "baseline=true", code=1
+        )
+        assert len(folder.calls()) == runs
+    folder.task(constraints={"msec": {"max": 20}})
+    folder.tune("baseline=true", "n_trials=1")
+    assert len(folder.calls()) == 1 + len(folder.studies()[-1].trials)
+
+
+def test_a_run_that_catches_its_error_fails_and_the_output_says_why(folder):
+    folder.script(
+        "print('val_loss:', 1 - float(given['lr']))\n"
+        "print('val_loss: 0.8' if given['lr'] == '0.1' else 'Sorry: out of memory')"
+    )
+    folder.task(search_space={"lr": [0.1, 0.9]})
+    assert "Sorry: out of memory" in folder.tune()
+    assert folder.best()["params"] == {"lr": 0.1}
+
+
+def test_a_sweep_goes_by_the_last_value_and_so_does_its_winners_task(folder):
+    folder.script("print('val_loss: 1\\nval_loss: 2')")
+    folder.task_file.write_text(
+        "program: train.py\nmetric: {name: val_loss}\nparameters: {lr: {values: [1]}}"
+    )
+    folder.tune()
+    (task,) = Path("results").glob("*/best.yaml")
+    folder.tune(f"task={task}")
+    assert [study.best_value for study in folder.studies()] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "kind", [k if k == "csv" else pytest.param(k, marks=pytest.mark.slow) for k in LOGGERS]
+)
+def test_logged_values_are_read_exactly_and_as_they_come(folder, kind, monkeypatch):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    steps = "for step in (1, 2):\n    log(step, step / 7e6)\ntime.sleep(300)"
+    folder.script(LOGGERS[kind] + steps)
+    folder.task(command=[sys.executable, "train.py", "{folder}"])
+    trial = folder.train(pruner=optuna.pruners.ThresholdPruner(upper=2e-7))
+    assert (trial.state.name, curve(trial)) == ("PRUNED", [1 / 7e6, 2 / 7e6])
