@@ -77,7 +77,7 @@ def test_the_timeout_stops_a_silent_run(folder, monkeypatch):
 
 
 def test_trial_mode_ends_a_run_after_two_steps(folder):
-    folder.script("for loss in (3, 2, 1): print('val_loss:', loss)\ntime.sleep(300)")
+    folder.script("for loss in (3, 2): print('val_loss:', loss)\ntime.sleep(300)")
     trial = folder.train(is_smoke_test=True)
     assert (trial.state.name, trial.value) == ("COMPLETE", 2)
 

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from optuna_caboil.tune.output.words import path_text
 from optuna_caboil.tune.tasks.project import Launch
 from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, Wanted
 from optuna_caboil.tune.trial.reading.transcript import LOG, LOGGED, recorded
@@ -39,9 +40,8 @@ class KeptRun:
         shutil.move(self._run_folder, folder)
         note = {"seconds": seconds, "lacks": self._asked if error.is_missing else None}
         (folder / _NOTE).write_text(json.dumps(note))
-        return UnclearScoreError(
-            f"{error}\nThe run is kept and will not be made again. Its output is in {folder / LOG}"
-        )
+        kept = f"The run is kept for that, and its output is in {path_text(folder / LOG)}"
+        return UnclearScoreError(f"{error}\n{kept}")
 
     def take_up(self, reading: Reading) -> float | None:
         """If there is one, make it this trial's run, and return its seconds."""

@@ -39,6 +39,8 @@ def breakage(
     values, steps = curve.values, len(curve.values)
     if math.isnan(values[-1]) or (math.isinf(values[-1]) and any(map(math.isfinite, values))):
         return f"it diverged: {name} was {values[-1]} at its last step, {steps}"
+    if math.isinf(values[-1]):
+        return None  # It never had a finite score, and that cannot win.
     lines = [*last_lines]
     lines = lines[: next((i for i, line in enumerate(lines) if _AT_EXIT in line), None)]
     own = [i for i, line in enumerate(lines) if curve.last and line == curve.last.line]

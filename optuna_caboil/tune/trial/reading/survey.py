@@ -163,7 +163,8 @@ def _missing(name: str, has_pattern: bool, candidates: Sequence[Candidate]) -> U
     def nearness(c: Candidate) -> float:
         own = c.point.field.name
         likeness = difflib.SequenceMatcher(None, name.lower(), own.lower()).ratio()
-        return likeness + _NEAR * (len(c.values) > 1 or bool(names.sign_of(own)))
+        is_score = len(c.values) > 1 or names.sign_of(own)
+        return max(likeness, _NEAR + likeness / 4 if is_score else 0)
 
     real = [
         c

@@ -12,7 +12,7 @@ from optuna_caboil.processes.environment import hider
 LOG, LOGGED = "output.log", "output.logged"
 
 _LONGEST_LINE = 1 << 18  # Bytes. Of a longer one, only the end is read.
-_TAIL, _CHUNK = 1 << 14, 1 << 20
+_TAIL, _CHUNK = 1 << 14, 1 << 17
 _REDRAW = re.compile(r"[\r\x08]+|\x1b\[\d*[AFG]")  # Back to the start of a line, or up.
 _UNPRINTED = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _TQDM = re.compile(r".*\[\d+:\d\d[^\[\]]*\]")  # Up to its times and its postfix.
