@@ -61,7 +61,7 @@ REPORT = "caboil:report:"
 
 # The start of the names of trial system attributes in which Optuna keeps constraints.
 CONSTRAINT = "constraints:"
-CONSTRAINTS = "constraints"  # The list that a sampler's constraints_func gave.
+CONSTRAINTS = "constraints"  # From a sampler's constraints_func, or from caboil-tune.
 
 # Trial system attributes that EpochLog stores for reports.
 EPOCHS = "caboil:epochs"  # One flat dict for each epoch.
@@ -76,6 +76,7 @@ STUDY_RUNS_UNTIL = "caboil:tune:runs_until"  # A living command renews it before
 STUDY_FULL_STEPS = "caboil:tune:full_steps"  # The step at which its full runs end.
 STUDY_GAVE_UP = "caboil:tune:gave_up"
 STUDY_CODE = "caboil:tune:code"  # Each source file's hash, as last seen.
+STUDY_FOLDER_MARK = "caboil:tune:folder_mark"  # Its folder holds the same, in a file.
 STUDY_TOKEN = "caboil:tune:study_id"  # Tells it from an earlier or distant study of the same name.
 
 # Study user attributes.

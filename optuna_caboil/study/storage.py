@@ -65,7 +65,9 @@ def constraints_of(trial: FrozenTrial) -> dict[str, float]:
     """``trial.constraints``, which Optuna lacks before 5.0. Values above 0 are broken."""
     attrs = trial.system_attrs.copy()  # They may grow in another thread.
     listed = {str(index): value for index, value in enumerate(attrs.get(keys.CONSTRAINTS) or ())}
-    named = (key for key in attrs if key.startswith(keys.CONSTRAINT))
+    named = [key for key in attrs if key.startswith(keys.CONSTRAINT)]
+    if named and keys.CONSTRAINED in trial.user_attrs:
+        listed = {}  # caboil-tune repeats the named ones there.
     return listed | {key.removeprefix(keys.CONSTRAINT): attrs[key] for key in named}
 
 

@@ -174,10 +174,8 @@ def test_a_lightning_task_names_the_extra_that_it_needs(folder):
 
 
 @pytest.mark.slow
-def test_each_worker_has_a_gpu_of_its_own(folder, monkeypatch):
-    from optuna_caboil.tune.search.devices import Hardware
-
-    monkeypatch.setattr(Hardware, "detect", lambda *_: Hardware(["4", "6"], cores=2))
+def test_each_worker_has_a_gpu_of_its_own_whatever_our_torch_sees(folder, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     meeting = "while len(open('calls').readlines()) < 2: time.sleep(0.05)\n"
     folder.script(meeting + "print('val_loss:', os.environ['CUDA_VISIBLE_DEVICES'])")
     folder.tune("workers=2", "n_trials=2")

@@ -71,7 +71,6 @@ def test_the_processes_of_a_parallel_sweep_claim_different_gpus(settings, tmp_pa
 
 
 def test_on_rocm_hips_own_list_comes_first(settings, monkeypatch):
-    monkeypatch.setattr(torch.version, "hip", "6.4")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "3,2,1,0")
     placement = place(replace(settings, workers=2), "auto", Hardware.detect())
     assert [own["HIP_VISIBLE_DEVICES"] for own in placement.environments] == ["3", "2"]
@@ -80,7 +79,24 @@ def test_on_rocm_hips_own_list_comes_first(settings, monkeypatch):
 def test_each_mig_slice_takes_a_worker_though_the_driver_counts_one(settings, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-a,MIG-b")
-    placement = place(replace(settings, workers=2), "auto", Hardware.detect())
+    placement = place(replace(settings, workers=2), "auto", Hardware.detect(for_own_torch=True))
     assert [own["CUDA_VISIBLE_DEVICES"] for own in placement.environments] == ["MIG-a", "MIG-b"]
     with pytest.raises(TuneError, match="must be 1 on MIG"):
         place(replace(settings, devices=2), "auto", Hardware.detect())
+
+
+@pytest.mark.parametrize(
+    ("visible", "gpus"), [("2,3", ["2", "3"]), ("1,-1,0", ["1"]), ("NoDevFiles", []), ("", [])]
+)
+def test_our_own_torch_counts_only_if_it_is_to_train(monkeypatch, visible, gpus):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert (Hardware.detect().gpus, Hardware.detect(for_own_torch=True).gpus) == (gpus, [])
+
+
+def test_without_the_variable_the_driver_is_asked(tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A'; echo 'GPU 1: B'")
+    tool.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert Hardware.detect().gpus == ["0", "1"]

@@ -12,7 +12,14 @@ from optuna_caboil.models.agreement import best_of
 from optuna_caboil.models.run import Role
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import is_baseline, is_finishing_run, role_of, sign_of, to_config
+from optuna_caboil.study.trials import (
+    earlier_attempts,
+    is_baseline,
+    is_finishing_run,
+    role_of,
+    sign_of,
+    to_config,
+)
 from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.search.limits import Limits
@@ -76,6 +83,7 @@ class Admission:
         others = list(storage.all_trials(self._study))
         trial = others.pop(number)
         has_place = is_finishing_run(trial) or self._limits.have_count(others)
+        has_place = has_place or bool(earlier_attempts(trial))  # It takes that one's place.
         # The queue is taken in order, so this one must not bar the way of a run that is owed.
         has_place = has_place or self._owes_a_run(others)
         if has_place:

@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -42,6 +43,15 @@ def hand_over(folder: Path, earlier: int, later: int) -> None:
     for path_of in (trial_folder, checkpoint_path, resume_path):
         with suppress(OSError):  # Most runs have only some.
             path_of(folder, earlier).rename(path_of(folder, later))
+
+
+def set_aside(folder: Path, number: int) -> None:
+    """Make way for a new trial. A copy of the database may have had one of the same number."""
+    if found := _files_by_trial(folder).get(number):
+        (folder / "earlier").mkdir(exist_ok=True)
+        aside = Path(tempfile.mkdtemp(prefix=f"trial-{number}-", dir=folder / "earlier"))
+        for path in found:
+            path.rename(aside / path.name)
 
 
 def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> None:

@@ -4,6 +4,8 @@ import functools
 import itertools
 import math
 import os
+import re
+import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ from optuna_caboil.tune.config.settings import Settings, gpus_needed, torchrun_r
 from optuna_caboil.tune.errors import BadKeyError
 
 _CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"  # On ROCm, the second comes first.
+_GPU_NAME = re.compile(r"\d+|(GPU|MIG)-.+")
+_AMD_DRIVER = "/dev/kfd"
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,35 @@ class Hardware:
     variable: str = _CUDA
 
     @classmethod
-    def detect(cls) -> "Hardware":
-        if os.environ.get(_CUDA) == "" and _HIP not in os.environ:
-            return cls([], usable_cores())
-        import torch  # It takes seconds.
+    def detect(cls, for_own_torch: bool = False) -> "Hardware":
+        """A command may bring its own torch or JAX, so ours counts only if it is to train."""
+        variable = _HIP if _HIP in os.environ else _CUDA
+        if variable in os.environ:
+            names = (name.strip() for name in os.environ[variable].split(","))
+            # The driver reads no further than an entry such as -1.
+            gpus = list(itertools.takewhile(_GPU_NAME.fullmatch, names))
+        else:
+            needs_torch = for_own_torch or os.path.exists(_AMD_DRIVER)
+            gpus = list(map(str, range(_count_torch() if needs_torch else _count_nvidia())))
+        if for_own_torch and gpus:
+            count = _count_torch()
+            # Older drivers count several slices of a card as one device.
+            gpus = gpus if count and all(map(_is_slice, gpus)) else gpus[:count]
+        return cls(gpus, usable_cores(), variable)
 
-        variable = _HIP if torch.version.hip and _HIP in os.environ else _CUDA
-        count, visible = torch.cuda.device_count(), os.environ.get(variable)
-        names = [name.strip() for name in visible.split(",")] if visible else []
-        # Older drivers count several slices of a card as one device.
-        count = len(names) if count and all(map(_is_slice, names or [""])) else count
-        return cls((names or list(map(str, range(count))))[:count], usable_cores(), variable)
+
+def _count_nvidia() -> int:
+    try:
+        listed = subprocess.check_output(["nvidia-smi", "-L"], text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return 0
+    return sum(line.startswith("GPU ") for line in listed.splitlines())
+
+
+def _count_torch() -> int:
+    import torch  # It takes seconds.
+
+    return torch.cuda.device_count()
 
 
 def _is_slice(gpu: str) -> bool:
@@ -115,7 +137,8 @@ def _accelerator(settings: Settings, wanted: str, hardware: Hardware) -> str:
         return wanted
     if hardware.gpus:
         return "cuda"
-    if sys.platform == "darwin" and settings.workers * settings.devices == 1:
+    is_alone = settings.workers * settings.devices == 1
+    if sys.platform == "darwin" and is_alone and not settings.task.is_command:
         import torch
 
         if torch.backends.mps.is_available():

@@ -8,13 +8,14 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.study import keys
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import has_timed_out, params_of
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.storage.retries import counted_trials
+from optuna_caboil.tune.storage.retries import counted_trials, is_owed_a_retry, requeue
 
 _MOST_POINTS = 1000  # No search of expensive runs uses up more.
 _FEW_POINTS = 12  # Under any limit on time, a sampler would learn little before they are used up.
@@ -47,16 +48,36 @@ class Grid:
             all_get_a_turn = len(counted) + len(untried) <= self._n_trials
         finished = {_key(params_of(t)) for t in counted[:-1] if t.state == TrialState.COMPLETE}
         has_repeated = bool(counted) and _key(params_of(counted[-1])) in finished
-        return untried[0] if all_get_a_turn or has_repeated else None
+        # Until there is a score, failures do not count as tried.
+        failed = {_key(params_of(t)) for t in trials if keys.ERROR in t.user_attrs}
+        point = min(untried, key=lambda point: _key(point) in failed)
+        return point if all_get_a_turn or has_repeated else None
+
+    def queue_failed(self, study: Study) -> None:
+        """Once a command, under the study's lock: what made a run fail may have passed since.
+
+        Not while a sampler has new points to choose from, as many failures are for good.
+        """
+        trials = storage.all_trials(study)
+        is_whole = self.points and len(self.points) <= (self._n_trials or _FEW_POINTS)
+        if not is_whole and not self.is_used_up(trials):
+            return
+        latest = {_point_of(t): t for t in trials}
+        sound = {_point_of(t) for t in trials if t.state != TrialState.FAIL}
+        failed = [t for key, t in latest.items() if key not in sound and not is_owed_a_retry(t)]
+        for trial in failed:
+            requeue(study, trial, died=False)
+        if failed:
+            print(f"{len(failed)} failed run(s) of the grid are tried again.", flush=True)
 
     def _untried(self, trials: Sequence[FrozenTrial]) -> list[dict[str, Any]]:
-        tried = {
-            # A queued trial that has just begun has yet to ask for its parameters.
-            _key(trial.system_attrs.get(keys.FIXED_PARAMS, {}) | params_of(trial))
-            for trial in counted_trials(trials)
-            if not has_timed_out(trial)
-        }
+        tried = {_point_of(trial) for trial in counted_trials(trials) if not has_timed_out(trial)}
         return [point for point in self.points if _key(point) not in tried]
+
+
+def _point_of(trial: FrozenTrial) -> frozenset[tuple[str, Any]]:
+    # A queued trial that has just begun has yet to ask for its parameters.
+    return _key(trial.system_attrs.get(keys.FIXED_PARAMS, {}) | params_of(trial))
 
 
 def _key(params: Mapping[str, Any]) -> frozenset[tuple[str, Any]]:

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.study import keys, resumption, storage
 from optuna_caboil.study.trials import code_of, is_confirming
-from optuna_caboil.tune.search.checkpoints import hand_over, remove_files, resume_path
+from optuna_caboil.tune.search.checkpoints import hand_over, resume_path, set_aside
 from optuna_caboil.tune.storage.retries import could_not_go_on, forerunners
 
 
@@ -35,7 +35,7 @@ def take_up_run(trial: Trial, folder: Path, seed_of: Callable[[FrozenTrial], int
     study = trial.study
     trials = storage.all_trials(study)
     stored = trials[trial.number]
-    remove_files(folder, [trial.number])  # A deleted study's, which had the same name.
+    set_aside(folder, trial.number)
     earlier = [trials[number] for number in forerunners(stored, trials)]
     earlier = [other for other in earlier if _is_same_run(other, stored)]
     others = () if is_confirming(stored) else trials  # Each confirming run has a seed of its own.

@@ -25,6 +25,7 @@ from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.confirming import confirm, withdraw_verdict
 from optuna_caboil.tune.search.confirm.worker import ConfirmingWorker
 from optuna_caboil.tune.search.devices import Hardware, place
+from optuna_caboil.tune.search.grid import Grid
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.pool import run_workers
 from optuna_caboil.tune.search.recovery import work
@@ -34,7 +35,7 @@ from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
-from optuna_caboil.tune.storage.studies import marked_as_running, open_study
+from optuna_caboil.tune.storage.studies import claim_folder, marked_as_running, open_study
 from optuna_caboil.tune.tasks import open_project
 from optuna_caboil.tune.tasks.project import Project
 
@@ -72,9 +73,13 @@ def search(settings: Settings, began: float) -> None:
             training.rehearse()
         with closing(Database(settings.storage, settings.heartbeat)) as database:
             study = open_study(settings, training.spec.fingerprint, database)
+            with database.locked(study.study_name):
+                training.own_folder = claim_folder(settings, study)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
             queue_users_own(training, database, study)
+            with database.locked(study.study_name):
+                Grid(training).queue_failed(study)
             try:
                 with marked_as_running(study, settings.heartbeat):
                     _run_trials(training, environments, database, study)
@@ -138,7 +143,8 @@ def _prepare(
     if settings.method.chooses_length and spec.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."
         raise BadKeyError("method", problem)
-    placement = place(settings, str(spec.accelerator), Hardware.detect())
+    hardware = Hardware.detect(for_own_torch=not settings.task.is_command)
+    placement = place(settings, str(spec.accelerator), hardware)
     deadline = math.inf
     if (timeout := settings.timeout) is not None:
         deadline = began + timeout - min(_SPARE_SHARE * timeout, _SPARE_SECONDS)

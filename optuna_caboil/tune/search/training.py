@@ -81,6 +81,7 @@ class Training:
     deadline: float = math.inf
     earlier: list[Study] = field(default_factory=list)  # Those of warm_start, in memory.
     confirms: str | None = None  # The search's name, if the trials are its confirming runs.
+    own_folder: Path | None = None  # The search's, once its study is open.
     command_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,9 +100,8 @@ class Training:
 
     @property
     def folder(self) -> Path:
-        if self.confirms is not None:
-            return study_folder(self.settings, self.confirms) / "confirm"
-        return study_folder(self.settings, self.study_name)
+        folder = self.own_folder or study_folder(self.settings, self.confirms or self.study_name)
+        return folder if self.confirms is None else folder / "confirm"
 
     @property
     def max_steps(self) -> int | None:

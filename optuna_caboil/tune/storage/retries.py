@@ -16,7 +16,7 @@ def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
     lost = _owed(trials)
     for trial in lost:
-        _requeue(study, trial, died=True)
+        requeue(study, trial, died=True)
     return bool(lost)
 
 
@@ -33,7 +33,7 @@ def requeue_last_of(study: optuna.Study, worker: str, *, died: bool) -> None:
     if trial is None or not was_lost(trial) or trial.number in retried(storage.all_trials(study)):
         return
     if not died or is_owed_a_retry(trial):
-        _requeue(study, trial, died=died)
+        requeue(study, trial, died=died)
 
 
 def enqueue(
@@ -97,7 +97,7 @@ def awaited(trials: Sequence[FrozenTrial]) -> set[int]:
     return {t.number for t in owed} | {n for trial in coming for n in forerunners(trial, trials)}
 
 
-def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
+def requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
     history = [*earlier_attempts(trial), trial.number]

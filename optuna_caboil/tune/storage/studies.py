@@ -1,7 +1,10 @@
 """Which study a command means, and where its files go."""
 
 import hashlib
+import itertools
 import re
+import shutil
+import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +22,8 @@ from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS, beating
 from optuna_caboil.tune.storage.retries import could_not_go_on
 
+_MARK_FILE = ".study"  # How the name of an empty file begins.
+
 
 def study_name(settings: Settings, fingerprint: str) -> str:
     method = settings.method.label.replace(" ", "-")
@@ -32,7 +37,30 @@ def version_of(task: str, name: str) -> str | None:
 
 
 def study_folder(settings: Settings, name: str) -> Path:
+    """Where its files go, unless `claim_folder` finds another study's there."""
     return settings.results_dir / folder_name(name)
+
+
+def claim_folder(settings: Settings, study: optuna.Study) -> Path:
+    """The study's own folder. Another database may have had a study of the same name here."""
+    usual = study_folder(settings, study.study_name)
+    mark = storage.study_attrs(study)[keys.STUDY_FOLDER_MARK]
+    folders = itertools.chain([usual], (Path(f"{usual}.{n}") for n in itertools.count(2)))
+    for file in usual.parent.glob(f"{usual.name}*/{_MARK_FILE}-{mark}"):
+        if not settings.trial_mode:
+            return file.parent
+        shutil.rmtree(file.parent)  # Its study has begun anew.
+    for folder in folders:
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+        is_unmarked = folder == usual and not any(folder.glob(f"{_MARK_FILE}-*"))
+        if is_unmarked and (storage.all_trials(study) or not any(folder.iterdir())):
+            break  # Earlier releases left no mark.
+    (folder / f"{_MARK_FILE}-{mark}").touch()
+    if folder != usual:
+        print(f"{usual} belongs to a study in another database, so this one's is {folder}.")
+    return folder
 
 
 def folder_name(name: str) -> str:
@@ -60,6 +88,7 @@ def open_study(settings: Settings, fingerprint: str, database: Database) -> optu
 def create_or_load(name: str, settings: Settings, database: Database) -> optuna.Study:
     """Needs the lock on "studies"."""
     exists = name in optuna.get_all_study_names(database.storage)
+    attrs = storage.study_attrs(load_study(name, database)) if exists else {}
     if exists and (settings.trial_mode or _is_false_start(name, database)):
         optuna.delete_study(study_name=name, storage=database.storage)
     study = optuna.create_study(
@@ -72,6 +101,8 @@ def create_or_load(name: str, settings: Settings, database: Database) -> optuna.
         storage.claim_format(study)
     except ValueError as error:
         raise TuneError(str(error)) from None
+    mark = attrs.get(keys.STUDY_FOLDER_MARK, uuid.uuid4().hex)  # One begun anew keeps its folder.
+    storage.set_study_attr(study, keys.STUDY_FOLDER_MARK, mark)
     return study
 
 

@@ -36,10 +36,12 @@ class ConstraintWatch:
         known = {c.metric: metrics[c.metric] for c in self._constraints if c.metric in metrics}
         if self._trial is None or not known:
             return
-        for name, excess in self.excesses(known).items():
+        excesses = self.excesses(known)
+        for name, excess in excesses.items():
             self._set(f"{keys.CONSTRAINT}{name}", excess)  # Trial.set_constraint keeps the first.
         shown = {name: value if math.isfinite(value) else None for name, value in known.items()}
         self._trial.set_user_attr(keys.CONSTRAINED, shown)
+        self._set(keys.CONSTRAINTS, [*excesses.values()])  # For the dashboard, and Optuna 4.
 
     def is_lost(self, metrics: Mapping[str, float], step: int) -> bool:
         """Given the latest metrics after each step. If it is, the trial is told why."""

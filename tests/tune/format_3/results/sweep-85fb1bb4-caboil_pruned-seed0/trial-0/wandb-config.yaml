@@ -1,0 +1,1 @@
+wandb_version: 1
