@@ -4,7 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.references import corpus, final_scores
-from benchmarks.suites.generated import TUNING_SEEDS, Generated
+from benchmarks.suites.drawn import TUNING_SEEDS
+from benchmarks.suites.generated import Generated
 from optuna_caboil.models.ensemble import Ensemble, Prior
 from optuna_caboil.models.scores import normal_ranks, standardised
 from optuna_caboil.models.space import Axis, Space

@@ -18,7 +18,8 @@ import optuna
 import optuna_caboil
 from benchmarks import race, standings
 from benchmarks.protocol import MAX_TRIALS, Meter, Run, cost_grid
-from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
+from benchmarks.suites.drawn import PUBLISHED_SEEDS, TUNING_SEEDS
+from benchmarks.suites.generated import Generated
 from benchmarks.suites.trade_offs import CORPORA, TradeOff, translation, widths
 from benchmarks.tuners import TUNERS
 

@@ -12,8 +12,9 @@ from optuna.samplers import BaseSampler
 from benchmarks.suites.task import Task, Training
 from optuna_caboil import resumed_from
 
-MAX_TRIALS = 400
+MAX_TRIALS = 400  # For a budget of up to 20, and in proportion beyond.
 _GRID = 0.1
+_CLEAR_WIN = 0.05  # Of the way from the median score to the best.
 
 
 class Meter:
@@ -23,6 +24,7 @@ class Meter:
         self.task, self.budget = task, budget
         self.spent, self.trials = 0.0, 0
         self.events: list[tuple[float, float]] = []
+        self.stopped: dict[int, Run] = {}  # By trial, unless it was resumed.
 
     @property
     def is_spent(self) -> bool:
@@ -38,6 +40,12 @@ class Meter:
 
     def regret(self) -> np.ndarray:
         return regret_at(self.task, cost_grid(self.budget), self.events)
+
+    def stopped_its_winner(self) -> bool:
+        """Whether a stopped run would have ended clearly above the result. It trains them on."""
+        result = np.nanmax([score for _, score in self.events])
+        goal = result + _CLEAR_WIN * (self.task.best - self.task.median)
+        return any(step.score > goal for run in self.stopped.values() for step in run.training)
 
 
 @dataclass
@@ -71,16 +79,15 @@ class OptunaTuner:
         study = optuna.create_study(direction="maximize", sampler=self.sampler, pruner=self.pruner)
         if self.first:
             study.enqueue_trial(self.first)
-        paused: dict[int, Run] = {}
-        study.optimize(lambda trial: self._objective(trial, meter, paused), n_trials=n_trials)
+        study.optimize(lambda trial: self._objective(trial, meter), n_trials=n_trials)
         return study
 
-    def _objective(self, trial: optuna.Trial, meter: Meter, paused: dict[int, Run]) -> float:
+    def _objective(self, trial: optuna.Trial, meter: Meter) -> float:
         task = meter.task
         run = Run(task.train(trial))
         length = trial.suggest_int("epochs", 1, task.steps) if self.asks_epochs else task.steps
         if (earlier := resumed_from(trial)) is not None:
-            run = paused.pop(earlier)
+            run = meter.stopped.pop(earlier)
         meter.start_trial()
         paid_before = run.paid
         while True:
@@ -94,9 +101,9 @@ class OptunaTuner:
             if run.has_ended or run.steps == length:
                 break
             if trial.should_prune():
+                meter.stopped[trial.number] = run
                 if self.returns_when_stopped:
                     break
-                paused[trial.number] = run
                 raise optuna.TrialPruned
         return run.best if run.best > -math.inf else task.no_score
 

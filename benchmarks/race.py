@@ -14,9 +14,10 @@ import optuna
 import torch
 
 from benchmarks import standings
-from benchmarks.protocol import Meter
-from benchmarks.suites import GENERATED, SUITES, Folders, load_task, require_data, seed_for
-from benchmarks.tuners import ABLATIONS, RACES, TUNERS
+from benchmarks.protocol import MAX_TRIALS, Meter
+from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
+from benchmarks.suites.boosting import Boosting
+from benchmarks.tuners import ABLATIONS, PEERS, RACES, TUNERS
 
 Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
 _KEY = ("suite", "tuner", "task", "seed")
@@ -30,14 +31,19 @@ def quieten() -> None:
 def run_one(job: Job, folders: Folders, budget: int | None = None) -> dict[str, Any]:
     quieten()
     suite, tuner, name, seed = job
-    task = load_task(suite, name, folders)
+    entry = TUNERS[tuner]
+    task = load_task(suite, name, folders).with_ranges(entry.reach)
     meter = Meter(task, budget or SUITES[suite].budget)
-    TUNERS[tuner].build(seed_for(suite, name, seed), task).search(meter)
+    most_trials = round(MAX_TRIALS * max(meter.budget / 20, 1))
+    entry.build(seed_for(suite, name, seed), task).search(meter, most_trials)
+    # Finding that out takes several times the search's own training, so peers are spared it.
+    if isinstance(task, Boosting) and tuner not in PEERS:
+        return {"stopped_its_winner": meter.stopped_its_winner()} | row_of(job, meter)
     return row_of(job, meter)
 
 
 def row_of(job: Job, meter: Meter) -> dict[str, Any]:
-    result = {"trials": meter.trials, "regret": meter.regret().round(4).tolist()}
+    result = {"trials": meter.trials, "regret": [float(f"{r:.4g}") for r in meter.regret()]}
     return dict(zip(_KEY, job, strict=True)) | result
 
 
@@ -56,7 +62,7 @@ def run_missing(
     done = {tuple(row[key] for key in _KEY) for row in read(path)}
     jobs = [job for job in jobs if job not in done]
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        for count, row in enumerate(pool.map(run, jobs), 1):
+        for count, row in enumerate((pool.map if processes > 1 else map)(run, jobs), 1):
             with path.open("a") as file:
                 file.write("\n" + json.dumps(row))
             print(f"{count}/{len(jobs)}", *(row[key] for key in _KEY), flush=True)
@@ -67,11 +73,13 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--curves", type=Path, help="the folder of the recorded runs")
     parser.add_argument("--yahpo", type=Path, help="a clone of slds-lmu/yahpo_data")
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(RACES))
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, metavar="NAME", help="%(choices)s")
     parser.add_argument("--ablations", action="store_true", help="race the ablations too")
     parser.add_argument("--seeds", type=int, help="for each task (default: the suite's own)")
-    parser.add_argument("--budget", type=int, choices=(5, 10), help="instead of the suite's own")
+    parser.add_argument(
+        "--budget", type=int, choices=(5, 10, 50), help="instead of the suite's own"
+    )
     parser.add_argument("--jobs", type=int, default=1, help="searches to run at once")
     parser.add_argument("--out", type=Path, default=Path("results/races"))
     args = parser.parse_args()
@@ -87,7 +95,10 @@ def main() -> None:
     jobs = [
         (suite, tuner, task, seed)
         for suite in args.suites
-        for tuner in [*(args.tuners or RACES[suite]), *args.ablations * list(ABLATIONS)]
+        for tuner in [
+            *(args.tuners or RACES[suite.removesuffix("-tuning")]),
+            *args.ablations * list(ABLATIONS),
+        ]
         for seed, task in itertools.product(
             range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
         )
@@ -97,7 +108,9 @@ def main() -> None:
     for suite in args.suites:
         results = standings.collect(suite, rows)
         print(f"\n## {SUITES[suite].title}\n\n{standings.table(results)}")
-        if suite in GENERATED:
+        if savings := standings.table_of_savings(results):
+            print(f"\nThe share of a peer's cost that reaches its regret:\n\n{savings}")
+        if suite.startswith("generated") and args.budget != 5:
             print(f"\nBy kind, budget 10:\n\n{standings.table_by_kind(suite, results, 10)}")
         standings.draw(suite, results, args.out / f"{suite}.png")
         print(f"\nWrote {args.out / suite}.png")

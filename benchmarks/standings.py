@@ -14,14 +14,18 @@ from benchmarks.tuners import PEERS, TUNERS, Entry
 
 _COLOURS = {
     "pruned": "#0072b2",
+    "command": "#0072b2",
+    "no-ranges": "#56b4e9",
     "alone": "#56b4e9",
+    "expert-gp-halving": "#000000",
+    "expert-tpe-halving": "#009e73",
+    "gp-halving": "#8c564b",
     "tpe-halving": "#cc79a7",
-    "tpe-median": "#8c564b",
-    "gp-halving": "#000000",
     "default": "#e69f00",
     "random": "#999999",
 }
-_BUDGETS = (5, 10, 20)  # No tuner is told its budget, so a search also shows every shorter one.
+# No tuner is told its budget, so a search also shows every shorter one.
+_SHORT_BUDGETS, _LONG_BUDGETS = (5, 10, 15, 20), (20, 50, 100, 200)
 
 
 class Result(NamedTuple):
@@ -29,6 +33,7 @@ class Result(NamedTuple):
 
     regret: np.ndarray
     trials: float
+    stopped_its_winner: float | None  # The share of the searches, where that was asked.
 
     @property
     def mean_curve(self) -> np.ndarray:
@@ -63,17 +68,37 @@ def collect(
         seeds = sorted({seed for _, seed in own if all((task, seed) in own for task in tasks)})
         if seeds:
             regret = np.array([[own[task, seed]["regret"] for seed in seeds] for task in tasks])
-            results[tuner] = Result(regret, float(np.mean([r["trials"] for r in own.values()])))
+            trials = float(np.mean([r["trials"] for r in own.values()]))
+            lost = [r["stopped_its_winner"] for r in own.values() if "stopped_its_winner" in r]
+            results[tuner] = Result(regret, trials, float(np.mean(lost)) if lost else None)
     return results
 
 
 def table(results: dict[str, Result], entries: Mapping[str, Entry] = TUNERS) -> str:
-    budgets = [budget for budget in _BUDGETS if budget <= _moments(results)[-1]]
-    rows = [["Tuner", "Seeds", *(f"Area, budget {b}" for b in budgets), "Final regret", "Trials"]]
-    for name, (regret, trials) in results.items():
-        areas = [_area(regret, budget) for budget in budgets]
-        final = f"{regret[..., -1].mean():.3f}"
-        rows.append([entries[name].label, str(regret.shape[1]), *areas, final, f"{trials:.0f}"])
+    """Short searches are judged by their area, and long ones by their regret."""
+    budgets = _budgets(results)
+    areas, ends = ([], budgets) if budgets[-1] > _SHORT_BUDGETS[-1] else (budgets, budgets[-1:])
+    head = [*(f"Area, budget {b}" for b in areas), *(f"Regret at {b}" for b in ends)]
+    rows = [["Tuner", "Seeds", *head, "Trials"]]
+    for name, (regret, trials, lost) in results.items():
+        cells = [*(_area(regret, b) for b in areas), *(_regret(regret, b) for b in ends)]
+        count = f"{trials:.0f}" + (f"; {lost:.0%} stop their winner" if lost else "")
+        rows.append([entries[name].label, str(regret.shape[1]), *cells, count])
+    return markdown(rows)
+
+
+def table_of_savings(results: dict[str, Result]) -> str:
+    """For each peer and budget: what share of that budget takes us to the peer's mean regret."""
+    ours = results.get("pruned") or results.get("command")
+    if ours is None or not (peers := [name for name in results if name in PEERS]):
+        return ""
+    budgets, moments = _budgets(results), _moments(results)
+    rows = [["Peer", *(f"Budget {budget}" for budget in budgets)]]
+    for name in peers:
+        goals = {b: results[name].mean_curve[len(cost_grid(b)) - 1] for b in budgets}
+        shares = [cost_to_reach(ours.mean_curve, moments, goal) / b for b, goal in goals.items()]
+        cells = [f"{share:.2f}" if share < np.inf else "not reached" for share in shares]
+        rows.append([TUNERS[name].label, *cells])
     return markdown(rows)
 
 
@@ -89,12 +114,24 @@ def table_by_kind(suite: str, results: dict[str, Result], budget: int) -> str:
 
 
 def _moments(results: dict[str, Result]) -> np.ndarray:
-    return cost_grid(max(_BUDGETS))[: min(len(result.mean_curve) for result in results.values())]
+    shortest = min(len(result.mean_curve) for result in results.values())
+    return cost_grid(_LONG_BUDGETS[-1])[:shortest]
+
+
+def _budgets(results: dict[str, Result]) -> list[int]:
+    most = round(_moments(results)[-1])
+    budgets = _LONG_BUDGETS if most > _SHORT_BUDGETS[-1] else _SHORT_BUDGETS
+    return [budget for budget in budgets if budget <= most]
 
 
 def _area(regret: np.ndarray, budget: int) -> str:
     areas = regret[..., : len(cost_grid(budget))].mean(axis=2)
     return f"{areas.mean():.3f} ± {standard_error(areas):.3f}"
+
+
+def _regret(regret: np.ndarray, budget: int) -> str:
+    ends = regret[..., len(cost_grid(budget)) - 1]
+    return f"{ends.mean():.3g} ± {standard_error(ends):.2g}"
 
 
 def markdown(rows: list[list[str]]) -> str:

@@ -1,4 +1,4 @@
-"""The tuners that race: ours, their careful peers, and ours with one setting changed."""
+"""The tuners that race: ours, their careful and expert peers, and ours with one setting changed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -48,6 +48,8 @@ class Entry:
     returns_when_stopped: bool = False
     settings: Settings | None = None
     has_baseline: bool = False  # As caboil-tune does, it first trains the task's usual values.
+    first: Callable[[Task], dict[str, Any]] | None = None  # What is enqueued.
+    reach: float | None = 10  # See `OwnValues.with_ranges`.
 
     def build(self, seed: int, task: Task) -> OptunaTuner:
         known = {"default_params": task.usual_params()} if self.has_baseline else {}
@@ -59,8 +61,15 @@ class Entry:
             self.pruner(task.steps),
             asks_epochs="fidelity" in self.options,
             returns_when_stopped=self.returns_when_stopped,
-            first=task.centre() if self.options is _CAREFUL else None,
+            first=self.first(task) if self.first else None,
         )
+
+
+def _wider(entries: dict[str, Entry]) -> dict[str, Entry]:
+    return {
+        f"{name}-100": replace(entry, label=f"{entry.label}, a factor of 100", reach=100)
+        for name, entry in entries.items()
+    }
 
 
 def _ablation(name: str, value: float, **entry: Any) -> dict[str, Entry]:
@@ -88,19 +97,38 @@ ABLATIONS = {
     **_ablation("bowl", 0),
     **_ablation("shortness", 0),
 }
+_CAREFUL_PEERS = {
+    name: Entry(f"Careful {label}", sampler, pruner, _CAREFUL, returns, first=Task.centre)
+    for name, label, sampler, pruner, returns in (
+        ("tpe-halving", "TPE, halving", samplers.TPESampler, _halving, False),
+        ("tpe-median", "TPE, MedianPruner", samplers.TPESampler, _median, False),
+        ("gp-halving", "GPSampler, halving", samplers.GPSampler, _halving, True),
+    )
+}
+_EXPERTS = {
+    f"expert-{name}": replace(
+        peer, label=peer.label.replace("Careful", "Expert"), first=lambda task: task.usual_params()
+    )
+    for name, peer in _CAREFUL_PEERS.items()
+}
 PEERS = {
-    "tpe-halving": Entry("Careful TPE, halving", samplers.TPESampler, _halving, _CAREFUL),
-    "tpe-median": Entry("Careful TPE, MedianPruner", samplers.TPESampler, _median, _CAREFUL),
-    "gp-halving": Entry("Careful GPSampler, halving", samplers.GPSampler, _halving, _CAREFUL, True),
+    **_EXPERTS,
+    **_wider(_EXPERTS),
+    **_CAREFUL_PEERS,
     "default": Entry("Optuna's defaults", samplers.TPESampler, lambda _: pruners.MedianPruner()),
+    "gp": Entry("GPSampler", samplers.GPSampler, _none),
     "random": Entry("Random search", samplers.RandomSampler, _none),
 }
+_COMMAND = {"command": Entry("Ours, given the values", has_baseline=True)}
 OURS = {
     "pruned": Entry("CA-BOIL and its pruner"),
-    "command": Entry("The same after a baseline, as in caboil-tune", has_baseline=True),
-    "no-max-steps": Entry("The same without max_steps", pruner=_ours_untold),
+    **_COMMAND,
+    **_wider(_COMMAND),
+    "no-ranges": Entry("Ours, given the values and no ranges", has_baseline=True, reach=None),
+    "enqueued": Entry("Ours, the values enqueued", first=lambda task: task.usual_params()),
+    "no-max-steps": Entry("Ours without max_steps", pruner=_ours_untold),
     "resuming": Entry(
-        "The same, resuming", pruner=lambda steps: CABOILPruner(max_steps=steps, resumable=True)
+        "Ours, resuming", pruner=lambda steps: CABOILPruner(max_steps=steps, resumable=True)
     ),
     "alone": Entry("CA-BOIL alone", pruner=_none),
     "fidelity": Entry("CA-BOIL choosing the epochs", pruner=_none, options=_EPOCHS),
@@ -112,9 +140,12 @@ TUNERS = OURS | PEERS | ABLATIONS
 
 _WITH_CURVES = ["pruned", "tpe-halving", "tpe-median", "gp-halving", "random"]
 RACES = {
-    "generated": ["command", "no-max-steps", "resuming", "alone", "default", *_WITH_CURVES],
+    "generated": ["pruned", *_EXPERTS, *_CAREFUL_PEERS, "default"],
     "nameless": ["pruned"],
-    "tuning": ["pruned", "tpe-halving"],
+    "own-values": ["command", "command-100", "no-ranges", *_EXPERTS, *_wider(_EXPERTS)],
+    "boosting": ["pruned", "alone", "tpe-halving", "tpe-median", "default"],
+    "long": ["pruned", "default", "tpe-halving", "tpe-median"],
+    "smooth": ["alone", "default", "gp"],
     "recorded": _WITH_CURVES,
     "late": _WITH_CURVES,
     "fmnist": _WITH_CURVES,

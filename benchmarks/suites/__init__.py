@@ -1,13 +1,18 @@
 """The benchmark suites, in the order in which they count: real training before surrogates."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
+from benchmarks.suites.boosting import Boosting
+from benchmarks.suites.drawn import PUBLISHED_SEEDS, TUNING_SEEDS
+from benchmarks.suites.generated import Generated
+from benchmarks.suites.own_values import OwnValues
+from benchmarks.suites.smooth import Smooth
 from benchmarks.suites.surrogates import LCBENCH, XGBOOST, LCBench, XGBoost
 from benchmarks.suites.tables import RECORDED, our_table, recorded_table
 from benchmarks.suites.task import Task
@@ -27,15 +32,43 @@ class Suite:
     budget: int  # In mean full runs.
     seeds: int
     needs: tuple[str, str] | None = None  # One of `Folders`, and a file in it.
+    draw: Callable[[int], Task] | None = None  # If its tasks are seeds.
 
 
-GENERATED = ("generated", "nameless", "tuning")
+def _drawn(
+    name: str, title: str, draw: Callable[[int], Task], *, tasks: int, budget: int, seeds: int
+) -> dict[str, Suite]:
+    """The suite whose figures are published, and its twin of other tasks to tune on."""
+    published, tuning = (tuple(map(str, own[:tasks])) for own in (PUBLISHED_SEEDS, TUNING_SEEDS))
+    return {
+        name: Suite(title, published, budget, seeds, draw=draw),
+        f"{name}-tuning": Suite(f"{title}, to tune on", tuning, budget, seeds, draw=draw),
+    }
+
+
+def _generated(seed: int) -> Task:
+    return Generated(seed).with_references()
+
+
+def _nameless(seed: int) -> Task:
+    return Generated(seed, nameless=True).with_references()
+
+
+def _own_values(seed: int) -> Task:
+    return OwnValues(seed).with_references()
+
+
+def _boosting(seed: int) -> Task:
+    return Boosting(seed).with_references()
+
+
 SUITES = {
-    "generated": Suite("Generated tasks", tuple(map(str, PUBLISHED_SEEDS)), 20, 6),
-    "nameless": Suite(
-        "Generated tasks, meaningless names", tuple(map(str, PUBLISHED_SEEDS)), 20, 3
-    ),
-    "tuning": Suite("Generated tasks to tune on", tuple(map(str, TUNING_SEEDS)), 20, 3),
+    **_drawn("generated", "Generated tasks", _generated, tasks=32, budget=20, seeds=5),
+    **_drawn("nameless", "Meaningless names", _nameless, tasks=32, budget=10, seeds=3),
+    **_drawn("own-values", "The user's own values", _own_values, tasks=24, budget=10, seeds=3),
+    **_drawn("boosting", "Boosting", _boosting, tasks=12, budget=15, seeds=3),
+    **_drawn("long", "Long searches", _generated, tasks=16, budget=100, seeds=2),
+    **_drawn("smooth", "Smooth functions", Smooth, tasks=8, budget=200, seeds=2),
     "recorded": Suite(
         "Recorded runs", tuple(chain(*RECORDED.values())), 20, 5, ("curves", "tasks.json")
     ),
@@ -48,8 +81,8 @@ SUITES = {
 
 @cache
 def load_task(suite: str, name: str, folders: Folders) -> Task:
-    if suite in GENERATED:
-        return Generated(int(name), nameless=suite == "nameless").with_references()
+    if draw := SUITES[suite].draw:
+        return draw(int(name))
     if (needs := SUITES[suite].needs) is None:
         return our_table(name)
     folder = getattr(folders, needs[0])

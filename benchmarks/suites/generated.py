@@ -1,27 +1,32 @@
 """Tasks that really train a tiny network. A seed draws the data, the training and the ranges."""
 
-import json
 import math
-import zlib
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from optuna.trial import BaseTrial
 
 from benchmarks.suites import datasets, network
-from benchmarks.suites.network import Config, Network
-from benchmarks.suites.task import Step, Task, Training, suggest
+from benchmarks.suites.drawn import (
+    STORED,
+    Config,
+    Drawn,
+    Range,
+    as_typed,
+    between,
+    seed_of,
+    stored_references,
+)
+from benchmarks.suites.network import Network
+from benchmarks.suites.task import Step, Training, suggest
 
-TUNING_SEEDS, PUBLISHED_SEEDS = range(32), range(1000, 1032)
-REFERENCES = Path(__file__).parents[1] / "curves" / "generated.json"
+REFERENCES = STORED / "generated.json"
 
 _UPDATES = 160
 _EPOCHS = 3  # Of fine-tuning.
 _PRETRAINED_WIDTH = 48
 # What is not searched has these values.
-_USUAL = {
+USUAL = {
     "width": 48,
     "batch_size": 32,
     "init_scale": 1.0,
@@ -34,65 +39,40 @@ _USUAL = {
     "drop_every": 0.4,
     "drop": 0.3,
 }
-_USUAL_RATE = 0.01
-
-Range = dict[str, Any]
-
-
-def _range(low: float, high: float, kind: str = "float", *, log: bool = True) -> Range:
-    return {"type": kind, "low": low, "high": high, "log": log}
-
-
 _ALWAYS = {
-    "momentum": _range(0, 0.99, log=False),
-    "dropout": _range(0, 0.6, log=False),
-    "init_scale": _range(0.1, 5),
+    "momentum": between(0, 0.99, log=False),
+    "dropout": between(0, 0.6, log=False),
+    "init_scale": between(0.1, 5),
 }
-_WARM_UP = {"warm_up": _range(0, 0.5, log=False)}
+_WARM_UP = {"warm_up": between(0, 0.5, log=False)}
 _RANGES: dict[object, dict[str, Range]] = {
-    network.SGD: {"learning_rate": _range(3e-4, 3), "weight_decay": _range(1e-6, 0.1)},
+    network.SGD: {"learning_rate": between(3e-4, 3), "weight_decay": between(1e-6, 0.1)},
     network.AdamW: {
-        "learning_rate": _range(1e-4, 1),
-        "weight_decay": _range(1e-3, 3),
-        "one_minus_beta2": _range(1e-4, 0.1),
+        "learning_rate": between(1e-4, 1),
+        "weight_decay": between(1e-3, 3),
+        "one_minus_beta2": between(1e-4, 0.1),
     },
     network.constant: {},
-    network.drops: {"drop_every": _range(0.1, 0.8, log=False), "drop": _range(0.03, 0.4)},
+    network.drops: {"drop_every": between(0.1, 0.8, log=False), "drop": between(0.03, 0.4)},
     network.cosine: _WARM_UP,
 }
 _FINE_TUNING = _WARM_UP | {
-    "weight_decay": _range(1e-3, 3),
-    "dropout": _range(0, 0.5, log=False),
-    "layer_decay": _range(0.2, 1, log=False),
+    "weight_decay": between(1e-3, 3),
+    "dropout": between(0, 0.5, log=False),
+    "layer_decay": between(0.2, 1, log=False),
 }
 
 
-def _as_typed(usual: Range, rng: np.random.Generator) -> Range:
-    """The range as someone types it who does not know where the optimum lies."""
-    low, high = usual["low"], usual["high"]
-    if usual["log"]:
-        slide = (high / low) ** rng.uniform(-1 / 3, 1 / 3)
-        low, high = low * slide, high * slide
-    else:
-        width = (high - low) * rng.uniform(0.6, 1)
-        low = rng.uniform(low, high - width)
-        high = low + width
-    cast = round if usual["type"] == "int" else lambda bound: float(f"{bound:.2g}")
-    return usual | {"low": cast(low), "high": cast(high)}
-
-
-class Generated(Task):
+class Generated(Drawn):
     """The score is minus the log of the validation loss.
 
     Args:
         nameless: Whether a tuner sees the parameters as ``x0``, ``x1`` and so on.
     """
 
-    no_score = -10.0
-
     def __init__(self, seed: int, *, nameless: bool = False) -> None:
         rng = np.random.default_rng(seed)
-        self._seed, self._nameless, self.fine_tunes = seed, nameless, seed % 4 == 3
+        self.seed, self._nameless, self.fine_tunes = seed, nameless, seed % 4 == 3
         self._optimiser: type[network.SGD | network.AdamW] = network.AdamW
         self._schedule: network.Schedule = network.linear
         self._source = str(
@@ -102,7 +82,7 @@ class Generated(Task):
         self._examples = int(rng.choice([300, 600] if self.fine_tunes else [100, 400, 2700]))
         if self.fine_tunes:
             self.steps = int(rng.choice([3, 12]))
-            needed = {"learning_rate": _range(1e-4, 0.3), "batch_size": _range(8, 48, "int")}
+            needed = {"learning_rate": between(1e-4, 0.3), "batch_size": between(8, 48, "int")}
             optional = _FINE_TUNING
         else:
             self.steps = int(rng.choice([3, 10, 40]))
@@ -111,16 +91,17 @@ class Generated(Task):
             optional = _ALWAYS | _RANGES[self._optimiser] | _RANGES[self._schedule]
             needed = {
                 "learning_rate": optional.pop("learning_rate"),
-                "width": _range(8, 128, "int"),
+                "width": between(8, 128, "int"),
             }
         count = rng.integers(min(len(optional), 6) + 1)
         ranges = needed | {str(n): optional[n] for n in rng.choice(list(optional), count, False)}
-        self.space = {str(n): _as_typed(ranges[n], rng) for n in rng.permutation(list(ranges))}
+        self._usual_ranges = ranges
+        self.space = {str(n): as_typed(ranges[n], rng) for n in rng.permutation(list(ranges))}
         self._start_up_share = 0.2 if rng.random() < 0.2 else 0.05
 
     def with_references(self) -> "Generated":
         """Ready to be raced, with what ``python -m benchmarks.references`` measured."""
-        self.median, self.best, self.unit = json.loads(REFERENCES.read_text())[str(self._seed)]
+        self.median, self.best, self.unit = stored_references(REFERENCES, self.seed)
         self.start_up = self._start_up_share * self.unit
         return self
 
@@ -138,30 +119,9 @@ class Generated(Task):
         }
         return self.run(config)
 
-    def usual_params(self) -> dict[str, Any]:
-        """The values that are not searched elsewhere and a usual rate, moved into the ranges."""
-        usual = _USUAL | {"learning_rate": _USUAL_RATE}
-        return {n: min(max(usual[n], r["low"]), r["high"]) for n, r in self.space.items()}
-
-    def config_at(self, units: np.ndarray) -> dict[str, float]:
-        """The configuration at a point of the unit cube."""
-        config = {}
-        for (name, spec), unit in zip(self.space.items(), units.tolist(), strict=True):
-            low, high = spec["low"], spec["high"]
-            value = low * (high / low) ** unit if spec["log"] else low + unit * (high - low)
-            config[name] = round(value) if spec["type"] == "int" else value
-        return config
-
-    def score_of(self, config: Config, seed: int | None = None) -> float:
-        """The best score of a full run."""
-        return float(np.nanmax([self.no_score, *(step.score for step in self.run(config, seed))]))
-
     def run(self, searched: Config, seed: int | None = None) -> Training:
-        """By default the configuration decides the training's seed."""
-        if seed is None:
-            # Rounded, so that a configuration that has been through a storage keeps its seed.
-            seed = zlib.crc32(np.array(list(searched.values()), np.float32).tobytes())
-        config, rng, data = _USUAL | dict(searched), np.random.default_rng(seed), self._data
+        seed = seed_of(searched) if seed is None else seed
+        config, rng, data = USUAL | dict(searched), np.random.default_rng(seed), self._data
         if self.fine_tunes:
             model = _new_network(data, [_PRETRAINED_WIDTH] * 2, 1.0, rng)
             for layer, pretrained in zip(model.layers[:-1], self._pretrained, strict=False):
@@ -183,19 +143,19 @@ class Generated(Task):
     def _data(self) -> datasets.Data:
         if self.fine_tunes:
             return datasets.split(self._half_of_the_classes(0), self._examples)
-        return datasets.split(datasets.SOURCES[self._source](self._seed), self._examples)
+        return datasets.split(datasets.SOURCES[self._source](self.seed), self._examples)
 
     @cached_property
     def _pretrained(self) -> list[np.ndarray]:
         data, rng = datasets.split(self._half_of_the_classes(1), 2000), np.random.default_rng(0)
         model = _new_network(data, [_PRETRAINED_WIDTH] * 2, 1.0, rng)
-        config = _USUAL | {"learning_rate": 0.01}
+        config = USUAL | {"learning_rate": 0.01}
         next(model.train(data, config, network.AdamW, network.cosine, [600], rng))
         return model.layers
 
     def _half_of_the_classes(self, half: int) -> datasets.Examples:
-        inputs, labels = datasets.IMAGES[self._source](self._seed)
-        chosen = np.isin(labels, np.random.default_rng(self._seed).permutation(10)[half::2])
+        inputs, labels = datasets.IMAGES[self._source](self.seed)
+        chosen = np.isin(labels, np.random.default_rng(self.seed).permutation(10)[half::2])
         return inputs[chosen], labels[chosen]
 
 

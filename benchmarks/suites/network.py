@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from benchmarks.suites.datasets import Data
+from benchmarks.suites.drawn import Config
 
-Config = Mapping[str, float]
 Schedule = Callable[[Config, float], float]  # The share of the rate, by the share of the run done.
 
 

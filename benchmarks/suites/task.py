@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
-from optuna.trial import BaseTrial
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.trial import BaseTrial, FrozenTrial
 
 from optuna_caboil import CABOILSampler
+from optuna_caboil.study.distributions import to_axis, to_param
 
 
 class Step(NamedTuple):
@@ -36,14 +39,28 @@ class Task(ABC):
         """Ask for a configuration at once, and train it as its steps are taken."""
 
     def centre(self) -> dict[str, Any]:
-        """The middle of each range, which is our sampler's first trial."""
-        trial = optuna.create_study(sampler=CABOILSampler()).ask()
+        """The middle of each range, and the middle one of each set of choices."""
+        return self._first_params(_Middle())
+
+    def usual_params(self) -> dict[str, Any]:
+        """What an expert tries first. It is our sampler's first trial, so both know the same."""
+        return self._first_params(CABOILSampler(seed=0))
+
+    def with_ranges(self, reach: float | None) -> "Task":
+        """Only a task that comes without ranges leaves a choice of them."""
+        return self
+
+    def _first_params(self, sampler: BaseSampler) -> dict[str, Any]:
+        trial = optuna.create_study(sampler=sampler).ask()
         self.train(trial)
         return trial.params
 
-    def usual_params(self) -> dict[str, Any]:
-        """What its user's own config would hold, if the task knows."""
-        return self.centre()
+
+class _Middle(RandomSampler):
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, name: str, distribution: BaseDistribution
+    ) -> Any:
+        return to_param(float(to_axis(distribution).from_unit(np.array(0.5))), distribution)
 
 
 def replay(scores: np.ndarray, costs: np.ndarray) -> Training:

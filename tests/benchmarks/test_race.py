@@ -25,7 +25,7 @@ def test_a_speed_up_is_the_first_moment_at_the_peers_regret():
     assert standings.cost_to_reach(curve, moments, 0.1) == np.inf
 
 
-@pytest.mark.parametrize("name", [name for name in TUNERS if not name.startswith("gp")])
+@pytest.mark.parametrize("name", [name for name in TUNERS if "gp" not in name])
 def test_every_tuner_spends_its_budget_and_no_more(name):
     meter = Meter(TASK, budget=3)
     TUNERS[name].build(0, TASK).search(meter)

@@ -5,8 +5,11 @@ import optuna
 import pytest
 from optuna.trial import FixedTrial
 
-from benchmarks.protocol import Meter
-from benchmarks.suites.generated import PUBLISHED_SEEDS, TUNING_SEEDS, Generated
+from benchmarks.protocol import Meter, Run
+from benchmarks.suites import Folders, load_task
+from benchmarks.suites.drawn import PUBLISHED_SEEDS, TUNING_SEEDS
+from benchmarks.suites.generated import Generated
+from benchmarks.suites.smooth import Smooth
 from benchmarks.suites.tables import recorded_table
 from benchmarks.tuners import TUNERS
 
@@ -72,3 +75,34 @@ def test_a_nameless_task_is_the_same_task():
     named, nameless = (Generated(5, nameless=flag).with_references() for flag in (False, True))
     assert list(nameless.centre()) == [f"x{index}" for index in range(len(named.space))]
     assert list(nameless.centre().values()) == list(named.centre().values())
+
+
+def test_the_careful_start_is_the_middle_whatever_the_names_say():
+    task = Generated(5).with_references()
+    assert task.centre() == pytest.approx(task.config_at(np.full(len(task.space), 0.5)), rel=0.03)
+
+
+@pytest.mark.parametrize("tuner", ["command", "no-ranges", "enqueued", "expert-tpe-halving-100"])
+def test_the_users_own_values_come_first_and_set_the_scale(tuner):
+    task = load_task("own-values-tuning", "1", Folders()).with_ranges(TUNERS[tuner].reach)
+    meter = Meter(task, budget=1.1)
+    first = TUNERS[tuner].build(0, task).search(meter).trials[0]
+    assert first.params == pytest.approx({name: task.values[name] for name in task.space})
+    assert first.value == task.median
+    assert first.user_attrs["cost"] == pytest.approx(task.unit + task.start_up)
+
+
+def test_a_search_is_found_out_when_it_has_stopped_its_winner():
+    task = load_task("boosting-tuning", "2", Folders())
+    meter, good = Meter(task, budget=1), Run(task.run(task.centre()))
+    good.take_step(meter)
+    assert not meter.stopped_its_winner()
+    meter.stopped[0] = good
+    assert meter.stopped_its_winner()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_smooth_function_is_best_at_its_top(seed):
+    task = Smooth(seed)
+    assert task.median < task.score_of(task.config_at(task._top + 0.01)) < task.best
+    assert task.score_of(task.config_at(task._top)) == task.best
