@@ -8,22 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optuna_caboil.analysis._api import (
-        compare_methods,
-        epoch_table,
-        load_studies,
-        parameter_table,
-        plot_best_against_cost,
-        plot_front,
-        plot_measures,
-        plot_study,
-        plot_trial,
-        trial_markdown,
-        trial_table,
-        write_report,
-    )
+    from optuna_caboil.analysis._api import *  # noqa: F403
 
-__all__ = [
+__all__ = [  # noqa: F405
     "compare_methods",
     "epoch_table",
     "load_studies",

@@ -33,8 +33,7 @@ def write_report(
     baseline: str | None = None,
 ) -> list[Path]:
     """Write the files of ``caboil-report`` into ``out``. The last path returned is the page."""
-    report = Report.plan(read_source(source), targets, baseline, None, DEFAULT_PATIENCE)
-    return report.write(Path(out))
+    return Report(read_source(source), targets, baseline).write(Path(out))
 
 
 def trial_table(source: Source) -> pd.DataFrame:
@@ -46,7 +45,8 @@ def parameter_table(study: Study) -> pd.DataFrame:
     """A row for each parameter of a study, the most important for its first objective first.
 
     ``importance`` holds shares that sum to 1. The values from ``good_low`` to ``good_high``, or the
-    ``good_choices``, do about as well as the best. ``widen`` is ``"low"`` or ``"high"`` where the
+    ``good_choices``, do about as well as the best; they are given for the winner's parameters only.
+    ``widen`` is ``"low"`` or ``"high"`` where the
     score is still improving at that bound, and else None.
 
     A study that is too small gets rows with no numbers, and one that is too noisy no ``widen``.
@@ -79,12 +79,12 @@ def plot_best_against_cost(source: Source, *, targets: Sequence[float] = ()) -> 
 
 
 def plot_measures(source: Source, *, targets: Sequence[float] = ()) -> Figure:
-    """Box and bar plots, by method, of the area, the cost to each target and the final best."""
+    """Box plots, by method, of the area, the cost to each target and the final best."""
     return draw_measures(_only_comparison(source, targets))
 
 
 def plot_study(study: Study) -> Figure:
-    """A study's progress, front, curves, cost predictions, and where its cost went."""
+    """A study's best score against cost, and its runs' learning curves."""
     return draw_study(read_source(study).studies[0])
 
 

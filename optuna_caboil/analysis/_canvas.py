@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -19,20 +18,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from optuna_caboil.analysis.records import FAILED, FINISHED, INTERRUPTED, RUNNING, STOPPED
+from optuna_caboil.analysis._colours import GREY, YELLOW
 from optuna_caboil.analysis.text import printable, shorten
 
-# Okabe and Ito's palette, which readers with colour blindness can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-GREY = "#707070"
-STATE_COLOURS = {
-    FINISHED: COLOURS[0],
-    STOPPED: COLOURS[4],
-    FAILED: COLOURS[3],
-    INTERRUPTED: COLOURS[5],
-    RUNNING: GREY,
-}
+PANEL = (5.2, 3.7)  # Inches. It can be read at a phone's width.
 BEST_MARK: dict[str, Any] = {
+    "color": YELLOW,
     "marker": "*",
     "markersize": 13,
     "markeredgecolor": "black",
@@ -42,7 +33,6 @@ BEST_MARK: dict[str, Any] = {
     "clip_on": False,
     "in_layout": False,
 }
-BEST_COLOUR = "#F0E442"
 _NO_DATE = {"CreationDate": None}  # So that the same studies give the same files.
 
 
@@ -62,28 +52,19 @@ def distinct_labels(names: Sequence[str], width: int) -> list[str]:
 
 
 def panels(
-    title: str, count: int, columns: int, size: tuple[float, float] = (4.3, 3.5)
+    title: str, count: int, columns: int, size: tuple[float, float]
 ) -> tuple[Figure, list[Axes]]:
     """A figure with this many panels, each of ``size`` inches."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    width = max(size[0] * columns, 6.0)
-    figure, every = _grid((width, size[1] * rows + 0.4), 100, rows, columns, count)
-    figure.suptitle(label(title, int(width * 8)), fontsize=12, fontweight="bold")
-    return figure, every
-
-
-def tile() -> tuple[Figure, Axes]:
-    """A figure of one panel, which can be read at a phone's width."""
-    figure, (axes,) = _grid((3.7, 2.7), 130, 1, 1, 1)
-    return figure, axes
-
-
-def _grid(
-    inches: tuple[float, float], dpi: int, rows: int, columns: int, count: int
-) -> tuple[Figure, list[Axes]]:
-    figure = Figure(inches, dpi, layout=ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09))
+    width, height = size[0] * columns, size[1] * rows
+    dpi = 150  # The page stretches a figure without a title to fill its column.
+    if title:
+        width, height, dpi = max(width, 6.0), height + 0.4, 100
+    figure = Figure((width, height), dpi, layout=ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09))
     FigureCanvasAgg(figure)
+    if title:
+        figure.suptitle(label(title, int(width * 8)), fontsize=12, fontweight="bold")
     grid = figure.add_gridspec(rows, columns)
     every = [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
     for axes in every:
@@ -100,11 +81,11 @@ def describe(axes: Axes, title: str, x_label: str = "", y_label: str = "") -> No
     axes.set_ylabel(y_label, fontsize=9)
 
 
-def legend_below(axes: Axes, handles: Sequence[Artist], columns: int = 2) -> None:
+def legend_below(axes: Axes, columns: int) -> None:
     """Outside the panel, where no data can lie beneath it."""
+    if not axes.get_legend_handles_labels()[0]:
+        return
     axes.legend(
-        handles,
-        [str(handle.get_label()) for handle in handles],
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=4.3,
@@ -151,27 +132,22 @@ def cut_off_outliers(axes: Axes, scores: np.ndarray, sign: float, keep: np.ndarr
         axes.set_title(f"{hidden} off scale", loc="right", fontsize=7, color=GREY)
 
 
-def save_pages(figures: Sequence[Figure], pdf: Path) -> list[bytes]:
-    """`save` for a file with a page for each figure."""
-    with PdfPages(pdf, metadata=_NO_DATE) as pages:
-        return [save(figure, pages) for figure in figures]
-
-
-def save(figure: Figure, pdf: Path | PdfPages) -> bytes:
-    """Write the figure as a PDF file or a page of one, and return it as a PNG image."""
-    with warnings.catch_warnings():
+def save(figures: Sequence[Figure], pdf: Path) -> list[bytes]:
+    """Write a PDF file with a page for each figure, and return each as a PNG image."""
+    with warnings.catch_warnings(), PdfPages(pdf, metadata=_NO_DATE) as pages:
         # A letter that the font lacks is drawn as a box; the page's text has the whole name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        canvas = FigureCanvasAgg(figure)
-        canvas.draw()
-        # The layout takes most of the time, and need not be found again for the PDF.
-        figure.set_layout_engine(None)
-        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        if isinstance(pdf, PdfPages):
-            pdf.savefig(figure)
-        else:
-            figure.savefig(pdf, format="pdf", metadata=_NO_DATE)
+        images = list(map(_as_png, figures))
+        for figure in figures:
+            figure.set_layout_engine(None)  # It takes most of the time, and has been found.
+            pages.savefig(figure)
+    return images
+
+
+def _as_png(figure: Figure) -> bytes:
+    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
+    canvas.draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     # A palette makes the page about a third of the size.
-    png = io.BytesIO()
     image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
     return png.getvalue()

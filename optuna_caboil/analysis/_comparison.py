@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from optuna_caboil.analysis._statistics import ENOUGH_SEEDS, median_interval, signed_rank_test
+from optuna_caboil.analysis._statistics import (
+    ENOUGH_SEEDS,
+    FEWEST_FOR_MEDIAN,
+    median_interval,
+    signed_rank_test,
+)
 from optuna_caboil.analysis.records import StudyRecord, name_without_seed
 from optuna_caboil.analysis.text import show
 
@@ -27,6 +32,10 @@ class Measure:
     sign: float
     read: Callable[[StudyRecord], float]
     target: float | None = None
+
+    @property
+    def missing(self) -> str:
+        return "no score" if self.target is None else "never"
 
     def values(self, runs: Iterable[StudyRecord]) -> np.ndarray:
         values = np.array([self.read(run) for run in runs])
@@ -57,10 +66,25 @@ class Comparison:
     def title(self) -> str:
         return f"{self.sample.task}: {self.sample.direction} {self.sample.metric}"
 
+    @property
+    def has_rivals(self) -> bool:
+        return len(self.methods) > 1 or len(self.runs) >= FEWEST_FOR_MEDIAN
+
     @cached_property
     def horizon(self) -> float:
         """The cost that every run with a score has spent."""
         return min(run.total_cost for run in self.runs if run.scored)
+
+    def _area(self, run: StudyRecord) -> float:
+        """NaN for a search that had no result before the horizon."""
+        has_result = (~np.isnan(run.best_so_far) & (run.cumulative_cost < self.horizon)).any()
+        return run.area(self.horizon, self.floor) if has_result else math.nan
+
+    @cached_property
+    def has_area(self) -> bool:
+        """Whether most searches of every method have one."""
+        missing = (np.isnan(list(map(self._area, runs))) for runs in self.methods.values())
+        return all(each.mean() < 0.5 for each in missing)
 
     @cached_property
     def floor(self) -> float:
@@ -90,17 +114,15 @@ class Comparison:
     def measures(self) -> list[Measure]:
         metric, unit, sign = self.sample.metric, self.sample.cost_unit, self.sample.sign
 
-        def area(run: StudyRecord) -> float:
-            return run.area(self.horizon, self.floor)
-
         def cost_to(target: float) -> Measure:
             title = f"Cost to {target:.6g}"
             return Measure(
                 "cost_to_target", title, unit, -1, lambda r: r.cost_to_reach(target), target
             )
 
+        area = Measure("area", "Area under the curve", metric, sign, self._area)
         return [
-            Measure("area", "Area under the curve", metric, sign, area),
+            *([area] if self.has_area else []),
             *map(cost_to, self.targets),
             Measure("final_best", "Final best", metric, sign, lambda run: run.final_best),
         ]
@@ -175,7 +197,13 @@ class Comparison:
         if self.targets and not self.named_targets:
             notes.append("No target was named, so it is the baseline's median final best.")
         shortest = min((run for run in self.runs if run.scored), key=lambda run: run.total_cost)
-        if self.horizon < _median(run.total_cost for run in self.runs) / 2:
+        if not self.has_area:
+            notes.append(
+                f"There is no area under the curve, as study {shortest.name!r} spent only "
+                f"{show(self.horizon)} {self.sample.cost_unit}, and too few searches had a "
+                "result before then."
+            )
+        elif self.horizon < _median(run.total_cost for run in self.runs) / 2:
             notes.append(
                 f"The area ends at {show(self.horizon)} {self.sample.cost_unit}, under half of "
                 f"the median search's cost, because study {shortest.name!r} spent no more."
@@ -208,9 +236,7 @@ def compare(
         raise ValueError(f"Targets must be finite numbers, not {list(targets)}.")
     alike = defaultdict(list)
     for study in sorted(studies, key=lambda study: study.name):
-        alike[study.task, study.metric, study.direction, study.cost_unit, study.metrics].append(
-            study
-        )
+        alike[study.goal].append(study)
     groups = [_by_method(runs) for runs in alike.values() if any(run.scored for run in runs)]
     known = sorted({method for methods in groups for method in methods})
     if baseline is not None and baseline not in known:

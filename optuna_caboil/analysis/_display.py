@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from optuna.study import Study
+from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis._comparison import Comparison
-from optuna_caboil.analysis._study_summary import NEAR_BEST, cheapest_near_best
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
-from optuna_caboil.analysis.answer import Answer
-from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import StudyRecord
 from optuna_caboil.analysis.text import aligned, markdown, show
+from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import params_of
 
 
@@ -30,7 +30,7 @@ class Table:
         return f"## {markdown(self.title)}\n\n{lines}"
 
     def as_text(self) -> str:
-        return aligned([self.header, *self.rows])
+        return aligned([self.header, *self.rows] if self.header else self.rows)
 
 
 def comparison_table(comparison: Comparison) -> Table:
@@ -41,9 +41,8 @@ def comparison_table(comparison: Comparison) -> Table:
     measures = [measure for measure in comparison.measures for _ in comparison.methods]
     rows = []
     for measure, row in zip(measures, comparison.rows, strict=True):
-        never = "no score" if measure.target is None else "never"
         median, low, high = (
-            show(row[key]) if math.isfinite(row[key]) else never
+            show(row[key]) if math.isfinite(row[key]) else measure.missing
             for key in ("median", "low", "high")
         )
         unit = "" if measure.target is None else f" ({measure.unit})"
@@ -56,8 +55,6 @@ def comparison_table(comparison: Comparison) -> Table:
             f"{row['reached']} of {row['runs']}",
         ]
         rows.append(cells + _test_cells(row) if tested else cells)
-    if len(comparison.runs) == 1:
-        return Table("Measures", ["Measure", "Value"], [[row[0], row[2]] for row in rows])
     return Table("Methods", header, rows)
 
 
@@ -87,68 +84,41 @@ def spending_table(comparison: Comparison) -> Table:
     return Table("What a search spent (medians)", list(titles.values()), rows)
 
 
-def studies_table(studies: Sequence[StudyRecord]) -> Table:
+def studies_table(studies: Sequence[StudyRecord], targets: Sequence[float]) -> Table:
+    def cost_to(study: StudyRecord, target: float) -> str:
+        cost = study.cost_to_reach(target)
+        return f"{target:.6g}: {f'{show(cost)} {study.cost_unit}' if cost < math.inf else 'never'}"
+
     rows = [
         [
             study.name,
             str(len(study.trials)),
-            str(len(study.runs)),
             f"{show(study.winner and study.winner.score)} {study.metric}",
             f"{show(study.total_cost)} {study.cost_unit}",
-            show(study.think_seconds),
+            ", ".join(cost_to(study, target) for target in targets or study.targets),
         ]
         for study in studies
     ]
-    return Table("Studies", ["Study", "Trials", "Runs", "Best", "Cost", "Think time (s)"], rows)
+    header = ["Study", "Trials", "Best", "Cost", "Cost to reach" * any(row[-1] for row in rows)]
+    return Table("What it cost" if len(rows) == 1 else f"All {len(rows)} studies", header, rows)
 
 
-def picks_table(study: StudyRecord) -> Table:
-    picks = {
-        study.winner_label: study.winner,
-        f"Cheapest within {NEAR_BEST:.0%} of the best": cheapest_near_best(study),
-    }
-    rows = [
-        [
-            role,
-            f"{trial.number} ({trial.state})",
-            show(trial.score),
-            show(trial.cost),
-            _parameters(trial.params),
-        ]
-        for role, trial in picks.items()
-        if trial is not None and not study.metrics  # A front has its own table.
-    ]
-    header = ["", "Trial", study.metric, f"Cost ({study.cost_unit})", "Parameters"]
-    return Table("Configurations", header, rows)
-
-
-def configuration_table(found: Answer) -> Table:
-    rows = [[name, _parameter(value)] for name, value in found.params.items()]
-    return Table("Configuration", ["Parameter", "Value"], rows)
-
-
-def front_table(found: FrontAnswer) -> Table:
-    header, *cells = found.table()
-    params = (_parameters(params_of(row.trial)) for row in found.rows)
-    rows = [[*row, text] for row, text in zip(cells, params, strict=True)]
-    return Table("Front", [*header, "Configuration"], rows)
-
-
-def effects_table(found: Answer) -> Table:
-    rows = [
-        [row.parameter, f"{row.importance:.0%}", row.good_values, row.widen or ""]
-        for row in found.effects.rows
-        if not math.isnan(row.importance)
-    ]
-    return Table("Parameters", ["Parameter", "Importance", "About as good", "Widen"], rows)
-
-
-def targets_table(comparison: Comparison) -> Table:
-    """For a comparison of one run."""
-    study = comparison.sample
-    costs = {target: study.cost_to_reach(target) for target in comparison.named_targets}
-    rows = [[f"{t:.6g}", show(cost) if cost < math.inf else "never"] for t, cost in costs.items()]
-    return Table("Cost to each target", ["Target", f"Cost ({study.cost_unit})"], rows)
+def winner_table(study: Study, trial: FrozenTrial | None) -> Table:
+    """A trial's parameters, and the test metrics, files and commands that caboil-tune has noted."""
+    if trial is None:
+        return Table("", [], [])
+    rows = [(name, _parameter(value)) for name, value in params_of(trial).items()]
+    # The attribute's name is an ordinary word, which a user's own study may use too.
+    test = study.user_attrs.get(f"{keys.TEST}:{trial.number}", study.user_attrs.get(keys.TEST))
+    if isinstance(test, dict) and test.get("trial") == trial.number:
+        rows += [(name, show(value)) for name, value in test.get("metrics", {}).items()]
+    if handover := storage.study_attrs(study).get(keys.STUDY_HANDOVER, {}).get(str(trial.number)):
+        rows += handover.items()
+    elif keys.TRAINING_SEED in trial.user_attrs:  # The command keeps that file current.
+        rows.append(("Its files", "see best.json in the study's folder"))
+    else:
+        rows.append(("In Python", f"study.trials[{trial.number}].params"))
+    return Table(f"How to get trial {trial.number}", [], rows)
 
 
 def stops_table(study: StudyRecord) -> Table:
@@ -167,61 +137,55 @@ def stops_table(study: StudyRecord) -> Table:
     return Table("Why runs were stopped", header, rows)
 
 
-def trial_tables(summary: TrialSummary, most_epochs: int | None = None) -> list[Table]:
-    """A trial's tables, less those that would be empty. Past ``most_epochs``, rows are sampled."""
+def epochs_table(summary: TrialSummary, most: int | None = None) -> Table:
+    epochs, title = summary.epochs, f"{summary.counter.capitalize()}s"
+    if most is not None and len(epochs) > most:
+        title += f" ({most} of {len(epochs):,}, evenly spaced)"
+        epochs = epochs.iloc[np.linspace(0, len(epochs) - 1, most).round().astype(int)]
+    header = [COLUMN_TITLES.get(column, column) for column in epochs]
+    return Table(title, header, [list(map(show, row)) for row in epochs.itertuples(index=False)])
+
+
+def trial_as_markdown(summary: TrialSummary) -> str:
     parameters = [[name, _parameter(value)] for name, value in summary.trial.params.items()]
     better = {"maximize": "higher", "minimize": "lower", None: "unknown"}
     metrics = [
         [m["metric"], better[m["direction"]], show(m["best"]), show(m["best_at"]), show(m["final"])]
         for m in summary.metrics
     ]
-    epochs, title = summary.epochs, f"{summary.counter.capitalize()}s"
-    if most_epochs is not None and len(epochs) > most_epochs:
-        title += f" ({most_epochs} of {len(epochs):,}, evenly spaced)"
-        epochs = epochs.iloc[np.linspace(0, len(epochs) - 1, most_epochs).round().astype(int)]
-    heading = "Metrics"
-    if summary.rows_miss_validations:
-        heading += " at each epoch's last validation"
+    title = (
+        "Metrics at each epoch's last validation" if summary.rows_miss_validations else "Metrics"
+    )
     tables = [
-        Table("Outcome", ["Quantity", "Value"], _outcome(summary)),
+        outcome_table(summary),
         Table("Configuration", ["Parameter", "Value"], parameters),
-        Table(heading, ["Metric", "Better", "Best", f"At {summary.counter}", "Final"], metrics),
-        Table(
-            title,
-            [COLUMN_TITLES.get(column, column) for column in epochs],
-            [list(map(show, row)) for row in epochs.itertuples(index=False)],
-        ),
+        Table(title, ["Metric", "Better", "Best", f"At {summary.counter}", "Final"], metrics),
+        epochs_table(summary),
     ]
-    return [table for table in tables if table.rows]
-
-
-def trial_as_markdown(summary: TrialSummary) -> str:
-    tables = trial_tables(summary)
     if confusion := summary.trial.confusion:
         matrix = confusion["matrix"]
         header = ["True class", *(f"As {index}" for index in range(len(matrix)))]
         rows = [[str(index), *map(show, row)] for index, row in enumerate(matrix)]
         tables.append(Table(f"Confusion matrix at epoch {confusion['epoch']}", header, rows))
     heading = f"# Trial {summary.trial.number} of {markdown(summary.study.name)}\n"
-    return "\n".join([heading, *(table.as_markdown() for table in tables)])
+    return "\n".join([heading, *(table.as_markdown() for table in tables if table.rows)])
 
 
-def _outcome(summary: TrialSummary) -> list[list[str]]:
+def outcome_table(summary: TrialSummary) -> Table:
     trial, study = summary.trial, summary.study
     rows = [["State", f"{trial.state}: {trial.stop_reason}" if trial.stop_reason else trial.state]]
     if len(trial.parts) > 1:
         rows.append(["Trained in trials", ", ".join(map(str, trial.parts))])
     numbers = [
-        (f"{study.metric} of this one run" if study.confirmed else study.metric, trial.score),
+        (f"{study.metric} of this one run" if study.chosen else study.metric, trial.score),
         (f"Cost ({study.cost_unit})", trial.cost),
-        ("Total run time (s)", trial.run_seconds),
     ]
     rows += [[name, show(value)] for name, value in numbers if not math.isnan(value)]
     if summary.has_scores:
         rows.append(["Converged", _moment(summary.converged)])
         plateau = f"Plateaued (patience {summary.patience})"
         rows.append([plateau, _moment(summary.plateaued)])
-    return rows
+    return Table("Outcome", ["Quantity", "Value"], rows)
 
 
 def _moment(moment: dict[str, Any] | None) -> str:

@@ -8,18 +8,12 @@ from matplotlib.figure import Figure
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from optuna_caboil.analysis import _canvas
-from optuna_caboil.analysis._canvas import (
-    BEST_COLOUR,
-    BEST_MARK,
-    COLOURS,
-    GREY,
-    STATE_COLOURS,
-    label,
-)
+from optuna_caboil.analysis._canvas import BEST_MARK, label
+from optuna_caboil.analysis._colours import GREEN, GREY, RED, STATE_COLOURS
 from optuna_caboil.analysis._effects import Effect
 from optuna_caboil.analysis.records import FINISHED, STOPPED, StudyRecord
 
-_GOOD: dict[str, Any] = {"color": COLOURS[2], "alpha": 0.15, "linewidth": 0}
+_GOOD: dict[str, Any] = {"color": GREEN, "alpha": 0.15, "linewidth": 0}
 _RULED_OUT: dict[str, Any] = {"fill": False, "hatch": "//", "color": GREY, "alpha": 0.4, "lw": 0}
 _UPRIGHT_CHOICES = 4
 
@@ -31,13 +25,13 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     # A fast starter's forecast may be a score that cannot be, such as a loss below 0.
     most = max(line.scores[~line.is_forecast], default=np.inf)
     scores, predicted = (study.sign * each.clip(max=most) for each in (line.scores, line.predicted))
-    figure, axes = _canvas.tile()
+    figure, (axes,) = _canvas.panels("", 1, 1, (3.7, 2.7))
     for state, shown in {STOPPED: line.is_forecast, FINISHED: ~line.is_forecast}.items():
         x, y = line.tried[shown & ~line.breaks_limit], scores[shown & ~line.breaks_limit]
         axes.plot(x, y, ".", color=STATE_COLOURS[state], markersize=5, alpha=0.7)
     axes.plot(line.tried[line.breaks_limit], scores[line.breaks_limit], "x", color=GREY, ms=4)
     if not line.breaks_limit[0]:
-        axes.plot(line.tried[0], scores[0], color=BEST_COLOUR, **BEST_MARK)
+        axes.plot(line.tried[0], scores[0], **BEST_MARK)
     if isinstance(distribution, CategoricalDistribution):
         _draw_choices(axes, effect, predicted, distribution)
     else:
@@ -59,7 +53,7 @@ def draw_effect(effect: Effect, study: StudyRecord) -> Figure:
     advice = "Hatched: runs fail or break a limit" if not line.allowed.all() else " "
     advice = f"Still improving at the {effect.widen} end" if effect.widen else advice
     _canvas.describe(axes, title, advice, label(study.metric, 28))
-    axes.xaxis.label.set_color(COLOURS[1])
+    axes.xaxis.label.set_color(RED)
     return figure
 
 

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeAlias
 
 from optuna.study import Study
@@ -29,7 +28,6 @@ UNFINISHED = {
 class Reading:
     studies: list[StudyRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    table: Path | None = None  # Set if the source is a trials.csv, which holds no curves.
     stored: dict[str, Study] = field(default_factory=dict)  # By name; none for a trials.csv.
 
 
@@ -39,7 +37,7 @@ def read_source(source: Source, names: Sequence[str] = ()) -> Reading:
         path = local_path(os.fspath(source))
         if path is not None and is_csv(path):
             records = {study.name: study for study in read_csv(path)}
-            reading = Reading([records[name] for name in _chosen(records, names)], table=path)
+            reading = Reading([records[name] for name in _chosen(records, names)])
         else:
             reading = _read_studies(load_studies(source), names)
     else:
@@ -94,8 +92,6 @@ def _if_unfinished(study: StudyRecord) -> Iterable[str]:
 def _gaps(study: StudyRecord) -> Iterable[str]:
     yield from _if_unfinished(study)
     subject = f"Study {study.name!r}"
-    if study.metrics:
-        yield f"{subject} has several objectives. Apart from its front, scores are {study.metric}."
     if study.cost_unit == "trials":
         yield f"{subject} has neither costs nor durations, so each trial counts as 1."
     if unknown := sum(math.isnan(t.cost) and t.state != RUNNING for t in study.trials):

@@ -8,6 +8,7 @@ from scipy import stats
 
 # With fewer, neither the interval reaches 95% nor can the test reach p < 0.05: 2 / 2**5 > 0.05.
 ENOUGH_SEEDS = 6
+FEWEST_FOR_MEDIAN = 3  # Of two searches, there is none until both have a result.
 
 
 def median_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from optuna_caboil.analysis._effects import Effects
+from optuna_caboil.analysis._effects import COLUMNS, Effects
 from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord
 from optuna_caboil.analysis.text import csv_cell, from_csv_cell
 
@@ -56,15 +56,9 @@ def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
 
 
 def tabulate_effects(effects: Effects) -> pd.DataFrame:
-    # As objects, or pandas would turn None into NaN.
-    kinds = {"parameter": object, "importance": float, "good_low": float, "good_high": float}
-    kinds |= {"good_choices": object, "widen": object}
-    table = pd.DataFrame(
-        {
-            column: pd.Series([getattr(row, column) for row in effects.rows], dtype=kind)
-            for column, kind in kinds.items()
-        }
-    )
+    rows = [row.as_dict() for row in effects.rows]
+    table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)  # Or None would turn into NaN.
+    table = table.astype(dict.fromkeys(["importance", "good_low", "good_high"], float))
     table.attrs["note"] = effects.doubt
     return table
 

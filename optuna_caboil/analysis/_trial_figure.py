@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from optuna_caboil.analysis import _canvas
-from optuna_caboil.analysis._canvas import BEST_COLOUR, BEST_MARK, COLOURS, describe, label
+from optuna_caboil.analysis._canvas import BEST_MARK, describe, label
+from optuna_caboil.analysis._colours import BLUE
 from optuna_caboil.analysis._trial_summary import COLUMN_TITLES, TrialSummary
 from optuna_caboil.analysis.text import show
 
@@ -36,10 +37,10 @@ def draw_trial(summary: TrialSummary) -> Figure:
 def _draw_metric(axes: Axes, summary: TrialSummary, metric: dict[str, Any]) -> None:
     name, counter = metric["metric"], summary.counter
     rows = summary.epochs.dropna(subset=name)
-    axes.plot(rows[counter], rows[name], ".-" if len(rows) <= 60 else "-", color=COLOURS[0])
+    axes.plot(rows[counter], rows[name], ".-" if len(rows) <= 60 else "-", color=BLUE)
     title = f"Final {show(metric['final'])}"
     if metric["best"] is not None:
-        axes.plot(metric["best_at"], metric["best"], color=BEST_COLOUR, **BEST_MARK)
+        axes.plot(metric["best_at"], metric["best"], **BEST_MARK)
         title = f"Best {show(metric['best'])} at {counter} {metric['best_at']}"
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     across = COLUMN_TITLES[counter]

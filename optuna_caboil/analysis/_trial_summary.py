@@ -140,19 +140,6 @@ class TrialSummary:
         seconds = float(self.epochs["epoch_seconds"].loc[:row].sum()) if timed else None
         return {self.counter: int(self.epochs[self.counter][row]), "seconds": seconds}
 
-    def as_dict(self) -> dict[str, Any]:
-        fields = ("state", "score", "cost", "run_seconds", "stop_reason", "params", "confusion")
-        return {
-            "trial": self.trial.number,
-            "trials": self.trial.parts,
-            **{name: getattr(self.trial, name) for name in fields},
-            "metrics": self.metrics,
-            "converged": self.converged,
-            "plateaued": self.plateaued,
-            "patience": self.patience,
-            "epochs": self.epochs.to_dict("records"),
-        }
-
 
 def summarise_trial(
     study: StudyRecord, number: int | None = None, patience: int = DEFAULT_PATIENCE

@@ -58,7 +58,7 @@ class Answer:
     @property
     def result(self) -> str:
         """What the winner scored, and how."""
-        luck = "in its one run, which may have been lucky" if self._is_lucky else "in its one run"
+        luck = "in one run that may have been lucky" if self._is_lucky else "in one run"
         return f"{self.record.metric} {show(self.score)} {self.score_source or luck}"
 
     @cached_property
@@ -91,7 +91,7 @@ class Answer:
         if self._is_lucky:
             said.append(
                 f"The winner's {self.record.metric} is the best of {self._tried} runs, so part of "
-                "it may be luck. Under another seed, expect a worse score."
+                "it may be luck. If training is random, expect a rerun to score worse."
             )
         return [printable(sentence) for sentence in said if sentence]
 
@@ -215,7 +215,10 @@ class Answer:
             yield f"{found} To widen and build on this study, run again with: {overrides}"
         else:
             ranges = "those ranges" if len(bounds) > 1 else "that range"
-            yield f"{found} Widen {ranges} in a new study, with warm_start= set to this one."
+            advice = (
+                f"Widen {ranges} in a new study, and give CABOILSampler this one as warm_start."
+            )
+            yield f"{found} {advice}"
 
     def _on_going_on(self) -> str:
         if (ahead := outlook(self.study)) is None:

@@ -42,16 +42,15 @@ def _run(options: argparse.Namespace) -> None:
 
     reading = read_source(options.source, options.study)
     patience = DEFAULT_PATIENCE if options.patience is None else options.patience
-    report = Report.plan(reading, options.target, options.baseline, options.trial, patience)
+    report = Report(reading, options.target, options.baseline, options.trial, patience)
     print(report.summary(), end="\n\n", flush=True)
     source_file = local_path(options.source)
     out = options.out or (source_file.parent if source_file else Path()) / "report"
     try:
-        report.write(out)
+        written = report.write(out)
     except OSError as error:
         raise OSError(f"Cannot write the report to {out}: {error}") from None
-    for path in report.written:
-        print(f"Wrote {path}")
+    print(f"Wrote {written[-1]}, and {len(written) - 1} files of tables and figures beside it.")
 
 
 def _parser() -> argparse.ArgumentParser:

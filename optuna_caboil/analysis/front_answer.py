@@ -38,7 +38,7 @@ class FrontAnswer(Front):
     def result(self) -> str:
         """What the winner scored, and how."""
         assert self.winner is not None
-        source = _words.mean_of(self.confirmed) if self.confirmed else "in its one run"
+        source = _words.mean_of(self.confirmed) if self.confirmed else "in one run"
         return f"{self._numbers(self.winner)} {source}"
 
     def table(self) -> list[list[str]]:
@@ -74,7 +74,7 @@ class FrontAnswer(Front):
             "looks like that of an untrained model."
             for trial in self.unlearnt
         ]
-        luck = "Each row is one run, picked for its score. Under another seed it may do worse."
+        luck = "Each row is one run, picked for its score, so a rerun may score worse."
         sureness = self.confirmation() or [luck] * (len(self.record.scored) > 1)
         said = [self.trade, self._on_baseline(), *left_out, *sureness]
         return [printable(sentence) for sentence in said if sentence]

@@ -17,6 +17,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.front import Front
+from optuna_caboil.analysis.text import show
 from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
@@ -24,7 +25,7 @@ from optuna_caboil.study.costs import supplies_cost
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Row, read_table
 from optuna_caboil.study.trials import params_of, signs_of, was_lost
-from optuna_caboil.study.winner import confirmed_trial
+from optuna_caboil.study.winner import baseline_trial, confirmed_trial
 
 FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
 INTERRUPTED = "interrupted"  # Its worker ended, which says nothing of its parameters.
@@ -59,7 +60,6 @@ class TrialRecord:
     predicted_cost_std: float = math.nan
     acquisition_value: float = math.nan
     think_seconds: float = math.nan
-    run_seconds: float = math.nan
     stop_reason: str = ""
     curve: dict[int, float] = field(default_factory=dict)
     epochs: list[dict[str, Any]] = field(default_factory=list)
@@ -110,6 +110,7 @@ class StudyRecord:
     confirmed: dict[str, Any] | None = None  # As in best.json.
     # The trial that confirming runs or a front put first, and its score.
     chosen: tuple[int, float] | None = None
+    baseline: int | None = None  # The number of its run's last trial.
     activity: Activity = Activity.ENDED
     metrics: tuple[str, ...] = ()  # Each objective's name, if there are several.
 
@@ -117,6 +118,11 @@ class StudyRecord:
     def sign(self) -> float:
         """A score times this is better when it is higher."""
         return 1.0 if self.direction == "maximize" else -1.0
+
+    @property
+    def goal(self) -> tuple[Any, ...]:
+        """Studies can be compared if they agree in it."""
+        return self.task, self.metric, self.direction, self.cost_unit, self.metrics
 
     @cached_property
     def runs(self) -> list[TrialRecord]:
@@ -193,20 +199,14 @@ class StudyRecord:
         """The chosen run, or else the best, finished if any is."""
         if self.chosen is not None and (run := self.run_of(self.chosen[0])):
             return replace(run, score=self.chosen[1])
-        return self.best_of([run for run in self.scored if run.state == FINISHED] or self.scored)
+        finished = [run for run in self.scored if run.state == FINISHED]
+        return best_of(finished or self.scored, self.sign)
 
     @property
     def winner_label(self) -> str:
-        return "Best" if self.confirmed is None else "Confirmed mean"
-
-    @property
-    def predicted(self) -> list[TrialRecord]:
-        """The ended runs whose predicted and real cost can be set against each other."""
-        ended = (run for run in self.runs if run.state != RUNNING)
-        return [run for run in ended if run.predicted_cost > 0 and run.cost > 0]
-
-    def best_of(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
-        return best_of(trials, self.sign)
+        assert self.winner is not None
+        kind = "Best run" if self.chosen is None else "Winner"
+        return f"{kind}: {show(self.winner.score)} (trial {self.winner.number})"
 
     def best_at(self, costs: np.ndarray) -> np.ndarray:
         """The best score of the trials that had ended when each of these costs was spent."""
@@ -231,6 +231,11 @@ class StudyRecord:
         return float(np.where(np.isnan(levels), floor, levels) @ (np.diff(edges) / horizon))
 
 
+def by_state(runs: Sequence[TrialRecord]) -> dict[str, list[TrialRecord]]:
+    groups = {state: [run for run in runs if run.state == state] for state in STATES}
+    return {state: group for state, group in groups.items() if group}
+
+
 def _whole_run(trials: Sequence[TrialRecord]) -> TrialRecord:
     first, last = trials[0], trials[-1]
     return replace(
@@ -238,11 +243,6 @@ def _whole_run(trials: Sequence[TrialRecord]) -> TrialRecord:
         score=next((t.score for t in reversed(trials) if t.settles_score), math.nan),
         cost=_known_sum(trial.cost for trial in trials),
         params=last.params | first.params,  # A running trial may not have asked for all of them.
-        # A later prediction has seen a part of the cost.
-        predicted_cost=first.predicted_cost,
-        predicted_cost_std=first.predicted_cost_std,
-        think_seconds=_known_sum(trial.think_seconds for trial in trials),
-        run_seconds=_known_sum(trial.run_seconds for trial in trials),
         parts=tuple(trial.number for trial in trials),
     )
 
@@ -310,6 +310,7 @@ def record_study(study: Study) -> StudyRecord:
         costs_are_durations=not supplied and unit != "trials",
         confirmed=confirmed,
         chosen=chosen,
+        baseline=baseline.number if (baseline := baseline_trial(study)) else None,
         activity=activity_of(study),
         metrics=metrics,
     )
@@ -330,8 +331,6 @@ def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
 def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
     trial = row.trial
     attrs = trial.user_attrs
-    think_seconds = as_number(attrs.get(keys.THINK_SECONDS))
-    elapsed = trial.duration.total_seconds() if trial.duration else math.nan
     history = row.history
     confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(history.trials))
     return TrialRecord(
@@ -344,8 +343,7 @@ def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
         predicted_cost=as_number(None if row.cost_is_estimate else attrs.get(keys.PREDICTED_COST)),
         predicted_cost_std=as_number(attrs.get(keys.PREDICTED_COST_STD)),
         acquisition_value=as_number(attrs.get(keys.ACQUISITION_VALUE)),
-        think_seconds=think_seconds,
-        run_seconds=elapsed - think_seconds if think_seconds < elapsed else elapsed,
+        think_seconds=as_number(attrs.get(keys.THINK_SECONDS)),
         stop_reason=str(attrs.get(keys.STOP_REASON) or ""),
         curve=dict(sorted(history.reports.items())),
         epochs=history.epochs,

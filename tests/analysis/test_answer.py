@@ -77,7 +77,7 @@ def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
 )
 def test_the_best_of_many_runs_is_not_offered_as_what_a_rerun_gets(attrs, how):
     made = study("s", [trial(score, 1, **attrs) for score in (0.8, 0.86, 0.79)])
-    assert answer(made).result == "score 0.86 in its one run, which may have been lucky"
+    assert answer(made).result == "score 0.86 in one run that may have been lucky"
     assert "the best of 3 runs, so part of it may be luck" in text(made)
     assert how in answer(made).next_steps()[-1]
     assert "luck" not in text(study("s", [(0.8, 1)]))
@@ -141,7 +141,7 @@ def test_what_mattered_what_to_widen_and_what_going_on_buys():
     assert found.widen == {NAME: "low"}
     assert found.on_parameters()[0].startswith(f"{NAME} mattered most")
     widen, go_on, _ = found.next_steps()
-    assert "warm_start= set to this one" in widen
+    assert "as warm_start" in widen
     assert go_on.endswith(f"unlikely to gain more than {outlook(made).likely_most:.2g} in score.")
     assert "expected" not in text(made)
     storage.set_study_attr(made, keys.STUDY_WIDEN, "x.low=1 warm_start=old")
@@ -154,11 +154,15 @@ def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(write_report(made, tmp_path)[-1].as_uri())
 
-    assert page.locator("section").evaluate_all("all => all.map(s => s.className)") == ["answer"]
-    assert page.locator(".lead li").all_inner_texts() == answer(made).sentences()
-    assert page.locator(".lead td").all_inner_texts()[:3] == ["kind", CHOICE, NAME]
-    assert page.locator(".answer img").count() == 2
+    found = answer(made)
+    assert page.locator(".answer li").all_inner_texts() == found.verdict() + found.next_steps()
+    assert page.locator(".answer :is(dt, dd)").all_inner_texts()[:3] == ["kind", CHOICE, NAME]
+    assert page.locator(".tiles img").count() == 2
+    assert page.locator("img:visible").count() == 1
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+    page.set_viewport_size({"width": 1366, "height": 650})
+    assert page.locator(".answer").evaluate("each => each.getBoundingClientRect().bottom") < 650
     with (tmp_path / "parameters.csv").open(encoding="utf-8") as file:
         first, second = csv.DictReader(file)
     assert (first["good_choices"], second["good_choices"]) == ("", f"'{CHOICE}")
@@ -220,14 +224,13 @@ def test_a_winning_value_that_the_space_lacks_is_good():
         draw_effect(row, record_study(made))
 
 
-def test_the_newest_searches_are_answered_and_reruns_only_if_alone():
+def test_each_tasks_best_search_is_answered_first_and_reruns_only_if_alone():
     def answered(studies):
-        report = Report.plan(read_source(studies), (), None, None, 3)
-        return [each.name for each, _ in report.answers]
+        return [search.found.record.name for search in Report(read_source(studies)).searches]
 
     searches = [study(f"s{i}", [(1 - i / 10, 1)], task=f"task{i // 2}") for i in range(10)]
     reruns = [study(name, [optuna.trial.create_trial(value=2.0)], task="task0") for name in "ab"]
-    assert answered(searches[:3] + reruns) == ["s2", "s1", "s0"]
-    assert answered(searches[:6] + reruns) == ["s5", "s4", "s2", "s0"]
-    assert answered(searches) == ["s9", "s8", "s6", "s4"]
+    assert answered(searches[:3] + reruns) == ["s2", "s0", "s1"]
+    assert answered(searches[:6] + reruns) == ["s4", "s2", "s0", "s5"]
+    assert answered(searches) == ["s8", "s6", "s4", "s2"]
     assert answered(reruns) == ["b", "a"]

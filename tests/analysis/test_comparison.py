@@ -54,6 +54,15 @@ def test_a_diverged_first_trial_spares_the_other_of_two_runs():
     assert row(compare_methods(studies), "area", "a").median == (3 + 3 + 2) / 4
 
 
+def test_a_search_without_a_result_by_the_horizon_has_no_area():
+    studies = runs("a", [[(1, 1), (2, 3)], [(1, 2), (3, 2)], [(9, 50)]])
+    area = row(compare_methods(studies), "area", "a")
+    assert (area.reached, area.runs, area.low) == (2, 3, -math.inf)
+    (comparison,) = compare(list(map(record_study, studies[1:])))
+    assert "area" not in [measure.key for measure in comparison.measures]
+    assert any("no area under the curve" in note for note in comparison.notes)
+
+
 @pytest.mark.parametrize("sets_cost", [False, True])
 def test_it_is_noted_when_only_some_methods_pay_for_thinking(sets_cost):
     def objective(trial):
@@ -95,7 +104,7 @@ def test_runs_that_never_reach_a_target_are_counted():
     assert (cost.wins, cost.losses) == (1, 2)
     assert math.isnan(cost.improvement_percent)
     assert row(table, "final_best", "caboil").median == 0.5
-    boxes = plot_measures(boil + ours, targets=[0.85]).axes[2]
+    boxes = plot_measures(boil + ours, targets=[0.85]).axes[0]
     assert boxes.get_xticklabels()[-1].get_text() == "never"
 
 

@@ -3,12 +3,13 @@
 import json
 import math
 import random
+import re
 import time
 
 import optuna
 import pytest
 
-from optuna_caboil.analysis import plot_study, write_report
+from optuna_caboil.analysis import plot_best_against_cost, plot_study, write_report
 from optuna_caboil.analysis._effect_figure import draw_effect
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.cli import main
@@ -16,7 +17,7 @@ from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import note_running
 from optuna_caboil.tune.storage.studies import marked_as_running
-from tests.analysis.studies import searched, study, trial
+from tests.analysis.studies import runs, searched, study, trial
 
 
 def limited(excess, seed=0, gain=lambda p: math.log(p["width"] * p["depth"]) + p["big"]):
@@ -71,16 +72,28 @@ def confirmed(winner, gain=None):
 
 
 def test_the_confirmed_mean_is_the_reports_one_score(tmp_path):
-    runs = [trial(0.827, 1, curve=[0.5, 0.827]), trial(0.82, 2, curve=[0.5, 0.82])]
-    made = study("s", runs, confirmed=confirmed(1))
+    trials = [trial(0.827, 1, curve=[0.5, 0.827]), trial(0.82, 2, curve=[0.5, 0.82])]
+    made = study("s", trials, confirmed=confirmed(1))
     page = write_report(made, tmp_path)[-1].read_text()
-    assert "trial 1, which reached score 0.813 as the mean of 3 fresh seeds" in page
+    assert "Trial 1 is the best, with score 0.813 as the mean of 3 fresh seeds" in page
     assert "0.827" not in page
     (numbers,) = json.loads((tmp_path / "report.json").read_text())["studies"]
     assert numbers["best"]["score"] == numbers["answer"]["score"] == 0.813
-    assert numbers["best"]["trial"] == numbers["trial"]["trial"] == 1
+    assert numbers["best"]["trial"] == numbers["answer"]["trial"] == 1
+    assert "Trial 1, step by step" in page
     labels = [line.get_label() for axes in plot_study(made).axes for line in axes.lines]
-    assert {label for label in labels if "0.8" in label} == {"Confirmed mean: 0.813 (trial 1)"}
+    assert {label for label in labels if "0.8" in label} == {"Winner: 0.813 (trial 1)"}
+
+
+def test_two_short_searches_have_one_headline_and_no_statistics(tmp_path):
+    searches = runs("caboil", [[(0.88, 70)], [(0.87, 16)]])
+    page = write_report(searches, tmp_path)[-1].read_text()
+    assert re.findall("<h1>(.*)</h1>", page) == ["Trial 0 is the best, with score 0.88 in one run."]
+    assert "caboil/0, the best of 2 searches" in page
+    assert "0.87" not in page.partition("<details")[0]
+    assert "Area" not in page + (tmp_path / "comparison.csv").read_text().title()
+    curves = plot_best_against_cost(searches).axes[0].lines[:2]
+    assert [line.get_xydata().tolist() for line in curves] == [[[70, 0.88]], [[16, 0.87]]]
 
 
 @pytest.mark.parametrize(("interval", "is_tie"), [([-0.1, 0.3], True), ([0.1, 0.3], False)])
@@ -106,7 +119,7 @@ def test_where_no_effect_stands_out_no_values_are_called_good():
 
 
 def test_a_report_says_whether_the_search_is_over(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("optuna_caboil.analysis._report.Report.write", lambda *_: [])
+    monkeypatch.setattr("optuna_caboil.analysis._report.Report.write", lambda *_: [tmp_path])
     made = study("s", [(0.5, 1)], storage=f"sqlite:///{tmp_path}/studies.db")
 
     def headline():
@@ -114,8 +127,8 @@ def test_a_report_says_whether_the_search_is_over(tmp_path, capsys, monkeypatch)
         return capsys.readouterr().out.splitlines()[0]
 
     with marked_as_running(made, heartbeat=60):  # Also between two trials.
-        assert headline().startswith("s: The search is still running. The best so far is")
-    assert headline().startswith("s: Use the configuration")
+        assert headline().startswith("s: The search is still running. Trial 0 is the best so far")
+    assert headline().startswith("s: Trial 0 is the best, with")
     made.ask()
     assert "is still running, or was killed" in headline()
     note_running(made, 0.01)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 from socketserver import ThreadingMixIn
 from wsgiref.simple_server import WSGIServer, make_server
@@ -31,31 +33,41 @@ def test_figures_are_replaced_and_empty_ones_left_out():
     publish_figures(searched)
     assert list(stored_figures(searched)) == ["caboil-best"]
 
-    searched.add_trial(trial(0.4, 3, predicted_cost=4.0))
+    searched.add_trial(trial(0.4, 3))
     publish_figures(searched)
-    best, cost = (stored_figures(searched)[name] for name in ("caboil-best", "caboil-cost"))
+    best = stored_figures(searched)["caboil-best"]
     assert (best["data"][1]["x"], best["data"][1]["y"]) == ([2, 5], [0.5, 0.5])
     assert best["layout"]["yaxis"]["title"]["text"] == "&lt;b&gt;acc&lt;/b&gt;"
-    assert (cost["data"][0]["x"], cost["data"][0]["y"]) == ([3], [4])
 
 
-def test_the_cost_figure_tells_whole_runs_from_parts():
-    searched = study("s", [trial(3, 2, predicted_cost=2.5), stopped([1], 1, predicted_cost=8.0)])
-    publish_figures(searched)
-    whole, part, _ = stored_figures(searched)["caboil-cost"]["data"]
-    assert (whole["name"], whole["marker"]["symbol"]) == ("Finished", "circle")
-    assert (part["name"], part["marker"]["symbol"]) == ("Stopped: part of a run", "triangle-right")
+def test_a_colour_means_the_same_in_every_study():
+    def colours(trials):
+        publish_figures(searched := study("s", trials))
+        drawn = stored_figures(searched)["caboil-best"]["data"]
+        return {each["name"]: each["marker"]["color"] for each in drawn[:-2]}
+
+    both = colours([stopped([1], 1), trial(3, 2)])
+    assert both == colours([trial(3, 2)]) | colours([stopped([1], 1)])
+    assert both["Finished"] != both["Stopped"]
+
+
+def test_it_is_found_as_the_manual_spells_it_and_loads_no_heavy_library():
+    code = (
+        "import sys, optuna_caboil; optuna_caboil.analysis.dashboard.publish_figures;"
+        "import optuna_caboil.analysis.answer, optuna_caboil.analysis.front_answer;"
+        "sys.exit(' '.join({'pandas', 'matplotlib', 'torch'} & set(sys.modules)) or 0)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_resumed_run_is_one_curve_and_one_point():
     searched = resumed_study()
     publish_figures(searched)
     figures = stored_figures(searched)
-    paused, finished = figures["caboil-runs"]["data"]
+    finished, paused = figures["caboil-runs"]["data"]
     assert (paused["name"], finished["y"]) == ("Stopped", [0.5, 0.7, 0.8, 0.9, None])
-    points = figures["caboil-best"]["data"][0]
-    assert points["text"] == ["Trial 1, stopped", "Trials 0, 2 and 3, finished"]
-    assert (points["x"], figures["caboil-cost"]["data"][0]["x"]) == ([3, 15], [13])
+    points = [(each["text"], each["x"]) for each in figures["caboil-best"]["data"][:2]]
+    assert points == [(["Trials 0, 2 and 3"], [15]), (["Trial 1"], [3])]
 
 
 def objective(trial):
@@ -86,8 +98,7 @@ def served():
 def test_optuna_dashboard_shows_figures_curves_and_sortable_costs(served, page):
     searched, address = served
     page.goto(address)
-    for title in ("Best score against cost", "Predicted against real cost"):
-        page.locator(".gtitle", has_text=title).wait_for()
+    page.locator(".gtitle", has_text="Best score against cost").wait_for()
     page.get_by_role("combobox").filter(has_text="val_accuracy").wait_for()
     curves = page.locator("#graph-intermediate-values .scatterlayer .trace")
     curves.first.wait_for()

@@ -165,7 +165,7 @@ def test_the_figure_has_the_front_the_baseline_and_the_stopped_runs():
     assert drawn["Front"] == [[100, 0.7], [2000, 0.897], [4000, 0.9]]
     assert (drawn["Knee"], drawn["Baseline"]) == ([[2000, 0.897]], [[3000, 0.88]])
     assert drawn["Stopped"] == [[700, 0.65]]
-    assert drawn["Stopped before it was measured"][0][1] == 0.75
+    assert drawn["Stopped, not measured"][0][1] == 0.75
 
 
 @pytest.mark.slow
@@ -183,6 +183,28 @@ def test_a_report_has_the_front_and_keeps_names_as_text(tmp_path):
         (1, False),
     ]
     assert list(pd.read_csv(tmp_path / "trials.csv")["values_size"]) == [r[1] for r in RUNS]
+
+
+@pytest.mark.slow
+def test_a_confirmed_fronts_report_has_one_winner_throughout(tmp_path):
+    study = study_of(RUNS)
+    stop(study, (0.5, 700))
+    means = {2: (0.7, 100), 3: (0.89, 2000), 1: (0.88, 4000), 0: (0.87, 3000)}
+    rows = [front_row(trial, [values], 1) for trial, values in means.items()]
+    study.set_user_attr(keys.CONFIRMED, {"rows": rows, "seeds": 1, "cost": 1.0, "failed": []})
+    study.set_user_attr("test:3", {"trial": 3, "metrics": {"test_acc": 0.885}})
+    storage.set_study_attr(study, keys.STUDY_HANDOVER, {"3": {"Checkpoint": "trial-3.ckpt"}})
+    *paths, page = analysis.write_report(study, tmp_path)
+    first_screen = page.read_text().partition("<details")[0]
+    for part in ("Trial 3 is the best", "trial-3.ckpt", "0.885", "baseline, beaten by trial 3"):
+        assert part in first_screen
+    assert [path.name.split(".", 1)[1] for path in paths if ".trial-" in path.name] == [
+        "trial-3.md"
+    ]
+    assert json.loads((tmp_path / "report.json").read_text())["studies"][0]["best"]["trial"] == 3
+    assert "Winner: 0.89 (trial 3)" in [
+        each.get_label() for each in analysis.plot_study(study).axes[0].lines
+    ]
 
 
 def test_a_study_in_which_nothing_has_finished_is_drawn_too():

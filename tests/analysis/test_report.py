@@ -2,7 +2,6 @@ import contextlib
 import csv
 import io
 import json
-from pathlib import Path
 
 import optuna
 import pandas as pd
@@ -38,10 +37,10 @@ def reported(tmp_path_factory):
     return folder, printed.getvalue()
 
 
-def test_every_file_lies_in_the_report_folder_and_is_printed(reported):
+def test_every_file_lies_in_the_report_folder_and_the_page_is_named(reported):
     folder, printed = reported
-    named = {Path(line[6:]) for line in printed.splitlines() if line.startswith("Wrote ")}
-    assert named == set(folder.rglob("*.*")) - {folder / "studies.db"}
+    named = set(folder.rglob("*.*")) - {folder / "studies.db"}
+    assert f"Wrote {folder / 'report' / 'report.html'}, and {len(named) - 1} files" in printed
     assert {path.parent for path in named} == {folder / "report", folder / "report" / "studies"}
     assert {path.suffix for path in named} == {".html", ".pdf", ".json", ".csv", ".md"}
     assert all(p.read_bytes().startswith(b"%PDF") for p in named if p.suffix == ".pdf")
@@ -56,7 +55,7 @@ def test_the_json_is_strict_and_holds_the_numbers(reported):
     rows = numbers["comparisons"][0]["statistics"]
     costs = {r["method"]: (r["median"], r["reached"]) for r in rows if r["target"] == 0.8}
     assert costs == {"boil": (None, 0), FORMULA: (2, 1)}
-    assert numbers["studies"][0]["trial"]["converged"]["step"] == 3
+    assert numbers["studies"][0]["answer"]["trial"] == 0
 
 
 def test_no_csv_cell_is_a_formula(reported):
@@ -109,9 +108,9 @@ def test_the_page_stands_alone_in_a_browser(reported, tmp_path, page):
     page.goto(alone.as_uri())
 
     widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
-    assert len(widths) == 5  # Two comparisons, two studies, and the one trial with a curve.
+    assert len(widths) == 7  # Two of the comparison, two of each study, and one trial's curve.
     assert min(widths) >= 600
-    assert page.locator("summary").first.text_content() == MARKUP
+    assert page.locator("p.key").first.text_content().startswith(MARKUP)
     assert page.title() == "Tuning report"
     cells = page.locator(".comparison tr", has_text="Cost to 0.8").locator("td").all_inner_texts()
     assert cells[1:5] == ["boil", "never", "never", "0 of 1"]

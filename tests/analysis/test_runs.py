@@ -17,7 +17,6 @@ from optuna_caboil.analysis import (
     trial_table,
 )
 from optuna_caboil.analysis._display import stops_table
-from optuna_caboil.analysis._study_summary import summarise_study
 from optuna_caboil.analysis.answer import answer
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, resumption
@@ -42,20 +41,16 @@ def test_a_target_counts_from_the_pause_that_met_it():
 
 def test_the_summary_counts_a_run_once():
     record = record_study(resumed_study())
-    summary = summarise_study(record)
-    assert (summary["trials"], summary["runs"], summary["front"]) == (4, 2, [1, 3])
-    assert (summary["best"]["trial"], summary["best"]["cost"]) == (3, 13)
-    assert summary["cost_by_state"]["finished"] == {"runs": 1, "trials": 3, "cost": 13}
-    assert summary["cost_by_state"]["stopped"] == {"runs": 1, "trials": 1, "cost": 2}
+    assert [(run.parts, run.cost) for run in record.runs] == [((1,), 2), ((0, 2, 3), 13)]
+    assert record.winner.number == 3
     assert [row[0] for row in stops_table(record).rows] == ["1"]
 
 
-def test_the_figure_draws_one_curve_and_one_prediction_for_a_run():
+def test_the_figure_draws_one_curve_for_a_run():
     panels = {axes.get_title(): axes for axes in plot_study(resumed_study()).axes}
     finished, paused = (lines.get_segments() for lines in panels["Learning curves"].collections)
     assert [line.tolist() for line in finished] == [[[1, 0.5], [2, 0.7], [3, 0.8], [4, 0.9]]]
     assert len(paused) == 1
-    assert panels["Predicted against real cost"].lines[0].get_xydata().tolist() == [[13, 12]]
 
 
 @pytest.mark.parametrize("number", [None, 0, 2])
@@ -74,8 +69,8 @@ def test_a_pause_is_no_second_chance_at_noise():
 
 def test_a_run_that_fails_after_a_pause_keeps_the_score_that_it_had():
     made = study("s", [stopped([0.9], 1), going_on(0, {}, 2, TrialState.FAIL)])
-    best = summarise_study(record_study(made))["best"]
-    assert (best["state"], best["score"], best["cost"]) == ("failed", 0.9, 3)
+    best = record_study(made).winner
+    assert (best.state, best.score, best.cost) == ("failed", 0.9, 3)
     assert list(trial_table(made).best_so_far) == [0.9, 0.9]
 
 

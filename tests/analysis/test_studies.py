@@ -11,8 +11,6 @@ from optuna_caboil.analysis import (
     trial_markdown,
     trial_table,
 )
-from optuna_caboil.analysis._study_summary import summarise_study
-from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys
 from tests.analysis.studies import failed, stopped, study, trial
 
@@ -57,25 +55,17 @@ def test_trials_are_counted_where_nothing_has_a_cost():
     assert (list(table.cumulative_cost), set(table.cost_unit)) == ([1, 2], {"trials"})
 
 
-@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
-def test_front_cheapest_near_best_and_spending(direction, sign):
-    results = [(sign * s, c) for s, c in [(100, 9), (99.5, 4), (98, 2), (97, 3), (99.5, 5)]]
-    trials = [*results, stopped([sign * 50.0], 1), failed(6)]
-    summary = summarise_study(record_study(study("s", trials, direction=direction)))
-    assert summary["front"] == [5, 2, 1, 0]
-    assert (summary["best"]["trial"], summary["cheapest_near_best"]["trial"]) == (0, 1)
-    spent = {state: part["cost"] for state, part in summary["cost_by_state"].items()}
-    assert spent == {"finished": 23, "stopped": 1, "failed": 6}
-
-
 def test_the_study_figure_has_the_panels_that_the_study_has_data_for():
     bare = plot_study(study("s", [(1, 1)]))
-    assert len(bare.axes) == 3
-    trials = [trial(3, 2, curve=[1, 2, 3], predicted_cost=2.5), stopped([1, 1.5], 1)]
+    assert len(bare.axes) == 1
+    trials = [trial(3, 2, curve=[1, 2, 3], system={keys.BASELINE: {}}), stopped([1, 1.5], 1)]
     panels = {axes.get_title(): axes for axes in plot_study(study("s", trials)).axes}
     (stops,) = [line for line in panels["Learning curves"].lines if line.get_marker() == "x"]
     assert stops.get_xydata().tolist() == [[2, 1.5]]
-    assert panels["Predicted against real cost"].lines[0].get_xydata().tolist() == [[2, 2.5]]
+    lines = {line.get_label(): line for line in panels["Best score against cost"].lines}
+    assert list(lines["Baseline"].get_ydata()) == [3, 3]
+    with pytest.raises(ValueError, match="neither a score nor a curve"):
+        plot_study(study("s", [failed(1)]))
 
 
 def panel(of, title):
@@ -91,14 +81,6 @@ def test_a_collapsed_run_does_not_flatten_the_other_curves(direction, sign):
     assert 0.7 < worst < 0.8
     assert best > 0.89
     assert axes.get_title("right") == "1 off scale"
-
-
-def test_a_run_cut_short_is_not_drawn_as_a_missed_prediction():
-    searched = study("s", [trial(3, 2, predicted_cost=2.5), stopped([1], 1, predicted_cost=8.0)])
-    whole, part, _ = panel(searched, "Predicted against real cost").lines
-    assert (whole.get_marker(), whole.get_label()) == (".", "Finished")
-    assert (part.get_marker(), part.get_label()) == (">", "Stopped: part of a run")
-    assert part.get_xydata().tolist() == [[1, 8]]
 
 
 @pytest.fixture
