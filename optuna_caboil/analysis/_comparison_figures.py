@@ -35,8 +35,8 @@ def draw_progress(comparison: Comparison) -> Figure:
             text = f"{name}: {show(float(median[-1]))}, {seeds}"
             axes.fill_between(costs, low, high, step="post", color=colour, alpha=0.16, linewidth=0)
             # A leading underscore would keep a name out of the legend.
-            style = {"color": colour, "label": f" {text}", "marker": "o", "markevery": [-1]}
-            axes.step(costs, median, dashes, where="post", **style)
+            axes.step(costs, median, dashes, where="post", color=colour, label=f" {text}")
+            axes.plot(costs[-1], median[-1], "o", color=colour)
             medians.append(median)
             final_bands += [end for end in (low[-1], high[-1]) if end != comparison.floor]
 

@@ -9,7 +9,6 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.analysis._importance import importances
 from optuna_caboil.analysis._limits import Bound, failure_bound, find_bounds
 from optuna_caboil.analysis._line import Line, movable_bounds
 from optuna_caboil.analysis.text import listed, rounded
@@ -92,8 +91,8 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
     by_number, runs = numbered(trials), read_table(study, trials).runs()
     if (count := sum(run.outcome is not Outcome.FAILED for run in runs.all)) < needed:
         return too_small(count)
-    # Torch takes seconds to import, which a report with no claim to make need not pay.
-    from optuna_caboil.analysis import _surface
+    # These load torch and scikit-learn, which a running search and a small study do not need.
+    from optuna_caboil.analysis import _importance, _surface
 
     scores = _surface.scores_at_full_length(runs)
     if len(scores) < needed:
@@ -108,7 +107,8 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
     bounds = find_bounds(sorted(ranked, key=lambda trial: bool(broken_by(trial))), winner)
     surface = _surface.Surface(runs, scores)
     variances = {name: surface.variance(name) for name in asked if name in varied}
-    shares = importances(variances, [(by_number[run.number], s) for run, s in scores.items()])
+    scored = [(by_number[run.number], score) for run, score in scores.items()]
+    shares = _importance.importances(variances, scored)
     is_clear = surface.beats_chance()
     least = min(_WORTH_WIDENING, 0.5 / len(shares))
     best = None if winner is None else by_number[winner]

@@ -92,7 +92,7 @@ def test_two_short_searches_have_one_headline_and_no_statistics(tmp_path):
     assert "caboil/0, the best of 2 searches" in page
     assert "0.87" not in page.partition("<details")[0]
     assert "Area" not in page + (tmp_path / "comparison.csv").read_text().title()
-    curves = plot_best_against_cost(searches).axes[0].lines[:2]
+    curves = plot_best_against_cost(searches).axes[0].lines[:4:2]
     assert [line.get_xydata().tolist() for line in curves] == [[[70, 0.88]], [[16, 0.87]]]
 
 
