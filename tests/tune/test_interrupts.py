@@ -42,9 +42,15 @@ def test_it_stops_the_command_and_only_other_errors_are_shown(monkeypatch):
 
 def test_the_loop_hears_of_it_only_when_it_asks():
     steps = []
-    with pytest.raises(Interrupted), raising_on_signals(), deferred():
+
+    @raising_on_signals()
+    @deferred()
+    def loop():
         signal.raise_signal(signal.SIGINT)
         steps.append("not cut off")
         raise_if_interrupted()
         steps.append("went on")
+
+    with pytest.raises(Interrupted):
+        loop()
     assert steps == ["not cut off"]
