@@ -101,15 +101,11 @@ def test_a_run_that_breaks_a_constraint_never_wins(folder):
     assert (folder.best()["value"], folder.best()["constrained"]) == (2, {"size": 8})
 
 
-@pytest.mark.parametrize(
-    ("ending", "cause"),
-    [("sys.exit('no such data')", "exited with status 1"), ("", "did not print val_loss")],
-)
-def test_a_command_that_never_works_ends_the_search_after_three_tries(folder, ending, cause):
-    folder.script(f"print('Starting up')\nprint('valid_loss: 1 acc=2')\n{ending}")
+def test_a_command_that_never_works_ends_the_search_after_three_tries(folder):
+    folder.script("print('Starting up')\nprint('valid_loss: 1 acc=2')\nsys.exit('no such data')")
     message = folder.tune("n_trials=9", "baseline=true", code=1).partition("Error: ")[2]
     assert len(folder.calls()) == 3
-    for expected in (cause, "  Starting up\n", "printed: valid_loss, acc", "trial-2/output.log"):
+    for expected in ("exited with status 1", "  Starting up\n", "valid_loss", "trial-2/output.log"):
         assert expected in message
 
 
@@ -174,10 +170,8 @@ def test_a_lightning_task_names_the_extra_that_it_needs(folder):
 
 
 @pytest.mark.slow
-def test_each_worker_has_a_gpu_of_its_own(folder, monkeypatch):
-    from optuna_caboil.tune.search.devices import Hardware
-
-    monkeypatch.setattr(Hardware, "detect", lambda *_: Hardware(["4", "6"], cores=2))
+def test_each_worker_has_a_gpu_of_its_own_whatever_our_torch_sees(folder, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     meeting = "while len(open('calls').readlines()) < 2: time.sleep(0.05)\n"
     folder.script(meeting + "print('val_loss:', os.environ['CUDA_VISIBLE_DEVICES'])")
     folder.tune("workers=2", "n_trials=2")

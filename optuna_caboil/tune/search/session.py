@@ -22,6 +22,7 @@ from optuna_caboil.tune.output.widen import withdraw_widening
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.confirm.confirming import confirm, withdraw_verdict
 from optuna_caboil.tune.search.devices import Hardware, place
+from optuna_caboil.tune.search.grid import Grid
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.loop import Loop
 from optuna_caboil.tune.search.start.baseline import queue_baseline
@@ -32,7 +33,7 @@ from optuna_caboil.tune.search.start.replaced import warm_from_replaced
 from optuna_caboil.tune.search.start.rescored import apart_from_other_readings
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
-from optuna_caboil.tune.storage.studies import marked_as_running, open_study
+from optuna_caboil.tune.storage.studies import claim_folder, marked_as_running, open_study
 from optuna_caboil.tune.tasks import lightning_project, open_project
 from optuna_caboil.tune.trial.launcher import Launcher
 
@@ -64,9 +65,13 @@ def search(settings: Settings, began: float) -> None:
         training.earlier = find_earlier(training.settings, training.study_name)
         with closing(Database(settings.storage, settings.heartbeat)) as database:
             study = open_study(settings, training.spec.fingerprint, database)
+            with database.locked(study.study_name):
+                training.own_folder = claim_folder(settings, study)
             tell_of_changes(training, database, study)
             queue_baseline(training, database, study)
             queue_users_own(training, database, study)
+            with database.locked(study.study_name):
+                Grid(training).queue_failed(study)
             try:
                 with marked_as_running(study, settings.heartbeat):
                     _run_trials(training, database, study)
@@ -128,7 +133,8 @@ def _prepare(settings: Settings, launcher: Launcher, began: float) -> Training:
     if settings.method.chooses_length and spec.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."
         raise BadKeyError("method", problem)
-    placement = place(settings, str(spec.accelerator), Hardware.detect())
+    hardware = Hardware.detect(for_own_torch=not settings.task.is_command)
+    placement = place(settings, str(spec.accelerator), hardware)
     deadline = math.inf
     if (timeout := settings.timeout) is not None:
         deadline = began + timeout - min(_SPARE_SHARE * timeout, _SPARE_SECONDS)

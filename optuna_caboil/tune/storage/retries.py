@@ -16,7 +16,7 @@ def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
     """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
     lost = _owed(trials)
     for trial in lost:
-        _requeue(study, trial, died=True)
+        requeue(study, trial, died=True)
     return bool(lost)
 
 
@@ -25,7 +25,7 @@ def requeue_open(study: optuna.Study, own: Iterable[FrozenTrial]) -> None:
     for trial in own:
         if storage.stored_trial(study, trial).state == TrialState.RUNNING:
             study.tell(trial.number, state=TrialState.FAIL)
-            _requeue(study, storage.stored_trial(study, trial), died=False)
+            requeue(study, storage.stored_trial(study, trial), died=False)
 
 
 def enqueue(
@@ -92,7 +92,7 @@ def awaited(trials: Sequence[FrozenTrial]) -> set[int]:
     return {t.number for t in owed} | {n for trial in coming for n in forerunners(trial, trials)}
 
 
-def _requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
+def requeue(study: optuna.Study, trial: FrozenTrial, *, died: bool) -> None:
     # Optuna's own retry would copy the cost and the epoch rows, which then count twice.
     old = trial.system_attrs
     history = [*earlier_attempts(trial), trial.number]
