@@ -8,7 +8,14 @@ import statistics
 
 import pytest
 
-from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, Wanted, suggest_metric
+from optuna_caboil.tune.trial.reading import (
+    Reading,
+    UnclearScoreError,
+    Wanted,
+    points,
+    sieve,
+    suggest_metric,
+)
 from optuna_caboil.tune.trial.reading.level import best_stretch
 
 VALID, TRAIN = [0.9, 0.5, 0.4, 0.6], [0.3, 0.2, 0.1, 0.05]
@@ -431,16 +438,23 @@ def test_a_flood_of_steps_is_thinned_and_keeps_its_best(study):
     assert (min(study.curve), study.steps[-1].number) == (0, 5000)
 
 
-@pytest.mark.parametrize("line", ["step {0} loss {0}.5 lr 1e-{0}\n", "sample {0:x}z{1}\n"])
-def test_a_flood_of_other_lines_is_not_parsed(study, line, monkeypatch):
-    from optuna_caboil.tune.trial.reading import points
+def test_of_a_greater_flood_only_some_lines_are_read_but_the_last_is_among_them(study, monkeypatch):
+    monkeypatch.setattr(sieve, "_ALL_READ", 100)
+    output = "".join(f"val_loss: {1 / step}\n" for step in range(1, 5001))
+    assert study.read([output + "Done\n"], "val_loss").values == {"val_loss": 1 / 5000}
+    assert study.steps[-1].number < 2000
 
+
+@pytest.mark.parametrize(
+    "line", ["step {0} loss {0}.5 lr 1e-{0}\n", "sample {0:x}z{1}\n", "{1} {0}\n"]
+)
+def test_a_flood_of_other_lines_is_not_parsed(study, line, monkeypatch):
     parsed, fields_in = [], points.fields_in
     monkeypatch.setattr(points, "fields_in", lambda text: parsed.append(text) or fields_in(text))
     letters = str.maketrans("0123456789", "ghijkmnopq")
-    flood = "".join(line.format(i, str(i).translate(letters)) for i in range(30_000))
+    flood = "".join(line.format(i, str(i).translate(letters)) for i in range(10_000))
     assert study.read([flood, epochs("val_loss: {v}")], "val_loss").values == {"val_loss": 0.4}
-    assert len(parsed) < 5000
+    assert len(parsed) < 2500
 
 
 @pytest.mark.parametrize(

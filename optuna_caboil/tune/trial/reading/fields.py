@@ -1,5 +1,6 @@
 """Finding the named numbers in a line of text."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -35,14 +36,16 @@ _CLUTTER = re.compile(
     """,
     re.VERBOSE,
 )
+_MAY_BE_CLUTTERED = re.compile(r"[-:]\d\d|[/|]|\.[a-z]")  # Far quicker to tell.
 # Between a name and its number, as in "loss': tensor(" or "accuracy is ".
 _JOINT = re.compile(r"""(?:(?<=[:=])\s*[\w.]+\(|\s(?:is|was|of)\b|[\s"':=|│\[(])*+$""")
 _BORDER = re.compile(r"""[,;:=|│{}\[\]\t"*]|(?<!\w)'|'(?!s\b)|\s\s|(?<!\S)-+\s|\((?![^(]*\))""")
 _APPENDIX = re.compile(r"\s(?:\(|(?:on|of|for|at|in|over|across|after)\s).*")
 _LEADS_ON = re.compile(r"\b(?:the|from|to|on|for|at|in|over|across|after|by)$")
 _WORD = re.compile(r"(?<![\w@-])[^\W\d]\w*")
+_NO_TITLES = re.compile(r"=|\s\d")
 _CELL_BORDER = re.compile(r"\s*[|│┃,\t]\s*|\s\s+")
-_LONGEST_NAME = 100
+_LONGEST_NAME, _MOST_WORDS = 100, 40
 
 
 class Field(NamedTuple):
@@ -56,15 +59,23 @@ class Field(NamedTuple):
 
 
 def fields_in(text: str) -> list[Field]:
-    text = _CLUTTER.sub(" ; ", text)
+    if _MAY_BE_CLUTTERED.search(text):
+        text = _CLUTTER.sub(" ; ", text)
+    matches = list(_VALUE.finditer(text))
+    edges = [0, *(edge for match in matches for edge in match.span()), len(text)]
+    gaps = tuple(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return [field for pair in zip(matches, _named(gaps), strict=True) for field in _read(*pair)]
+
+
+@functools.lru_cache(maxsize=256)
+def _named(gaps: tuple[str, ...]) -> list[Field]:
+    """Given the texts around a line's numbers, a field without its value for each number."""
     fields: list[Field] = []
     before: tuple[str, ...] = ()
     role = unfinished = ""
-    end = 0
-    for match in _VALUE.finditer(text):
-        gap, end = text[end : match.start()], match.end()
+    for gap in gaps[:-1]:
         name = _name_ending(gap)
-        before += words_in(gap)
+        before = (before + words_in(gap))[-_MOST_WORDS:]
         # "val loss: 1 acc: 2" says of both which data they are on, and "val_loss: 1 acc: 2" not.
         label = label_of(name)
         role = names.role_in(names.tokens(gap.replace(label, "") if "_" in label else gap)) or role
@@ -72,13 +83,13 @@ def fields_in(text: str) -> list[Field]:
             name = unfinished
         # As in "Accuracy after epoch 3: 0.9", or "Accuracy on the 500 test images: 0.9".
         is_detail = _LEADS_ON.search(name) or names.is_counter(name.rpartition(" ")[2])
-        unfinished = _APPENDIX.sub("", name) if is_detail and _APPENDIX.search(name) else ""
+        unfinished = without_appendix(name) if is_detail and _APPENDIX.search(name) else ""
         if is_detail:
             name = "" if _LEADS_ON.search(name) else name.rpartition(" ")[2]
-        fields += _read(match, Field(name, 0, before, names.role_in(names.tokens(name)) or role))
-    rest = words_in(text[end:])
+        fields.append(Field(name, 0, before, names.role_in(names.tokens(name)) or role))
+    rest = words_in(gaps[-1])
     if len(fields) == 1 and not before and 0 < len(rest) <= 3:  # As in "55.1 K Total params".
-        return [fields[0]._replace(name=" ".join(rest), before=rest, role=names.role_in(rest))]
+        return [Field(" ".join(rest), 0, rest, names.role_in(rest))]
     if fields and not fields[-1].role and len(rest) <= 3:  # As in "loss 0.3 on the test set".
         fields[-1] = fields[-1]._replace(role=names.role_in(rest))
     return fields
@@ -90,6 +101,7 @@ def words_in(text: str) -> tuple[str, ...]:
     return tuple(w for w in words if w not in names.DATES and sum(map(str.isdigit, w)) <= 2)
 
 
+@functools.lru_cache(maxsize=4096)
 def label_of(name: str) -> str:
     """The word that names the number itself: "loss" of "Average loss on the test set"."""
     return _APPENDIX.sub("", name).rpartition(" ")[2]
@@ -107,7 +119,7 @@ class Tables:
 
     def take_titles(self, text: str) -> int:
         """Returns how many the line has, if it is a table's first."""
-        for cells in _splits(text):
+        for cells in () if _NO_TITLES.search(text.partition("%")[0][:-5]) else _splits(text):
             if len(cells) > 1 and all(map(_is_title, cells)) and any(map(names.sign_of, cells)):
                 self._titles[len(cells)] = cells
                 return len(cells)
@@ -158,8 +170,10 @@ def _read(match: re.Match[str], field: Field) -> list[Field]:
     total, aside = (float(text) if text else None for text in match.group("total", "aside"))
     if unit in _FACTORS:
         value, unit = float(f"{value * _FACTORS[unit]:.15g}"), ""
+    if total is None:
+        return [Field(field.name, value, field.before, field.role, unit, None, aside)]
     roles = [role for word in names.tokens(field.name) if (role := names.role_in([word]))]
-    if total is not None and len(roles) == 2:  # As in "loss (train/val): 0.1/0.3".
+    if len(roles) == 2:  # As in "loss (train/val): 0.1/0.3".
         pairs = zip(roles, (value, total), strict=True)
         return [field._replace(name=label_of(field.name), role=r, value=v) for r, v in pairs]
     is_share = match["percent"] and not names.is_counter(field.name) and field.name

@@ -24,6 +24,9 @@ _MARKS_IN_A_NAME = {
 _MARKS_IN_A_LINE = {COPY: "ema swa smoothed", INITIAL: "initial untrained sanity"}
 
 
+_remembered = functools.lru_cache(maxsize=4096)  # The same names come on every line.
+
+
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
@@ -50,7 +53,7 @@ _NO_SCORES = _words(
 )
 
 
-@functools.lru_cache(maxsize=4096)
+@_remembered
 def tokens(name: str) -> tuple[str, ...]:
     """``eval/meanReward`` has eval, mean and reward."""
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()))
@@ -61,7 +64,8 @@ def role_in(words: Iterable[str]) -> str:
     return next((_ROLE_OF[word] for word in reversed([*words]) if word in _ROLE_OF), "")
 
 
-def marks_in(name: str, before: Iterable[str]) -> tuple[str, ...]:
+@_remembered
+def marks_in(name: str, before: tuple[str, ...]) -> tuple[str, ...]:
     own = set(tokens(name))
     places = ((_MARKS_IN_A_NAME, own), (_MARKS_IN_A_LINE, own.union(before)))
     return tuple(
@@ -74,6 +78,7 @@ def is_file(source: str) -> bool:
     return "." in source
 
 
+@_remembered
 def is_counter(name: str) -> bool:
     return not _COUNTERS.isdisjoint(tokens(name)[-1:]) and not sign_of(name) and "per" not in name
 
@@ -82,6 +87,7 @@ def is_no_score(name: str) -> bool:
     return is_counter(name) or not _NO_SCORES.isdisjoint(tokens(name))
 
 
+@_remembered
 def sign_of(name: str) -> int:
     """1 if more of it is better, -1 if less is, and 0 if the name does not tell."""
     words = {variant for word in tokens(name) for variant in (word, word.rstrip("0123456789"))}

@@ -1,29 +1,24 @@
 """Turning all that a run prints and logs into points: numbers, with what is said of them."""
 
+import functools
 import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from optuna_caboil.tune.trial.reading import names
 from optuna_caboil.tune.trial.reading.fields import Field, Tables, fields_in, label_of, words_in
+from optuna_caboil.tune.trial.reading.sieve import Sieve
 from optuna_caboil.tune.trial.reading.transcript import Line, as_shown
 
 PRINTED, BAR, PATTERN = "output", "progress bar", "pattern"  # Any other source is a logged one.
 
 _OVER = re.compile(
-    r"(?i)train_runtime|training (\w+ )?(complete|finished|done|ended)|(finished|done) training"
+    r"train_runtime|training (\w+ )?(complete|finished|done|ended)|(finished|done) training"
     r"|(load|restor)\w* .{0,30}best"
 )
 _LONGEST_HEADING = 6  # Words.
-
-# Parsing each line of a flood would take seconds. So lines are first told apart by their bytes
-# without the numbers, and those of a kind that has given nothing are passed over.
-_OF_NUMBERS = b"0123456789.+- "
-_PATIENCE = 20  # Lines of one kind. Its first may have come before the titles of its table.
-_MOST_HEADINGS = 20_000  # Of one kind.
-_MOST_KINDS, _LONG_LINE = 2000, 4000  # Beyond these, a line needs one of the hints to be parsed.
+_CONTROL = re.compile(rb"[\x00\x08\r\x1b]")
 
 
 class Key(NamedTuple):
@@ -64,9 +59,10 @@ class Point(NamedTuple):
 class Parser:
     """
     Args:
-        wants: Whether points with a label are of use. It must not depend on the label's digits.
+        wants: Whether points with this name are of use. It must not depend on the name's digits.
         hints: Every line that has such a point has one of these texts.
-        most: Lines of one kind that are read, if not all.
+        most: Given for a survey: how many lines of one kind are enough. The first few lines of
+            other kinds then give their points too.
     """
 
     def __init__(
@@ -76,24 +72,25 @@ class Parser:
         patterns: Mapping[str, re.Pattern[str]],
         most: int | None = None,
     ) -> None:
-        self._wants, self._patterns, self._most = wants, patterns, most
-        hints = (*hints, "test", "valid", "fold")
-        self._hints = {hint.lower().encode().translate(None, _OF_NUMBERS) for hint in hints}
-        self._order = itertools.count()
-        self._counts: Counter[bytes] = Counter()
-        self._passed_over = {b""}  # Rows of nothing but numbers, until a table begins.
-        self._tables = Tables()
+        self._wants, self._patterns = functools.lru_cache(maxsize=4096)(wants), patterns
+        self._sieve, self._tables, self._order = Sieve(hints, most), Tables(), itertools.count()
+        self._gives_all = most is not None
         self._heading, self._under_heading = "", set[str]()
         self._counters_above: dict[str, float] = {}
+        self._has_other_names = bool(hints)
 
     def read_output(self, lines: bytes) -> Iterator[Point]:
-        kinds = lines.translate(None, _OF_NUMBERS).split(b"\n")
-        if self._patterns or not self._passed_over.issuperset(kinds):
-            for kind, line in zip(kinds, lines.split(b"\n"), strict=True):
-                if self._patterns:
-                    yield from self._match_patterns(line)
-                if kind not in self._passed_over and self._deserves_parsing(kind):
-                    yield from self._parse(kind, line)
+        """Given whole lines."""
+        if not self._may_match_a_pattern(lines):
+            yield from self._parse(self._sieve.sift(lines))
+            return
+        for line in lines.split(b"\n")[:-1]:  # One by one, so that all points are in order.
+            yield from self._match_patterns(line)
+            if self._has_other_names:
+                yield from self._parse(self._sieve.sift(line + b"\n"))
+
+    def end(self) -> Iterator[Point]:
+        return self._parse(self._sieve.last_skipped())
 
     def read_logged(self, message: Mapping[str, Any]) -> Iterator[Point]:
         values, order = message["values"], next(self._order)
@@ -101,37 +98,26 @@ class Parser:
         place = (*counters, message["step"]) if message.get("step") is not None else (*counters,)
         where = names.role_in(names.tokens(message.get("folder", "")))
         for name, value in values.items():
-            if self._wants(name):
+            if self._gives_all or self._wants(name):
                 role = names.role_in(names.tokens(name)) or where
                 key = Key(message["source"], name, role, names.marks_in(name, ()))
                 field, line = Field(name, value, (), role), f"{name} = {value:.8g}"
                 yield Point(key, field, order, line, place=place, fold=_fold_in(values))
 
-    def _deserves_parsing(self, kind: bytes) -> bool:
-        if kind in self._counts or (len(self._counts) < _MOST_KINDS and len(kind) < _LONG_LINE):
-            return True
-        return any(map(kind.lower().__contains__, self._hints))
-
-    def _parse(self, kind: bytes, data: bytes) -> Iterator[Point]:
-        most: int | None = _PATIENCE
-        for line in as_shown(data):
-            if line.text.startswith("wandb:"):  # Its summary is rounded, and the tap has it all.
-                continue
-            if titles := self._tables.take_titles(line.text):
-                self._passed_over.discard(b"")
-                most = self._most or _MOST_HEADINGS
-            if titles > 2:  # Two words may as well be a heading, or a bar's.
-                continue
-            fields = self._tables.fields_in(line.text) or fields_in(line.text)
-            if points := list(self._points(fields, line)):
-                yield from points
-                most = self._most
-            elif self._take_heading(fields, line):
-                most = self._most or _MOST_HEADINGS
-        kind = kind[-_LONG_LINE:]
-        self._counts[kind] += 1
-        if most is not None and self._counts[kind] >= most:
-            self._passed_over.add(kind)
+    def _parse(self, lines: Iterable[tuple[bytes, bytes]]) -> Iterator[Point]:
+        for kind, data in lines:
+            points, is_heading = [], False
+            # The summary that wandb prints is rounded, and the tap has all its values.
+            for line in (line for line in as_shown(data) if not line.text.startswith("wandb:")):
+                if titles := self._tables.take_titles(line.text):
+                    self._sieve.expect_rows()
+                    is_heading = True
+                if titles <= 2:  # Two words may as well be a heading, or a bar's.
+                    fields = self._tables.fields_in(line.text) or fields_in(line.text)
+                    points += self._points(fields, line)
+                    is_heading |= self._take_heading(fields, line)
+            self._sieve.note(kind, is_heading or any(self._wants(p.field.name) for p in points))
+            yield from points
 
     def _points(self, fields: list[Field], line: Line) -> Iterator[Point]:
         order = next(self._order)
@@ -142,21 +128,23 @@ class Parser:
         batch = next((f for f in batches if f.total is not None or "batch" in f.name.lower()), None)
         for field in fields:
             label = label_of(field.name)
-            if label and not names.is_counter(label) and self._wants(label):
+            is_given = self._gives_all or self._wants(field.name)
+            if is_given and label and not names.is_counter(label):
                 marks = names.marks_in(field.name, field.before)
                 key = Key(BAR if line.is_bar else PRINTED, label, field.role, marks)
                 # A heading is of the first number of each name below it.
                 heading = "" if field.name in self._under_heading and not batch else self._heading
                 self._under_heading.add(field.name)
                 yield Point(key, field, order, line.text, heading, place, batch, _fold_in(named))
-        if _OVER.search(line.text):
-            self._begin(names.END)
 
     def _take_heading(self, fields: list[Field], line: Line) -> bool:
         """Returns whether the line says something of those below it."""
-        words = names.tokens(" ".join(words_in(line.text)))
-        if _OVER.search(line.text):
+        if _OVER.search(line.text.lower()):
+            self._begin(names.END)
             return True
+        if len(fields) > 2:
+            return False
+        words = names.tokens(" ".join(words_in(line.text)))
         if line.is_bar or len(words) > _LONGEST_HEADING or not names.REMARKS.isdisjoint(words[:1]):
             return False
         if not fields and not names.MEANS.isdisjoint(words):  # What follows is of no single fold.
@@ -172,6 +160,12 @@ class Parser:
 
     def _begin(self, heading: str) -> None:
         self._heading, self._under_heading = heading, set()
+
+    def _may_match_a_pattern(self, lines: bytes) -> bool:
+        if not self._patterns or _CONTROL.search(lines):
+            return bool(self._patterns)
+        texts = lines.decode(errors="replace").split("\n")
+        return any(any(map(pattern.search, texts)) for pattern in self._patterns.values())
 
     def _match_patterns(self, data: bytes) -> Iterator[Point]:
         for line in as_shown(data):

@@ -137,7 +137,7 @@ class Reading:
 
 def suggest_metric(folder: Path, metric: str | None, direction: str | None) -> tuple[str, str]:
     """Complete a task from the record of its first run. Raises ``UnclearScoreError``."""
-    found = Survey(Wanted([metric] if metric else []))
+    found = Survey(Wanted([metric] if metric else []), is_broad=True)
     _feed(found, recorded(folder))
     return found.suggest(direction)
 
@@ -167,7 +167,11 @@ def _first_run(
 ) -> tuple[Curves, list[str]]:
     """Its curves, which a survey may have only in part, and what to tell the user of them."""
     candidates = found.candidates()
-    chosen = found.choose(candidates)
+    try:
+        chosen = found.choose(candidates)
+    except UnclearScoreError:  # Another look, for the names to offer.
+        _feed(found := Survey(wanted, is_broad=True), events())
+        chosen = found.choose(candidates := found.candidates())
     curves = Curves(wanted, _series_of(chosen, wanted, candidates))
     _feed(curves, events())
     return curves, survey.notice(wanted, chosen, candidates)

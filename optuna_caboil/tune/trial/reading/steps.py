@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from optuna_caboil.tune.trial.reading.fields import label_of
 from optuna_caboil.tune.trial.reading.level import Stretch, best_stretch
 from optuna_caboil.tune.trial.reading.points import PATTERN, Parser, Point
 from optuna_caboil.tune.trial.reading.series import FOLDS, Candidate, Curve, Series
@@ -31,7 +32,11 @@ class Curves:
         self.by_name = {name: Curve(one, wanted.sign) for name, one in series.items()}
         labels = [one.key.label for one in series.values() if one.key.source != PATTERN]
         bare = {_without_digits(label) for label in labels}
-        self.parser = Parser(lambda label: _without_digits(label) in bare, labels, wanted.patterns)
+
+        def wants(name: str) -> bool:
+            return not bare.isdisjoint(map(_without_digits, (name, label_of(name))))
+
+        self.parser = Parser(wants, labels, wanted.patterns)
 
     @classmethod
     def of(cls, wanted: Wanted, chosen: Mapping[str, Candidate]) -> "Curves":
@@ -65,6 +70,7 @@ class Curves:
                 curve.add(point)
 
     def end(self) -> None:
+        self.add(self.parser.end())
         for curve in self.by_name.values():
             curve.end()
 

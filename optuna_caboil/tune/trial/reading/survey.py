@@ -6,19 +6,20 @@ import json
 import math
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.trial.reading import choosing, names
+from optuna_caboil.tune.trial.reading.fields import label_of
 from optuna_caboil.tune.trial.reading.points import BAR, PATTERN, PRINTED, Key, Parser, Point
 from optuna_caboil.tune.trial.reading.series import BATCHES, FOLDS, Candidate, candidates_in
 from optuna_caboil.tune.trial.reading.wanted import Wanted
 
 _MOST_LINES = 2000  # Of one kind. They are enough to tell what it is.
 _MOST_SHOWN, _SHOWN_WIDTH = 6, 110
-_HINTS = ("val", "return", "reward")
+_HINTS = ["val", "test", "loss", "acc", "return", "reward"]
 _NEAR = 0.5  # How alike two names are to be. A curve or a known score is near in any case.
 _CLEAR_TREND = 0.3  # A curve's gain, as a share of all its ups and downs.
 
@@ -32,24 +33,34 @@ class UnclearScoreError(TuneError):
 
 
 class Survey:
-    def __init__(self, wanted: Wanted) -> None:
-        self._wanted = wanted
-        self._words = {word for name in wanted.metrics for word in names.tokens(name)[-1:]}
-        # All names are read, as a misspelt one is answered with the nearest.
-        self.parser = Parser(bool, [*wanted.metrics, *_HINTS], wanted.patterns, _MOST_LINES)
+    """
+    Args:
+        is_broad: Whether to look for every score, and not only for the wanted names.
+    """
+
+    def __init__(self, wanted: Wanted, is_broad: bool = False) -> None:
+        self._wanted, self._is_broad = wanted, is_broad
+        own = [name.partition(" #")[0] for name in wanted.metrics if name not in wanted.patterns]
+        self._words = [_without_digits(label_of(name)) for name in own]
+        hints = [label_of(name) for name in own] + _HINTS * is_broad
+        self.parser = Parser(self._may_fit, hints, wanted.patterns, _MOST_LINES)
         self._points: dict[Key, list[Point]] = defaultdict(list)
-        self.size = 0
+        self._counts: Counter[tuple[Key, tuple[str, ...]]] = Counter()
+        self.size = 0  # The points that a name may fit.
 
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
-            if len(kept := self._points[point.key]) < _MOST_LINES or point.key.source == PRINTED:
-                kept.append(point)
-                self.size += 1
+            if self._counts[point.key, point.field.before] < _MOST_LINES:
+                self._counts[point.key, point.field.before] += 1
+                self._points[point.key].append(point)
+                self.size += self._may_fit(point.field.name)
 
     def candidates(self, has_ended: bool = True) -> list[Candidate]:
         """In the order in which they came. Until the run ends, only those that a name may fit."""
         groups = (
-            points for points in self._points.values() if has_ended or self._may_fit(points[0])
+            points
+            for points in self._points.values()
+            if has_ended or self._may_fit(points[0].field.name)
         )
         found = (
             c for points in groups for c in candidates_in(points, self._wanted.sign, has_ended)
@@ -102,10 +113,15 @@ class Survey:
             )
         return metric, direction or ("maximize" if sign > 0 else "minimize")
 
-    def _may_fit(self, point: Point) -> bool:
-        return point.key.source == PATTERN or not self._words.isdisjoint(
-            names.tokens(point.field.name)
-        )
+    def _may_fit(self, name: str) -> bool:
+        words = names.tokens(name)
+        if self._is_broad and (names.sign_of(name) or names.role_in(words) or "score" in words):
+            return True
+        return name in self._wanted.patterns or any(w <= _without_digits(name) for w in self._words)
+
+
+def _without_digits(name: str) -> set[str]:
+    return {word.rstrip("0123456789") for word in names.tokens(name)} - {""}
 
 
 def notice(

@@ -116,6 +116,6 @@ def _paths_of(folder: Path) -> Iterator[Path]:
 def _events(output: Path, logged: Path) -> Iterator[Event]:
     with suppress(FileNotFoundError), output.open("rb") as file:
         while lines := file.read(_CHUNK) + file.readline(_LONGEST_LINE):
-            yield lines
+            yield lines if lines.endswith(b"\n") else lines + b"\n"
     with suppress(FileNotFoundError), logged.open("rb") as file:
         yield from map(json.loads, file)
