@@ -57,3 +57,18 @@ def test_only_the_first_rank_tells_and_nobody_has_to_listen(channel):
     assert run(channel, code, "RANK=0") == ("", [{"kind": "logged"}])
     assert run(channel, code, "RANK=1") == ("", [])
     assert run(channel, code, "CABOIL_CHANNEL=") == ("", [])
+
+
+def test_a_flood_is_buffered_while_it_lasts_and_arrives_whole(channel):
+    code = """
+import os, sys, time
+number = 0
+while sys.stdout.write_through or number % 1000:
+    print(number := number + 1)
+while not sys.stdout.write_through:
+    time.sleep(0.01)
+print("end", number)
+os._exit(0)
+"""
+    *numbers, _, count = run(channel, code, "PYTHONUNBUFFERED=1")[0].split()
+    assert numbers == [str(number) for number in range(1, int(count) + 1)]

@@ -22,6 +22,7 @@ _TAPS = (
     ("wandb.sdk.wandb_summary", "logged", "tap_wandb_summary"),
     ("torch.utils.tensorboard.writer", "logged", "tap_tensorboard"),
     ("tensorboardX.writer", "logged", "tap_tensorboard"),
+    ("sys", "floods", "tap_stdout"),
     ("lightning", "trainer", "tap_lightning"),
     ("pytorch_lightning", "trainer", "tap_pytorch_lightning"),
     (f"lightning.pytorch.{_CONNECTOR}", "trainer", "tap_logged_metrics"),
