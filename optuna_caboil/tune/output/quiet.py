@@ -13,6 +13,7 @@ from optuna_caboil.study.passwords import hide_passwords
 _IDLE_WARNINGS = (
     "Fixed parameter .* is out of range",  # An enqueued number may be.
     "torch.jit.script.* is deprecated",
+    "Heartbeat of storage is supposed to be used with",  # The loop records its own.
 )
 _OF_COMMANDS = "CABOILPruner has max_steps"  # Which is only the first full run's length.
 
