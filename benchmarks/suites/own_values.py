@@ -4,12 +4,12 @@ import copy
 from typing import Any, Self
 
 import numpy as np
-from optuna_caboil.tune.config.known import worth_searching
 
 from benchmarks.suites import network
 from benchmarks.suites.drawn import STORED, Config, between, stored_references
 from benchmarks.suites.generated import USUAL, Generated
 from benchmarks.suites.task import Training
+from optuna_caboil.tune.config.known import worth_searching
 
 REFERENCES = STORED / "own_values.json"
 
