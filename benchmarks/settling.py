@@ -29,8 +29,7 @@ class Moment(NamedTuple):
     spent: float  # In mean full runs.
     best: float
     gained: float  # By twice the cost.
-    expected_gain: float  # NaN, like the next, while the rule makes no claim.
-    likely_most: float
+    likely_most: float  # NaN while the rule makes no claim.
 
 
 Search = Sequence[Moment]
@@ -45,8 +44,8 @@ def moments(searches: Searches, suite: str, name: str, repeat: int) -> Iterator[
     for last in np.flatnonzero(2 * spent <= spent[-1]):
         later = best[np.searchsorted(spent, 2 * spent[last], "right") - 1]
         ahead = foresee(Endings(reader.read(trials[: last + 1]).runs()))
-        expected, most = ahead or (math.nan, math.nan)
-        yield Moment(spent[last], best[last], later - best[last], expected / span, most / span)
+        most = math.nan if ahead is None else ahead / span
+        yield Moment(spent[last], best[last], later - best[last], most)
 
 
 def end_of(search: Search, tolerance: float) -> Moment | None:
@@ -68,20 +67,12 @@ def stopping_row(searches: Sequence[Search], tolerance: float) -> str:
 
 def outlook_row(searches: Sequence[Search]) -> str:
     """Each search counts once, with its mean over the moments at which there was a claim."""
-    claims = [[m for m in search if not math.isnan(m.likely_most)] for search in searches]
-    each = np.array(
-        [
-            np.mean([(m.expected_gain, m.gained, m.gained <= m.likely_most) for m in some], axis=0)
-            for some in claims
-            if some
-        ]
-    )
-    expected, gained, holds = each.mean(axis=0)
-    error = each[:, 1].std(ddof=1) / math.sqrt(len(each))
-    return (
-        f"{len(each)} of {len(searches)} | {expected:.3f} | {gained:.3f} ± {error:.3f} | "
-        f"{holds:.0%}"
-    )
+    holds = [
+        [m.gained <= m.likely_most for m in search if not math.isnan(m.likely_most)]
+        for search in searches
+    ]
+    shares = [np.mean(own) for own in holds if own]
+    return f"{len(shares)} of {len(searches)} | {np.mean(shares):.0%}"
 
 
 def late_row(searches: Sequence[Search], level: float) -> str:
@@ -116,7 +107,7 @@ def main() -> None:
         [f"{suite} | {stopping_row(found[suite], t)}" for suite in found for t in _TOLERANCES],
     )
     _print_table(
-        "Suite | Searches with a claim | Expected gain | Real gain | Within the likely most",
+        "Suite | Searches with a claim | Within the likely most",
         [f"{suite} | {outlook_row(found[suite])}" for suite in found],
     )
     _print_table(

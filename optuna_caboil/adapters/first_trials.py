@@ -141,7 +141,7 @@ def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
     """A failure may have been an interruption, so a first trial is free again after one."""
     run_again = retried(trials)
     taken, failed = set[int | None](), set[int | None]()
-    for trial in trials:
+    for trial in (trial for trial in trials if keys.INTERRUPTED not in trial.system_attrs):
         key = trial.system_attrs.get(keys.FIRST_TRIAL)
         is_free = trial.state == TrialState.FAIL and trial.number not in run_again
         (failed if is_free and key not in failed else taken).add(key)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from optuna.logging import get_logger
 from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial
@@ -15,6 +16,8 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.reports import Values, last_report
 from optuna_caboil.study.trials import history_of, to_run
+
+_logger = get_logger("optuna.caboil")  # Under Optuna's own, so that it obeys `set_verbosity`.
 
 _WATCHES_KEPT = 1024
 _CHECK_GROWTH = 1.2  # A run is judged again when its steps have grown by this factor.
@@ -64,8 +67,10 @@ class CABOILPruner(BasePruner):
         self._watches: dict[object, _Watch] = {}
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        if (last := last_report(trial)) is None:
-            return False
+        last = last_report(trial)
+        return last is not None and self._stops(study, trial, last)
+
+    def _stops(self, study: Study, trial: FrozenTrial, last: tuple[int, Values]) -> bool:
         search, watch = self._search(study), self._watch(study, trial)
         if watch.stopped:
             return True
@@ -83,6 +88,7 @@ class CABOILPruner(BasePruner):
             return False
         watch.stopped = True
         storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")
+        _logger.info("Trial %d is stopped at step %d (%s).", trial.number, step, reason)
         return True
 
     def _search(self, study: Study) -> Search:

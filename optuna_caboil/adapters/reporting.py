@@ -1,15 +1,18 @@
 """``trial.report`` and ``trial.should_prune``, which Optuna has for one objective only."""
 
 import operator
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, SupportsFloat, cast
 
 from optuna.pruners import NopPruner
 from optuna.trial import BaseTrial, Trial
 
-from optuna_caboil.study import reports, storage
+from optuna_caboil.study import clock, storage
 from optuna_caboil.study.notices import Notices
+from optuna_caboil.study.reports import live_reports
 
 
 def report(
@@ -38,10 +41,11 @@ def report(
         return
     if len(scores) == 1:
         trial.report(cast(float, scores[0]), step)
-    elif step in reports.steps_of(live := storage.live_trial(trial)):
+    elif step in (live := live_reports(trial)).steps:
         warnings.warn(f"Step {step} was reported already, so this report is ignored.", stacklevel=2)
     else:
-        reports.store(study, live, scores, step)
+        with _not_charged(trial):
+            live.add(trial, scores, step)
 
 
 def should_prune(trial: BaseTrial) -> bool:
@@ -56,7 +60,8 @@ def should_prune(trial: BaseTrial) -> bool:
 
     study = trial.study
     if (pruner := pruner_of(study)) is not None:
-        return pruner.prune(study, storage.live_trial(trial))
+        last = live_reports(trial).last
+        return last is not None and pruner._stops(study, storage.live_trial(trial), last)
     if not isinstance(study.pruner, NopPruner):
         Notices(study).warn_once(
             "other pruner",
@@ -64,6 +69,17 @@ def should_prune(trial: BaseTrial) -> bool:
             "Give the study pruner=CABOILPruner().",
         )
     return False
+
+
+@contextmanager
+def _not_charged(trial: Trial) -> Iterator[None]:
+    """Leave the time out of the Lightning callback's clock, and count it as our think time."""
+    began = time.perf_counter()
+    with clock.stopped():
+        yield
+    sampler, _ = storage.unwrap_sampler(trial.study)
+    if search_of := getattr(sampler, "_search", None):  # Importing our class would load BoTorch.
+        search_of(trial.study).think_seconds[trial.number] += time.perf_counter() - began
 
 
 def _as_numbers(values: Any) -> list[float | None]:

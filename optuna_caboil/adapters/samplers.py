@@ -4,7 +4,7 @@ import math
 import numbers
 import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
@@ -21,9 +21,17 @@ from optuna_caboil.models.transfer import Guess, Source
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study import clock, costs, keys, ledger, resumption, storage
 from optuna_caboil.study.distributions import to_axis, to_param
-from optuna_caboil.study.earlier import read_earlier
+from optuna_caboil.study.earlier import matched, read_earlier
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import history_of
+
+
+class _HeadStart(NamedTuple):
+    """What the user knew beforehand, as it serves one study."""
+
+    study_key: object
+    sources: tuple[Source, ...]
+    first_trials: FirstTrials | None
 
 
 class _CostAwareSampler(BaseSampler, SharesSearch):
@@ -48,13 +56,9 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         self._n_startup_trials = optional_count("n_startup_trials", n_startup_trials, minimum=0)
         self._cost_model, self._fidelity = cost_model, fidelity
         self._cache = SearchCache()
-        default = optional_params("default_params", default_params)
-        studies = read_earlier(optional_studies("warm_start", warm_start))
-        self._sources: tuple[Source, ...] = (*([Guess(default)] if default else []), *studies)
-        centred, firsts = n_startup_trials is None, [old for old in studies if not old.objective]
-        self._first_trials = (
-            FirstTrials(default, firsts, fidelity, centred) if self._sources else None
-        )
+        self._default = optional_params("default_params", default_params)
+        self._earlier = read_earlier(optional_studies("warm_start", warm_start))
+        self._head_start: _HeadStart | None = None
 
     def reseed_rng(self) -> None:
         """Do nothing: each trial draws from a stream of its own, keyed by its number."""
@@ -71,8 +75,8 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             # It may never reach the sampler, and this marks it as begun by us.
             storage.set_user_attr(study, trial, keys.THINK_SECONDS, 0.0)
             clock.note_suggestion(trial)
-        elif self._first_trials:
-            self._first_trials.claim(study, trial)
+        elif first_trials := self._known(study).first_trials:
+            first_trials.claim(study, trial)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -88,9 +92,8 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         search = self._search(study)
         with search.thinking(trial):
             # The trial that Optuna passes here was copied before it claimed a first trial.
-            is_first = self._first_trials and self._first_trials.holds(
-                storage.stored_trial(study, trial)
-            )
+            first_trials = self._known(study).first_trials
+            is_first = first_trials and first_trials.holds(storage.stored_trial(study, trial))
             config = {} if is_first else Proposer(search, study, trial, self._seed).whole_config()
         # Stored now as well, since another process may be the one to end the trial.
         storage.set_user_attr(study, trial, keys.THINK_SECONDS, search.think_seconds[trial.number])
@@ -99,7 +102,8 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             # Not clipped to the latest ranges, which may have depended on another trial's values.
             number = resumption.continued(storage.stored_trial(study, trial))
             if number is not None:
-                return dict(storage.all_trials(study)[number].params)
+                params = storage.all_trials(study)[number].params
+                return {name: params[name] for name in search_space if name in params}
         return {
             name: to_param(config[name], distribution)
             for name, distribution in search_space.items()
@@ -118,9 +122,9 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             proposer = Proposer(search, study, trial, self._seed)
             if param_name in (kept := _values_to_keep(study, trial)):
                 param = kept[param_name]
-            elif self._first_trials and self._first_trials.holds(trial):
+            elif (first_trials := self._known(study).first_trials) and first_trials.holds(trial):
                 proposer.note_order(param_name)
-                param = self._first_trials.value(trial, param_name, param_distribution)
+                param = first_trials.value(trial, param_name, param_distribution)
             else:
                 value = proposer.single_value(param_name, to_axis(param_distribution))
                 param = to_param(value, param_distribution)
@@ -135,9 +139,21 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         ledger.settle_cost(study, trial, max(stored, search.think_seconds.pop(trial.number, 0.0)))
         if costs.supplies_cost(trial) and costs.supplied_cost(trial) is None:
             search.notices.cost_is_bad(trial)
+        if state == TrialState.FAIL and storage.is_ending_on_ctrl_c():
+            storage.set_system_attr(study, trial, keys.INTERRUPTED, True)
         _check_resumed(study, trial, search.notices)
-        if self._first_trials:
-            self._first_trials.check(study, trial, state)
+        if first_trials := self._known(study).first_trials:
+            first_trials.check(study, trial, state)
+
+    def _known(self, study: Study) -> _HeadStart:
+        key = storage.study_key(study)
+        if self._head_start is None or self._head_start.study_key != key:
+            default, studies = self._default, matched(self._earlier, study)
+            sources: tuple[Source, ...] = (*([Guess(default)] if default else []), *studies)
+            bests, centred = [s for s in studies if not s.objective], self._n_startup_trials is None
+            first_trials = FirstTrials(default, bests, self._fidelity, centred) if sources else None
+            self._head_start = _HeadStart(key, sources, first_trials)
+        return self._head_start
 
     def _search(self, study: Study) -> Search:
         return self._cache.get(study, self._setup(study))
@@ -152,7 +168,7 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
             max_steps=pruner._max_steps if pruner else None,
             resumable=pruner is not None and pruner._resumable,
             settings=self._settings,
-            sources=self._sources,
+            sources=self._known(study).sources,
         )
 
 

@@ -223,9 +223,9 @@ class Answer:
     def _on_going_on(self) -> str:
         if (ahead := outlook(self.study)) is None:
             return "It is too early to say how much a longer search would gain."
-        if not ahead.likely_most:
+        if not ahead:
             return "A longer search of the same space is unlikely to gain anything."
-        most = rounded(ahead.likely_most, 2)
+        most = rounded(ahead, 2)
         return (
             f"Spending as much again is unlikely to gain more than {most} in {self.record.metric}."
         )

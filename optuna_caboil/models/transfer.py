@@ -65,6 +65,7 @@ class EarlierStudy:
     units: np.ndarray
     ranks: np.ndarray
     objective: int = 0
+    metrics: Sequence[str] = ()  # The names of all of the study's objectives, if it gave them.
     first_trust: ClassVar[float] = 0.3  # With more, a search clings to what a sibling task liked.
     fades_after: ClassVar[float] = math.inf
 

@@ -6,7 +6,6 @@ a better place, and how unsure it is. ``benchmarks.settling`` measures how well 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.ensemble import Ensemble, Prior
 from optuna_caboil.models.run import Run
 from optuna_caboil.models.scores import final_scores, normal_ranks, standardised
+from optuna_caboil.models.space import point_keys
 from optuna_caboil.models.warp import Warp
 
 _LEADERS = 9  # The spread of fewer is too often small by chance.
@@ -25,28 +25,23 @@ _BLOWN_UP = 20  # In usual gaps to the best. A wider spread comes from runs whos
 # gains more in proportion, and an older one less, down to half. The model's doubt never ends by
 # itself, so it fades faster.
 _YOUNG, _LEAST_SHARE = 18, 0.5
-_EXPECTED_SHARE = 0.3  # Of the likely most: the mean gain in the benchmarks' searches.
 _LEAST_REPORTS = 5  # Over fewer, noise often rises and hardly wobbles.
 _CLEAR_LEAD = 6.0  # In wobbles. The luckiest of thousands of reports of noise leads by about 4.
 _BY_CHANCE = 1e4  # Odds. They are high, as the question is asked again after each trial.
 
 
-class Outlook(NamedTuple):
-    """What spending as much again adds to the best score, in the metric's unit. Never negative."""
+def foresee(endings: Endings) -> float | None:
+    """A gain, in the metric's unit, that spending as much again is unlikely to pass.
 
-    expected_gain: float
-    likely_most: float  # A gain that it is unlikely to pass.
-
-
-def foresee(endings: Endings) -> Outlook | None:
-    """None if there is no best run, too little was trained, or nothing has learnt."""
+    None if there is no best run, too little was trained, or nothing has learnt.
+    """
     runs = endings.runs
     best = max((run.peak for run in runs.finished if not run.violates), default=None)
     if best is None or not runs.space.names:
         return None
     candidates = Candidates(runs, Conditions(runs), {}, np.random.default_rng(0))
     if candidates.are_used_up() and not runs.pending:
-        return Outlook(0.0, 0.0)
+        return 0.0
     # A stopped run counts by its progress, so no costs are needed.
     trained = sum(endings.lengths.reached(run) for run in runs.informative[-500:])
     scores = {run: min(s, best) for run, s in final_scores(endings).items() if not run.violates}
@@ -56,6 +51,10 @@ def foresee(endings: Endings) -> Outlook | None:
     units, values = runs.units(list(scores)), np.array(list(scores.values()))
     if not _have_learnt(endings, leaders, units, values):
         return None
+    # The model knows of no ceiling, such as an accuracy of 1, and would stay unsure above it.
+    at_the_top = [run for run in runs.scored if run.peak == best and not run.violates]
+    if len(set(point_keys(runs.units(at_the_top)))) >= _LEADERS:
+        return 0.0
     top = np.array([scores[run] for run in leaders])
     spread = min(np.mean(top[:-1] - top[-1]), _BLOWN_UP * (best - np.median(np.unique(top))))
     warp = Warp(values, values)
@@ -65,8 +64,7 @@ def foresee(endings: Endings) -> Outlook | None:
     youth, unit = _YOUNG / trained, warped.std() * warp.scale
     rise = max(found.score - model.predict(units)[0].max(), 0) * unit
     doubt = model.predict(found.units)[1][0] * unit * min(youth, 1) ** 3
-    likely_most = float((spread + rise + doubt) * max(youth, _LEAST_SHARE))
-    return Outlook(_EXPECTED_SHARE * likely_most, likely_most)
+    return float((spread + rise + doubt) * max(youth, _LEAST_SHARE))
 
 
 def _have_learnt(

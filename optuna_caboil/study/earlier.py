@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from optuna.study import Study
@@ -11,6 +12,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.scores import final_scores, normal_ranks
 from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import storage
+from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.table import Reader
 from optuna_caboil.study.trials import broken_by, numbered, params_of, signs_of
@@ -29,6 +31,23 @@ def read_earlier(studies: Sequence[Study]) -> list[EarlierStudy]:
     return found
 
 
+def matched(earlier: Sequence[EarlierStudy], study: Study) -> list[EarlierStudy]:
+    """Each in the place of the study's objective of the same name.
+
+    Places count if either study names none. Two studies of one objective match under any names.
+    """
+    names, found = study.metric_names or [], []
+    for old in earlier:
+        if not names or not old.metrics or len(names) == len(old.metrics) == 1:
+            found.append(old)
+        elif (metric := old.metrics[old.objective]) in names:
+            found.append(replace(old, objective=names.index(metric)))
+        elif not set(old.metrics) & set(names):
+            cause = f"has the metrics {', '.join(old.metrics)}, and none of {', '.join(names)}"
+            Notices(study).warn_once(f"other metrics {old.name}", skipped(old.name, cause))
+    return found
+
+
 def skip(name: str, cause: str) -> None:
     warnings.warn(f"optuna-caboil: {skipped(name, cause)}", stacklevel=2)
 
@@ -38,8 +57,9 @@ def skipped(name: str, cause: str) -> str:
 
 
 def _read(study: Study) -> list[EarlierStudy]:
-    """One for each objective that has scores. They serve the new study's in the same places."""
+    """One for each objective that has scores."""
     signs, stored = signs_of(study), storage.all_trials(study)
+    name, metrics = study.study_name, study.metric_names or ()
     by_number, found = numbered(stored), []
     histories = (
         RunHistory.of(trial, by_number) for trial in _worth_reading(stored, signs[0], _TRIALS_READ)
@@ -55,7 +75,7 @@ def _read(study: Study) -> list[EarlierStudy]:
         best = params_of(confirmed_trial(study, stored) or by_number[leader.number])
         scores |= dict.fromkeys(() if objective else runs.failed, min(scores.values()))
         units, ranks = runs.units([*scores]), normal_ranks(np.array([*scores.values()]))
-        found.append(EarlierStudy(study.study_name, best, runs.space, units, ranks, objective))
+        found.append(EarlierStudy(name, best, runs.space, units, ranks, objective, metrics))
     return found
 
 

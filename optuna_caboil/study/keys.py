@@ -46,6 +46,9 @@ CONTINUES = "caboil:continues"
 # it a mapping with a "price", which may be None and which this release does not read.
 PAUSED = "caboil:paused"
 
+# Trial system attribute of a trial that failed on Ctrl-C.
+INTERRUPTED = "caboil:interrupted"
+
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.
 FITS = "caboil:fits"  # The models' parameters that changed while this trial was planned.

@@ -4,14 +4,12 @@ import numpy as np
 from optuna.study import Study
 
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.policy.settled import Outlook, foresee
+from optuna_caboil.policy.settled import foresee
 from optuna_caboil.study.table import read_table
 
-__all__ = ["Outlook", "is_settled", "outlook"]
 
-
-def outlook(study: Study) -> Outlook | None:
-    """What spending as much again is expected to add to the study's best score.
+def outlook(study: Study) -> float | None:
+    """A gain in the best score that spending as much again is unlikely to pass.
 
     None if the study is too small to tell, has no best trial, or nothing in it has learnt yet.
     Of a front, nothing is foreseen.
@@ -25,4 +23,4 @@ def outlook(study: Study) -> Outlook | None:
 def is_settled(study: Study, tolerance: float) -> bool:
     """Whether spending as much again is unlikely to gain more than the tolerance."""
     ahead = outlook(study)
-    return ahead is not None and ahead.likely_most <= tolerance
+    return ahead is not None and ahead <= tolerance

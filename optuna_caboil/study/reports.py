@@ -4,18 +4,38 @@ Optuna's samplers take a pruned trial with intermediate values to have one objec
 """
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
-from optuna.study import Study
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, Trial
 
 from optuna_caboil.study import keys, storage
 
 Values = Sequence[float | None]  # One for each objective. None is not known yet.
 
 
-def store(study: Study, trial: FrozenTrial, values: Values, step: int) -> None:
-    storage.claim_format(study, keys.FORMAT_WITH_OBJECTIVES)
-    storage.set_system_attr(study, trial, f"{_prefix(trial)}{step}", list(values))
+class LiveReports:
+    """A running trial's reports of several objectives. Reading them back would take ever longer."""
+
+    def __init__(self, trial: FrozenTrial) -> None:
+        stored = _stored(trial)
+        self._prefix, self.steps = _prefix(trial), set(stored)
+        self.last = max(stored.items(), default=None)
+
+    def add(self, trial: Trial, values: Values, step: int) -> None:
+        storage.claim_format(trial.study, keys.FORMAT_WITH_OBJECTIVES)
+        storage.set_system_attr(trial.study, trial, f"{self._prefix}{step}", list(values))
+        self.steps.add(step)
+        if self.last is None or step > self.last[0]:
+            self.last = step, values
+
+
+_live: WeakKeyDictionary[Trial, LiveReports] = WeakKeyDictionary()
+
+
+def live_reports(trial: Trial) -> LiveReports:
+    if trial not in _live:
+        _live[trial] = LiveReports(storage.live_trial(trial))
+    return _live[trial]
 
 
 def steps_of(trial: FrozenTrial) -> list[int]:

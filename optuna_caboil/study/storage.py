@@ -4,6 +4,8 @@ Samplers and pruners have no public way to store attributes, and under ``Hyperba
 public accessors show them one bracket only.
 """
 
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -113,6 +115,14 @@ def abandon(study: Study, trial: FrozenTrial) -> None:
 
 def set_state(study: Study, trial: FrozenTrial, state: TrialState) -> None:
     study._storage.set_trial_state_values(trial._trial_id, state)
+
+
+def is_ending_on_ctrl_c() -> bool:
+    """For a sampler's ``after_trial``, which is told that a trial has failed but not why."""
+    # `study.optimize` holds the error in a variable. A user who calls `study.tell` is handling it.
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    held = (f.f_locals.get("func_err") for f in frames if f.f_code.co_name == "_run_trial")
+    return isinstance(next(held, sys.exception()), KeyboardInterrupt)
 
 
 def record_heartbeat(database: RDBStorage, trial: FrozenTrial) -> None:

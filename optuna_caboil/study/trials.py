@@ -81,6 +81,8 @@ def was_lost(trial: FrozenTrial) -> bool:
     """Whether it failed only because its worker ended, which says nothing of its parameters."""
     if trial.state != TrialState.FAIL:
         return False
+    if keys.INTERRUPTED in trial.system_attrs:
+        return True
     if keys.WORKER in trial.system_attrs:
         return keys.ERROR not in trial.user_attrs
     # Our sampler began it, and was not there to end it.

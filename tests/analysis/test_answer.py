@@ -142,7 +142,7 @@ def test_what_mattered_what_to_widen_and_what_going_on_buys():
     assert found.on_parameters()[0].startswith(f"{NAME} mattered most")
     widen, go_on, _ = found.next_steps()
     assert "as warm_start" in widen
-    assert go_on.endswith(f"unlikely to gain more than {outlook(made).likely_most:.2g} in score.")
+    assert go_on.endswith(f"unlikely to gain more than {outlook(made):.2g} in score.")
     assert "expected" not in text(made)
     storage.set_study_attr(made, keys.STUDY_WIDEN, "x.low=1 warm_start=old")
     assert found.next_steps()[0].endswith(": x.low=1 warm_start=old")

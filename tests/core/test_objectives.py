@@ -1,4 +1,5 @@
 import math
+import time
 
 import numpy as np
 import optuna
@@ -15,7 +16,7 @@ from optuna_caboil import (
     resumed_from,
     should_prune,
 )
-from optuna_caboil.study import storage
+from optuna_caboil.study import reports, storage
 from optuna_caboil.study.reports import reports_of, steps_of
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.winner import front_trials
@@ -219,6 +220,54 @@ def test_reports_are_stored_in_format_3_and_a_steps_first_counts(sqlite):
         report(trial, [9, 9], 1)
     assert [reports_of(study.trials[0], k) for k in (0, 1)] == [{0: 0.5, 1: 0.75}, {0: 2}]
     assert storage.check_format(study) == 3
+
+
+def test_a_long_run_does_not_read_its_reports_back_at_each_step(monkeypatch):
+    study, reads = create(pruner=CABOILPruner(max_steps=1000)), []
+    read = reports._stored
+    monkeypatch.setattr(reports, "_stored", lambda trial: reads.append(trial) or read(trial))
+    trial = study.ask()
+    for step in range(1000):
+        report(trial, [step, 2], step)
+        assert not should_prune(trial)
+    assert len(reads) < 200
+    assert len(steps_of(study.trials[0])) == 1000
+
+
+def test_storing_reports_is_think_time_and_not_cost():
+    class SlowStorage(optuna.storages.InMemoryStorage):
+        def set_trial_system_attr(self, *arguments):
+            time.sleep(0.02)
+            super().set_trial_system_attr(*arguments)
+
+    study = create(storage=SlowStorage())
+    trial = study.ask()
+    for step in range(10):
+        report(trial, [step, 2], step)
+    attrs = study.tell(trial, [9, 2]).user_attrs
+    assert attrs["think_seconds"] >= 0.2
+    assert attrs["cost"] <= study.trials[0].duration.total_seconds() - 0.2
+
+
+def named_study(names, directions=BOTH, **options):
+    study = create(directions=directions, **options)
+    study.set_metric_names(names)
+    return study
+
+
+def test_a_warm_start_matches_objectives_by_their_names():
+    earlier = named_study(["size", "score"], BOTH[::-1], sampler=optuna.samplers.RandomSampler(0))
+    earlier.optimize(lambda trial: trade(trial, arrange=lambda *both: both[::-1]), n_trials=30)
+    best = max(in_state(earlier.trials, "COMPLETE"), key=lambda trial: trial.values[1])
+    warm = named_study(["score", "latency"], sampler=CABOILSampler(seed=0, warm_start=earlier))
+    warm.optimize(trade, n_trials=1)
+    assert warm.trials[0].params == best.params
+    assert [(old.objective, old.params) for old in warm.sampler._known(warm).sources] == [
+        (0, best.params)
+    ]
+    unrelated = named_study(["bleu", "latency"], sampler=CABOILSampler(warm_start=earlier))
+    with pytest.warns(UserWarning, match="metrics size, score, and none of bleu, latency"):
+        unrelated.optimize(trade, n_trials=1)
 
 
 def test_a_retry_does_not_inherit_the_reports():

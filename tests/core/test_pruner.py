@@ -1,3 +1,4 @@
+import logging
 import math
 
 import numpy as np
@@ -52,6 +53,17 @@ def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
 def test_a_run_far_behind_the_lead_stops_at_the_first_check():
     trial = follow(study_of(*map(rising, (0.9, 1, 0.8, 0.5))), rising(0.3))
     assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 2)"
+
+
+def test_optunas_log_says_why_a_run_is_stopped(caplog, monkeypatch):
+    study = study_of(*map(rising, (0.9, 1, 0.8, 0.5)))
+    monkeypatch.setattr(logging.getLogger("optuna"), "propagate", True)
+    follow(study, rising(0.2))
+    assert not caplog.messages
+    optuna.logging.set_verbosity(optuna.logging.INFO)
+    trial = follow(study, rising(0.3))
+    why = reason(trial).removesuffix(f" (step {trial.last_step})")
+    assert f"Trial 5 is stopped at step {trial.last_step} ({why})." in caplog.messages
 
 
 def test_the_gap_that_is_allowed_shrinks_with_what_the_lead_still_gained():

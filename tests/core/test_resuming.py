@@ -221,3 +221,12 @@ def test_a_pickled_study_goes_on_with_its_paused_runs():
     study = pickle.loads(pickle.dumps(four_paused(objective)))
     study.optimize(objective, n_trials=1)
     assert links(study) == {4: 0}
+
+
+@pytest.mark.parametrize(("held", "resumed"), [(0.5, {4: 0}), (0.9, {})])
+def test_a_partial_fixed_sampler_resumes_only_a_run_with_its_values(held, resumed):
+    objective = Resumable(centre_is_best)
+    study = four_paused(objective)
+    study.sampler = optuna.samplers.PartialFixedSampler({"x": held}, study.sampler)
+    study.optimize(objective, n_trials=1)
+    assert (links(study), study.best_params) == (resumed, {"x": held})

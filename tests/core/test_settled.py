@@ -40,8 +40,8 @@ def test_there_is_an_outlook_after_ten_full_runs():
     assert outlook(study) is None
     assert not is_settled(study, 1e9)
     add_run(study, 0.5, [0, 0.1, 0.2, 0.3], stopped=True)
-    expected, most = outlook(study)
-    assert 0 < expected < most < 16
+    most = outlook(study)
+    assert 0 < most < 16
     assert [is_settled(study, share * most) for share in (0.99, 1.01)] == [False, True]
 
 
@@ -49,7 +49,7 @@ def test_runs_that_blew_up_do_not_promise_a_huge_gain():
     study = new_study()
     for score in [*range(1, 8), -1e9, -1e9, -1e9]:
         add_run(study, 0.5, np.linspace(min(0, score), score, 8))
-    assert outlook(study).likely_most < 200
+    assert outlook(study) < 200
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_workers_end_together_among_pruned_failed_and_infeasible_trials():
     study, callbacks = new_study(), [StopWhenSettled(0.01)]
     study.optimize(objective, 400, n_jobs=3, catch=ArithmeticError, callbacks=callbacks)
     assert len(study.trials) < 400
-    assert outlook(study).likely_most <= 0.01
+    assert outlook(study) <= 0.01
 
 
 @pytest.mark.parametrize(
@@ -153,3 +153,16 @@ def test_a_search_without_a_finished_trial_is_not_ended():
 def test_a_bad_tolerance_is_refused_by_name(tolerance):
     with pytest.raises(ValueError, match="tolerance must be"):
         StopWhenSettled(tolerance)
+
+
+@pytest.mark.parametrize(("direction", "ceiling"), [("maximize", 100), ("minimize", 0)])
+def test_it_ends_once_many_runs_reach_the_best_possible_score(direction, ceiling):
+    def objective(trial):
+        misses = max(round(200 * abs(trial.suggest_float("x", 0, 1) - 0.4)) - 40, 0)
+        trial.suggest_float("y", 0, 1)
+        return abs(ceiling - misses)
+
+    study = new_study(direction)
+    study.optimize(objective, 100, callbacks=[StopWhenSettled(0)])
+    assert study.best_value == ceiling
+    assert len(study.trials) < 40
