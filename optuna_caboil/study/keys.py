@@ -46,6 +46,9 @@ CONTINUES = "caboil:continues"
 # counts: earlier releases stored a mapping there.
 PAUSED = "caboil:paused"
 
+# Trial system attribute of a trial that failed on Ctrl-C.
+INTERRUPTED = "caboil:interrupted"
+
 # Trial system attributes with which a restarted sampler goes on as an unbroken one would.
 ORDER = "caboil:order"  # The parameters that were new to the study, as they were asked for.
 FITS = "caboil:fits"  # The models' parameters that changed while this trial was planned.
