@@ -93,6 +93,10 @@ FORMS = [
         "2026-03-01 10:00:0{e},123 | INFO | train | epoch 00{e} | loss {t} | wps 900\n"
         "2026-03-01 10:00:0{e},456 | INFO | valid | epoch 00{e} | loss {v} | best_loss 0.01",
     ),
+    ("loss", "batch 9 loss: {t}\nLOSS train {t} valid {v}"),
+    ("loss", "epoch {e}: loss {t} (train), loss {v} (val)"),
+    ("loss", '{"loss": {t}, "split": "train"}\n{"loss": {v}, "split": "val"}'),
+    ("val_loss", "epoch {e} val_loss: {v} best so far: val_loss: 0.01"),
     ("loss", "Training:\n  loss: {t}\nValidation:\n  loss: {v}"),
     ("loss", "loss: {t}\nloss: {t}\nValidating...\nloss: {v}"),
     ("val loss", "Epoch {e}\n== Train ==\nloss {t}\n== Valid ==\nloss {v}"),
@@ -188,7 +192,7 @@ def test_a_decimal_comma_is_not_misread(study):
     [
         ("{'lr': 0.1, 'monitor': 'val_loss', 'val_loss': 0.0}", ""),
         ("Namespace(lr=0.1, val_loss=0.25)", ""),
-        ("lr: 0.1\nval_loss: 0.0", ""),
+        ("lr: 0.1\nseed: 3\nval_loss: 0.0", ""),
         ("Initial val_loss: 0.01", "Final val_loss: 0.6"),
         ("", "Testing\n{line}"),
         ("", "Training finished in 3 s\n{line}"),
@@ -207,10 +211,21 @@ def test_what_comes_before_and_after_the_training_is_no_step(study, line, before
         assert study.curve == VALID
 
 
+@pytest.mark.parametrize(
+    "echo",
+    ["Namespace(seed=0, val_loss=0.0)", "{'lr': 0.1, 'val_loss': 0.01}", "seed: 3", "epoch: 3"],
+)
+@pytest.mark.parametrize("valid", [VALID[:3], [0.4]])
+def test_nor_does_an_echo_mislead_a_short_run(study, echo, valid):
+    study.read(f"{echo}\n" + epochs("val_loss: {v}", valid), "val_loss")
+    assert study.curve == valid
+
+
 @pytest.mark.parametrize("valid", [VALID, [0.4]])
-def test_a_closing_evaluation_with_the_last_epochs_number_is_no_step(study, valid):
+@pytest.mark.parametrize("counter", [", 'epoch': {}.0", ""])
+def test_a_closing_evaluation_of_no_new_epoch_is_no_step(study, valid, counter):
     line = "{'eval_loss': {v}, 'epoch': {e}.0}"
-    closing = f"{{'eval_loss': 0.01, 'epoch': {len(valid)}.0}}"
+    closing = f"{{'eval_loss': 0.01{counter.format(len(valid))}}}"
     assert study.read(epochs(line, valid) + closing, "eval_loss").values == {"eval_loss": 0.4}
 
 
@@ -269,6 +284,7 @@ def test_folds_count_by_their_mean(study, output):
         ("acc", "[city] val acc {v}\n[rural] val acc {t}"),
         ("rmse", "[{e}]\tvalidation_0-rmse:{v}\tvalidation_1-rmse:{t}"),
         ("loss", "epoch {e} loss {v}\nepoch {e} loss {t}"),
+        ("Loss", "Epoch: {e}\nStep: 3ms | Loss: {v} 391/391\nStep: 3ms | Loss: {t} 100/100"),
         ("loss", "epoch {e} policy loss {v} value loss {t}"),
     ],
 )

@@ -55,3 +55,23 @@ def test_the_same_command_goes_on_in_the_same_study_and_folder(old, task):
     assert after.keys() == before.keys()
     assert (after[name][:4], len(after[name])) == (before[name], 5)
     assert after[name][4].state.name in ("COMPLETE", "PRUNED")
+
+
+def test_a_study_that_would_now_be_read_otherwise_is_left_as_it_is(old):
+    before = trials_of(old)
+    arguments = "task=misread.yaml", "method=caboil_pruned"
+    said = old.tune(*arguments, "n_trials=1").out
+    assert "would now be read otherwise: trial 0 has loss" in said
+    assert "otherwise" not in old.tune(*arguments, "n_trials=2").out
+    after = trials_of(old)
+    (new,) = after.keys() - before.keys()
+    assert len(after.pop(new)) == 2
+    assert after == before
+
+
+def test_without_its_logs_a_study_is_judged_by_its_stored_curves(old):
+    for log in Path("results").glob("command-*/*/output.log"):
+        log.unlink()
+    before = trials_of(old)
+    old.tune("task=command.yaml", "method=caboil_pruned", "n_trials=4")
+    assert trials_of(old) == before

@@ -194,12 +194,14 @@ def _logged_twin(candidate: Candidate, candidates: Sequence[Candidate]) -> Candi
 
 def is_echo(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
     """A setting that was printed before the run had any score."""
-    is_blank = candidate.values in ([0], [-1], [math.inf], [-math.inf])
-    if not is_blank or not names.sign_of(_name(candidate)) or candidate.point.place:
+    point = candidate.point
+    if len(candidate.values) > 1 or not names.sign_of(_name(candidate)):
         return False
-    return any(
-        c.point.order > candidate.point.order and names.sign_of(_name(c)) for c in candidates
-    )
+    later = [c for c in candidates if c.point.order > point.order and names.sign_of(_name(c))]
+    if point.is_blank and not point.is_counted:
+        return bool(later)
+    is_setting = not names.SETTINGS.isdisjoint(point.shape) and not point.is_counted
+    return is_setting and any(c.series.key == point.key for c in later)
 
 
 def _fit(wanted: str, candidate: Candidate) -> int:

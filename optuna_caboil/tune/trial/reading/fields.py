@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from optuna_caboil.tune.trial.reading import names
@@ -42,6 +43,10 @@ _JOINT = re.compile(r"""(?:(?<=[:=])\s*[\w.]+\(|\s(?:is|was|of)\b|[\s"':=|│\[(
 _BORDER = re.compile(r"""[,;:=|│{}\[\]\t"*]|(?<!\w)'|'(?!s\b)|\s\s|(?<!\S)-+\s|\((?![^(]*\))""")
 _APPENDIX = re.compile(r"\s(?:\(|(?:on|of|for|at|in|over|across|after)\s).*")
 _LEADS_ON = re.compile(r"\b(?:the|from|to|on|for|at|in|over|across|after|by)$")
+_TAG = re.compile(
+    r"(?i)\b(?:split|phase|mode|stage|subset)['\"]?\s*[:=]\s*['\"]?([a-z]+)"
+)  # As in "phase=val".
+_SAID_AFTER = re.compile(r"^\s*(?:\(\w+\)|(?:on|for) (?:the )?\w+)")  # As in "0.3 (val)".
 _WORD = re.compile(r"(?<![\w@-])[^\W\d]\w*")
 _NO_TITLES = re.compile(r"=|\s\d")
 _CELL_BORDER = re.compile(r"\s*[|│┃,\t]\s*|\s\s+")
@@ -72,27 +77,48 @@ def _named(gaps: tuple[str, ...]) -> list[Field]:
     """Given the texts around a line's numbers, a field without its value for each number."""
     fields: list[Field] = []
     before: tuple[str, ...] = ()
-    role = unfinished = ""
-    for gap in gaps[:-1]:
-        name = _name_ending(gap)
+    own_names = list(_names(gaps))
+    for name, role, gap in zip(own_names, _roles(gaps, own_names), gaps, strict=False):
         before = (before + words_in(gap))[-_MOST_WORDS:]
-        # "val loss: 1 acc: 2" says of both which data they are on, and "val_loss: 1 acc: 2" not.
-        label = label_of(name)
-        role = names.role_in(names.tokens(gap.replace(label, "") if "_" in label else gap)) or role
-        if unfinished and not names.sign_of(name):
-            name = unfinished
-        # As in "Accuracy after epoch 3: 0.9", or "Accuracy on the 500 test images: 0.9".
-        is_detail = _LEADS_ON.search(name) or names.is_counter(name.rpartition(" ")[2])
-        unfinished = without_appendix(name) if is_detail and _APPENDIX.search(name) else ""
-        if is_detail:
-            name = "" if _LEADS_ON.search(name) else name.rpartition(" ")[2]
-        fields.append(Field(name, 0, before, names.role_in(names.tokens(name)) or role))
+        fields.append(Field(name, 0, before, role))
     rest = words_in(gaps[-1])
     if len(fields) == 1 and not before and 0 < len(rest) <= 3:  # As in "55.1 K Total params".
         return [Field(" ".join(rest), 0, rest, names.role_in(rest))]
-    if fields and not fields[-1].role and len(rest) <= 3:  # As in "loss 0.3 on the test set".
-        fields[-1] = fields[-1]._replace(role=names.role_in(rest))
     return fields
+
+
+def _names(gaps: Sequence[str]) -> Iterator[str]:
+    unfinished = subject = ""
+    for gap in gaps[:-1]:
+        name = _name_ending(gap)
+        if unfinished and not names.sign_of(name):
+            name = unfinished
+        last = name.rpartition(" ")[2]
+        if len(names.tokens(last)) == 1 and names.role_in(names.tokens(last)):
+            # As in "loss: train 0.1, val 0.3".
+            subject = next(filter(names.sign_of, reversed(words_in(gap))), subject)
+            name = f"{subject} {name}".strip() if name == last else name
+        else:
+            subject = ""
+        # As in "Accuracy after epoch 3: 0.9", or "Accuracy on the 500 test images: 0.9".
+        is_detail = _LEADS_ON.search(name) or names.is_counter(last)
+        unfinished = without_appendix(name) if is_detail and _APPENDIX.search(name) else ""
+        yield (last if names.is_counter(last) else "") if is_detail else name
+
+
+def _roles(gaps: Sequence[str], own_names: Sequence[str]) -> Iterator[str]:
+    tag = _TAG.search(" ".join(gaps))
+    role = names.role_in(names.tokens(tag[1])) if tag else ""
+    for name, gap, after in zip(own_names, gaps, gaps[1:], strict=False):
+        gap, label = _SAID_AFTER.sub("", gap), label_of(name)
+        # "val loss: 1 acc: 2" says of both which data they are on, and "val_loss: 1 acc: 2" not.
+        role = names.role_in(names.tokens(gap.replace(label, "") if "_" in label else gap)) or role
+        said_after = _SAID_AFTER.match(after)
+        yield (
+            names.role_in(names.tokens(name))
+            or names.role_in(names.tokens(said_after[0] if said_after else ""))
+            or role
+        )
 
 
 def words_in(text: str) -> tuple[str, ...]:
@@ -158,7 +184,7 @@ def _splits(text: str) -> list[list[str]]:
 def _name_ending(gap: str) -> str:
     gap = gap[-_LONGEST_NAME:]
     joint = _JOINT.search(gap)
-    name = _BORDER.split(gap[: joint.start()] if joint else gap)[-1].strip(" .)%<>#")
+    name = _BORDER.split(gap[: joint.start()] if joint else gap)[-1].strip(" .)%<>#-")
     return name if _WORD.search(name) and not name.startswith("--") else ""
 
 

@@ -38,6 +38,7 @@ _STEPS = _words("step steps iter iteration it round batch episode updates timest
 _COUNTERS = FOLDS | EPOCHS | _STEPS
 # A line may have these in one epoch and not in the next.
 REMARKS = _words("new best improved improvement saving saved save checkpoint model")
+SETTINGS = _words("namespace args arguments config settings hparams lr learning_rate seed epochs")
 DATES = _words("jan feb mar apr may jun jul aug sep oct nov dec mon tue wed thu fri sat sun am pm")
 
 LOSSES = _words("loss logloss mlogloss nll ppl perplexity bpc bpb entropy cost")
@@ -66,7 +67,7 @@ def role_in(words: Iterable[str]) -> str:
 
 @_remembered
 def marks_in(name: str, before: tuple[str, ...]) -> tuple[str, ...]:
-    own = set(tokens(name))
+    own = {*tokens(name), *["best"] * ("far" in before[-3:])}  # As in "best so far: loss 0.3".
     places = ((_MARKS_IN_A_NAME, own), (_MARKS_IN_A_LINE, own.union(before)))
     return tuple(
         mark for marks, words in places for mark in marks if words.intersection(marks[mark].split())

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ _OVER = re.compile(
     r"train_runtime|training (\w+ )?(complete|finished|done|ended)|(finished|done) training"
     r"|(load|restor)\w* .{0,30}best"
 )
+_PROGRESS = re.compile(r"(?i)(epoch|step|iter|iteration|round)\W{1,4}\d|^\W?\d")
 _LONGEST_HEADING = 6  # Words.
 _CONTROL = re.compile(rb"[\x00\x08\r\x1b]")
 
@@ -42,11 +44,21 @@ class Point(NamedTuple):
     heading: str = ""  # The role of a line of words above it, or END.
     place: tuple[float, ...] = ()  # The counters of its line, such as the epoch.
     batch: Field | None = None
-    fold: tuple[float, ...] = ()
+    fold: tuple[tuple[str, float], ...] = ()  # The counters that tell one training from the next.
 
     @property
     def shape(self) -> tuple[str, ...]:
         return tuple(word for word in self.field.before if word not in names.REMARKS)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether its own line says how far the training has come."""
+        return self.key.is_logged or bool(_PROGRESS.search(self.line))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has a value that scripts give a score before there is one."""
+        return self.field.value in (0, -1, math.inf, -math.inf)
 
     @property
     def may_be_of_a_batch(self) -> bool:
@@ -123,7 +135,9 @@ class Parser:
         order = next(self._order)
         counters = _counters_in(fields)
         named = self._counters_above | {f.name.lower(): f.value for f in counters if f.name}
-        place = (*named.values(), *(f.value for f in counters if not f.name))
+        # A bar that has ended, at "9/9", tells nothing more of where the training is.
+        unnamed = (f.value for f in counters if not f.name and not (named and f.value == f.total))
+        place = (*named.values(), *unnamed)
         batches = (f for f in counters if f.name.lower() not in names.FOLDS | names.EPOCHS)
         batch = next((f for f in batches if f.total is not None or "batch" in f.name.lower()), None)
         for field in fields:
@@ -184,14 +198,14 @@ def _counters_in(fields: list[Field]) -> list[Field]:
     return [
         field if names.is_counter(field.name) else field._replace(name="")
         for field in fields
-        if names.is_counter(field.name)
+        if (names.is_counter(field.name) and not field.unit)
         or (field.total is not None and not names.sign_of(field.name))
         or (field is fields[0] and not (field.name or field.unit))
     ]
 
 
-def _fold_in(counters: Mapping[str, float]) -> tuple[float, ...]:
-    return tuple(value for name, value in counters.items() if name in names.FOLDS)
+def _fold_in(counters: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
+    return tuple((name, value) for name, value in counters.items() if name in names.FOLDS)
 
 
 def _number(text: str | None) -> float | None:

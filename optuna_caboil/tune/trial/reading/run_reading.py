@@ -203,14 +203,16 @@ def _is_plain(candidate: Candidate) -> bool:
     series, point = candidate.series, candidate.point
     if series.key.source == PATTERN:
         return not series.key.marks
-    if series.key.marks or series.key.source == BAR or point.fold:
+    if series.key.marks or series.key.source == BAR or "fold" in dict(point.fold):
         return False
     if series.made_of == LINES and point.may_be_of_a_batch:
         return False
     if len(candidate.values) > 1:
         return choosing.is_held_out(candidate) or choosing.is_return(candidate)
     # A first line may be an echo of the settings, or of one batch.
-    is_step = bool(point.place or (point.field.value and len(point.shape) <= 2))
+    is_step = not point.is_blank and (
+        point.is_counted or (len(point.shape) <= 2 and names.SETTINGS.isdisjoint(point.shape))
+    )
     is_named = names.role_in(names.tokens(point.field.name)) == names.VALIDATION
     return is_named and is_step and series.made_of == LINES
 

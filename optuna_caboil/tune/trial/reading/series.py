@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from optuna_caboil.tune.trial.reading import names
 from optuna_caboil.tune.trial.reading.fields import UNITS
 from optuna_caboil.tune.trial.reading.level import best_stretch
-from optuna_caboil.tune.trial.reading.points import BAR, PATTERN, PRINTED, Key, Point
+from optuna_caboil.tune.trial.reading.points import PATTERN, Key, Point
 
 Shape = tuple[str, ...]
 
@@ -103,7 +103,7 @@ class Curve:
                 return False  # A second rank's line, or one that announces a new best.
         turn = len(earlier)
         earlier.append(point.field.value)
-        return series.turn in (None, turn) or not place
+        return series.turn is None or (bool(place) and turn == series.turn)
 
     def _has_own_shape(self, shape: Shape) -> bool:
         """A shape that the first run did not have is the series' if it is near, and nearest."""
@@ -223,29 +223,31 @@ def _goes_on(point: Point, last: Point | None) -> bool:
 
 
 def _with_steps(series: Series, points: Sequence[Point]) -> Series:
-    first, is_line = points[0], series.key.source in (PRINTED, BAR)
+    first = points[0]
+    if series.key.source == PATTERN:
+        return series
     if len({point.fold for point in points} - {()}) > 1:
         return series._replace(made_of=FOLDS)
-    if first.batch:
+    if first.batch and any(p.batch and p.batch.value != p.batch.total for p in points):
         rises = [_goes_on(point, last) for last, point in itertools.pairwise(points)]
         if first.field.aside is not None or (first.may_be_of_a_batch and len(set(rises)) == 2):
             return series._replace(made_of=BATCHES)
-    is_blank = first.field.value in (0, math.inf, -math.inf) and not first.place
-    is_echo = is_blank and sum(point.field.value == first.field.value for point in points) == 1
-    return series._replace(skips_first=is_line and is_echo and len(points) > 1)
+    is_alone = sum(point.field.value == first.field.value for point in points) == 1 < len(points)
+    return series._replace(skips_first=first.is_blank and is_alone and not first.is_counted)
 
 
 def _by_turn(series: Series, points: Sequence[Point]) -> Iterator[Series]:
-    """A second line with the same counters is of other data, if few epochs have more."""
-    if series.made_of != LINES or not all(point.place for point in points):
+    """A second line with the same counters is of other data, and so is one that lacks them."""
+    placed = [point for point in points if point.place]
+    if series.made_of != LINES or 2 * len(placed) < len(points):
         yield series
         return
     at_place = defaultdict(set)
-    for point in points:
+    for point in placed:
         at_place[point.place].add(point.field.value)
     *earlier, last = map(len, at_place.values())
     turns = max(earlier, default=1)
-    is_counted = bool(earlier) or points[0].batch is None  # And not merely by a bar's "9/9".
+    is_counted = bool(earlier) or (placed[0].is_counted and not placed[0].batch)
     is_even = is_counted and set(earlier) <= {turns} and last <= turns + 2
     if not is_even or turns > _MOST_TURNS or (turns > 1 and series.key.role):
         yield series
