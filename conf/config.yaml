@@ -16,6 +16,7 @@ workers_per_gpu: 1  # How many of them may share a GPU.
 devices: 1  # Devices for each trial.
 baseline: null  # First train the task as it is written. With null, only caboil_pruned does.
 warm_start: null  # Earlier studies: a name, a results folder, a storage URL, or a list of them.
+same_code: false  # With true, the study goes on after edits: nothing that matters has changed.
 enqueue: null  # A configuration of your own, or a list of them, to be trained in full.
 confirm: 0  # Fresh seeds under which the best few configurations are trained again.
 pause: false  # With true, under caboil_pruned, a stopped run is saved and may go on later.

@@ -5,7 +5,6 @@ and attributes. A place that may be read as well as written gets a copy.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,15 +15,9 @@ from lightning.pytorch.callbacks import SpikeDetection
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.profilers import Profiler
 
+from optuna_caboil.runner.place_names import FILE, FOLDER, INPUT, OUTPUT, SUFFIX
+
 WRITERS = (Callback, Profiler, CheckpointIO)
-_FOLDER = re.compile(r"dir(path|name|ectory)?(_|$)|folder|(^|_)root$")
-_FILE = re.compile(r"path$|file(_?name)?$|fname$|(^|_)(out|output|dest|destination|to)$")
-_OUTPUT = re.compile(
-    r"dirpath|(^|_)(out|output|save|log|dump|export|write|backup|dest|destination|result|trace)"
-    r"s?(dir|path|file)?(_|$)"
-)
-_INPUT = re.compile(r"(^|_)(class|data|cache|load|input|source|pretrained|tokenizer)")
-_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 _LARGEST_COPY = 50_000_000  # Bytes. More than that is taken for an input, such as a teacher.
 _MOST_FILES_COPIED = 1000
 _stand_ins: dict[Path, Path] = {}  # The run's own place for each one that the program has named.
@@ -65,11 +58,11 @@ def stand_in(path: Any) -> Path | None:
 
 def _moved_paths(values: dict[Any, Any], folder: Path) -> dict[str, Any]:
     names = {key: str(key).lower().strip("_") for key in values}
-    has_folder = any(map(_FOLDER.search, names.values()))
+    has_folder = any(map(FOLDER.search, names.values()))
     moved = {}
     for key, name in names.items():
         if isinstance(value := values[key], str | Path) and _is_place(str(value), name, has_folder):
-            target = _moved(str(value), folder, is_output=bool(_OUTPUT.search(name)))
+            target = _moved(str(value), folder, is_output=bool(OUTPUT.search(name)))
             if target is not None:
                 moved[key] = type(value)(target)
     return moved
@@ -81,19 +74,19 @@ def _is_place(text: str, name: str, has_folder: bool) -> bool:
     Args:
         has_folder: Whether its owner has a folder, within which a file's name then lies.
     """
-    if not text or (_INPUT.search(name) and not _OUTPUT.search(name)):
+    if not text or (INPUT.search(name) and not OUTPUT.search(name)):
         return False
-    if _FOLDER.search(name):
+    if FOLDER.search(name):
         return True
-    if not _FILE.search(name):
+    if not FILE.search(name):
         return False
     if os.path.isabs(text) or text.startswith("~") or ".." in Path(text).parts:
         return True
     if has_folder and (name.endswith("name") or len(Path(text).parts) == 1):
         return False
     # A bare word may be a setting or the name of a model in a hub.
-    is_path = name == "path" or (name.endswith(("path", "file")) and _OUTPUT.search(name))
-    return bool(is_path or _SUFFIX.search(text) or os.path.exists(text))
+    is_path = name == "path" or (name.endswith(("path", "file")) and OUTPUT.search(name))
+    return bool(is_path or SUFFIX.search(text) or os.path.exists(text))
 
 
 def _moved(text: str, folder: Path, *, is_output: bool) -> Path | None:

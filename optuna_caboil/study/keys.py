@@ -81,6 +81,9 @@ STUDY_SERIES = "caboil:tune:series"  # Which of the numbers that its command giv
 STUDY_GAVE_UP = "caboil:tune:gave_up"
 STUDY_CODE = "caboil:tune:code"  # Each source file's hash, as last seen.
 STUDY_FOLDER_MARK = "caboil:tune:folder_mark"  # Its folder holds the same, in a file.
+STUDY_SOURCES = "caboil:tune:sources"  # Hashes of the files that its runs name or read.
+STUDY_FIRST_VERSION = "caboil:tune:first_version"  # Its task's fingerprint before any edit of code.
+STUDY_WAS_IDLE = "caboil:tune:was_idle"  # It has ended once, as its options had no effect.
 STUDY_TOKEN = "caboil:tune:study_id"  # Tells it from an earlier or distant study of the same name.
 
 # Study user attributes.
@@ -88,7 +91,6 @@ TEST = "test"  # The winner's test metrics. A front has "test:N" for each row.
 CONFIRMED = "confirmed"  # What runs under fresh seeds have shown, as in best.json.
 SEEDED = "seeded"  # A key of CONFIRMED. False if the runs were plain repeats of a command.
 CONFIRMS = "confirms"  # In a study of such runs, which is no search: the name of the search.
-CONFIRMED_CODE = "code"  # There too: the hash of the user's code whose runs count.
 WINNERS = "winners"  # There too: each of the search's trials that has won so far.
 
 # Trial user attributes, which the dashboard and a trial's other ranks see.
@@ -104,7 +106,7 @@ TIMED_OUT = "timeout: the time is up"
 # Trial system attributes.
 WORKER = "caboil:tune:worker"  # Stored after the first heartbeat.
 FINISHING_RUN = "caboil:tune:finishing_run"  # Never pruned.
-TRAINED_WITH = "caboil:tune:trained_with"  # The hash of the user's code when its run began.
+TRAINED_WITH = "caboil:tune:trained_with"  # From earlier releases: a hash of its STUDY_CODE.
 TAKES_UP = "caboil:tune:takes_up"  # Of a queued trial: the stopped one that it is to finish.
 WAS_SAVED = "caboil:tune:was_saved"  # It got far enough to leave a checkpoint to go on from.
 HAS_DIED = "caboil:tune:has_died"  # An attempt lost its worker since the run was last saved.

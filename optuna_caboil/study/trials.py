@@ -52,10 +52,6 @@ def is_confirming(trial: FrozenTrial) -> bool:
     return keys.CONFIRMING in trial.user_attrs
 
 
-def code_of(trial: FrozenTrial) -> str | None:
-    return trial.system_attrs.get(keys.TRAINED_WITH)
-
-
 def has_timed_out(trial: FrozenTrial) -> bool:
     return trial.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
 

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 _CONNECTOR = "trainer.connectors.logger_connector.logger_connector"
 # A library's module, and the file and function of ours that are given it once it is imported.
 _TAPS = (
+    ("sys", "files", "tap_python"),
+    ("torch.serialization", "files", "tap_torch"),
+    ("safetensors.torch", "files", "tap_safetensors"),
+    ("xgboost.core", "files", "tap_booster"),
+    ("lightgbm.basic", "files", "tap_booster"),
+    ("h5py._hl.files", "files", "tap_h5py"),
     ("wandb.sdk.wandb_run", "logged", "tap_wandb"),
     ("wandb.sdk.lib.noop_run", "logged", "tap_wandb"),
     ("wandb.sdk.wandb_summary", "logged", "tap_wandb_summary"),

@@ -53,6 +53,7 @@ class _Keys(Schema):
     devices: Count
     baseline: bool | None = None
     warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
+    same_code: bool = False
     enqueue: Any = None
     confirm: Index = 0
     pause: bool = False
@@ -82,6 +83,7 @@ class Settings:
     baseline: bool
     warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
     named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
+    same_code: bool  # Whether edits of the code leave its scores as they were.
     enqueue: tuple[dict[str, Any], ...]
     confirm: int
     pause: bool  # Whether stopped runs are saved, and may go on.
@@ -152,6 +154,7 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         baseline=baseline,
         warm_start=warm_start,
         named_studies_in=named_studies_in,
+        same_code=keys.same_code,
         enqueue=read_enqueue(keys.enqueue, task.space),
         confirm=keys.confirm,
         pause=keys.pause and method.name == "caboil_pruned",

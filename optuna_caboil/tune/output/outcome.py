@@ -85,11 +85,7 @@ def _best(study: optuna.Study, training: Training, confirming: ConfirmingRuns | 
     handover = _files_and_command(winner, record)
     handover |= _train_again(training.folder / CONFIG, training.settings)
     storage.set_study_attr(study, keys.STUDY_HANDOVER, {str(best.number): handover})
-    places = {
-        **_on_old_code([winner], confirming if confirmed else None),
-        **handover,
-        **_on_lost_streams(study, winner, confirming),
-    }
+    places = handover | _on_lost_streams(study, winner, confirming)
     offer_widening(study, training, found)
     sentences = found.sentences() if task.space.parameters else found.confirmation()
     score = f"{value_text(found.score)} {found.score_source}".rstrip()
@@ -125,10 +121,7 @@ def _front(study: optuna.Study, training: Training, confirming: ConfirmingRuns |
         details.append(f"Trial {winner.trial.number}\n{table_text(places, '  ')}")
     storage.set_study_attr(study, keys.STUDY_HANDOVER, handovers)
     title = f"The front{' so far' * is_interrupted()}: {found.extent}"
-    places = {
-        **_on_old_code(shown, confirming if found.confirmed else None),
-        "Whole front": path_text(folder / "best.json"),
-    }
+    places = {"Whole front": path_text(folder / "best.json")}
     text = f"{title}\n{textwrap.indent(aligned(rows), '  ')}\n\n" + "\n".join(details)
     sentences = found.sentences() if settings.task.space.parameters else found.confirmation()
     return _Answer(text, sentences, places)
@@ -153,14 +146,13 @@ def _train_again(task: Path, settings: Settings) -> dict[str, str]:
 
 
 def _winner(best: FrozenTrial, training: Training, confirming: ConfirmingRuns | None) -> Winner:
-    """By a confirming run, if the search's own is gone, has older code or is below their mean."""
+    """By a confirming run, if the search's own is gone or is below their mean."""
     own = Winner(best, best, training)
     if confirming is None or best.number not in confirming.contenders:
         return own
-    is_outdated = training.had_other_code(best) and confirming.code == training.code
     runs, sign = confirming.best_first(best.number), training.settings.task.signs[0]
     was_unlucky = sum(sign * (run.values[0] - best.values[0]) for run in runs) > 0
-    if own.files.exists() and not is_outdated and not was_unlucky:
+    if own.files.exists() and not was_unlucky:
         return own
     others = (Winner(best, run, training.for_confirming()) for run in runs)
     return next((other for other in others if other.files.exists()), own)
@@ -186,20 +178,6 @@ def _counts(trials: Sequence[FrozenTrial]) -> str:
 
 def _cost(study: optuna.Study) -> str:
     return f"cost {read_table(study).tally.total:.1f} s"
-
-
-def _on_old_code(winners: Sequence[Winner], confirming: ConfirmingRuns | None) -> dict[str, str]:
-    training = winners[0].training
-    if any(training.had_other_code(winner.run) for winner in winners):
-        done = "trained"
-    elif confirming is not None and confirming.code not in (None, training.code):
-        done = "confirmed"
-    else:
-        return {}
-    seeds = "N" if confirming is None else confirming.standings().rounds + 1
-    subject = "Part of the front" if training.settings.task.has_front else "The winner"
-    fact = f"{subject} was {done} before the code last changed."
-    return {"Old code": f"{fact} confirm={seeds} trains the best few again."}
 
 
 def _on_lost_streams(

@@ -50,6 +50,9 @@ class Admission:
 
     def ask(self, own: Collection[int]) -> Trial | None:
         """A new trial, if there is room for one. ``own`` are this command's open trials."""
+        if edited := self._training.sources.edited_meanwhile():
+            self._training.sources.stopped_by, self.is_worth_waiting = edited, False
+            return None
         with self._database.locked(self._study.study_name) as lock:
             trials = self._trials_after_burying_the_dead(own)
             running = any(trial.state == TrialState.RUNNING for trial in trials)
@@ -87,7 +90,6 @@ class Admission:
         has_place = has_place or self._owes_a_run(others)
         if has_place:
             self._start_heartbeat(trial, self._training.seat())
-            storage.set_system_attr(self._study, trial, keys.TRAINED_WITH, self._training.code)
         else:
             storage.set_state(self._study, trial, TrialState.WAITING)
         return has_place

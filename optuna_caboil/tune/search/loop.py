@@ -29,6 +29,7 @@ from optuna_caboil.tune.output.progress import showing_progress
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.failures import describe, report_failure
+from optuna_caboil.tune.search.idle import watch_for_idle_options
 from optuna_caboil.tune.search.start.baseline import own_values_in
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.search.workers import Workers
@@ -174,6 +175,8 @@ class Loop:
         self._tracker(study, ended)
         if error is not None:
             report_failure(self._settings, study, ended, error, self._training.seat(run.worker))
+        elif self._training.confirms is None and not self._settings.trial_mode:
+            watch_for_idle_options(self._settings.task.space, study)
 
     def _is_baseline_next(self) -> bool:
         """It needs no sampler, so it does not wait for the seconds that ours takes to import."""

@@ -2,11 +2,11 @@
 
 import sys
 
-from optuna.trial import FrozenTrial, Trial
+from optuna.trial import Trial
 
 from optuna_caboil.runner.protocol import Ended
 from optuna_caboil.study import keys, resumption, storage
-from optuna_caboil.study.trials import code_of, is_confirming
+from optuna_caboil.study.trials import is_confirming
 from optuna_caboil.tune.errors import RunFailedError
 from optuna_caboil.tune.search.checkpoints import hand_over, remove_files, resume_path, set_aside
 from optuna_caboil.tune.search.failures import describe
@@ -54,7 +54,6 @@ class Resumption:
         )
         remove_files(self._training.folder, [trial.number])
         resumption.declare(trial.study, trial, None)
-        storage.set_system_attr(trial.study, trial, keys.TRAINED_WITH, self._training.code)
 
 
 def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
@@ -65,9 +64,9 @@ def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
     stored = trials[trial.number]
     set_aside(folder, trial.number)
     earlier = [trials[number] for number in forerunners(stored, trials)]
-    earlier = [other for other in earlier if _is_same_run(other, stored)]
+    earlier = [other for other in earlier if other.params == stored.params]
     others = () if is_confirming(stored) else trials  # Each confirming run has a seed of its own.
-    stuck = [t for t in others if could_not_go_on(t) and _is_same_run(t, stored)]
+    stuck = [t for t in others if could_not_go_on(t) and t.params == stored.params]
     source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
     seed = training.seed_of(source or next(iter(earlier), stored))
     trial.set_user_attr(keys.TRAINING_SEED, seed)
@@ -77,13 +76,5 @@ def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
         return seed, None
     # Stored first: if the search is killed now, its retry finds the files under either number.
     resumption.declare(study, stored, source.number)
-    if code := code_of(source):
-        storage.set_system_attr(study, stored, keys.TRAINED_WITH, code)
     hand_over(folder, source.number, trial.number)
     return seed, source.number
-
-
-def _is_same_run(earlier: FrozenTrial, later: FrozenTrial) -> bool:
-    has_same_code = code_of(earlier) == code_of(later)
-    # Confirming runs count only if they were trained with today's code.
-    return earlier.params == later.params and (has_same_code or not is_confirming(later))

@@ -25,8 +25,9 @@ from optuna_caboil.tune.search.devices import Hardware, place
 from optuna_caboil.tune.search.grid import Grid
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.loop import Loop
+from optuna_caboil.tune.search.sources import Sources
 from optuna_caboil.tune.search.start.baseline import queue_baseline
-from optuna_caboil.tune.search.start.changes import tell_of_changes
+from optuna_caboil.tune.search.start.changes import note_the_code, of_the_present_code, refuse_edits
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
 from optuna_caboil.tune.search.start.replaced import warm_from_replaced
@@ -54,7 +55,7 @@ def search(settings: Settings, began: float) -> None:
     ):
         training = _prepare(settings, launcher, began)
         settings = training.settings
-        training = apart_from_other_readings(training)
+        training = of_the_present_code(apart_from_other_readings(training))
         introduce(training)
         # trial_mode begins its study anew.
         if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):
@@ -67,7 +68,7 @@ def search(settings: Settings, began: float) -> None:
             study = open_study(settings, training.spec.fingerprint, database)
             with database.locked(study.study_name):
                 training.own_folder = claim_folder(settings, study)
-            tell_of_changes(training, database, study)
+            note_the_code(training, database, study)
             queue_baseline(training, database, study)
             queue_users_own(training, database, study)
             with database.locked(study.study_name):
@@ -75,7 +76,9 @@ def search(settings: Settings, began: float) -> None:
             try:
                 with marked_as_running(study, settings.heartbeat):
                     _run_trials(training, database, study)
+                    refuse_edits(training)
                     confirming = confirm(training, database, study)
+                    refuse_edits(training)
                 print(f"\n{conclude(study, training, confirming)}", flush=True)
             except BaseException:  # The libraries turn an interruption into any kind.
                 if is_interrupted():
@@ -139,4 +142,5 @@ def _prepare(settings: Settings, launcher: Launcher, began: float) -> Training:
     if (timeout := settings.timeout) is not None:
         deadline = began + timeout - min(_SPARE_SHARE * timeout, _SPARE_SECONDS)
     launcher.environments = placement.environments
-    return Training(settings, project, spec, launcher, placement.accelerator, deadline)
+    sources = Sources(settings, spec.files)
+    return Training(settings, project, spec, sources, launcher, placement.accelerator, deadline)

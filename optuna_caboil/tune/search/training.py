@@ -1,6 +1,6 @@
 """What all parts of one search share: its settings, the checked task, and the machine."""
 
-import hashlib
+import functools
 import math
 import tempfile
 import uuid
@@ -12,12 +12,14 @@ from optuna.trial import FrozenTrial
 
 from optuna_caboil.runner.protocol import SMOKE_EPOCHS
 from optuna_caboil.study import keys
-from optuna_caboil.study.trials import code_of, params_of
+from optuna_caboil.study.trials import params_of
 from optuna_caboil.tune.config.methods import CONFIRMING_RUN, derived_seed
 from optuna_caboil.tune.config.settings import Settings, Wandb
 from optuna_caboil.tune.search.checkpoints import checkpoint_path, trial_folder
+from optuna_caboil.tune.search.sources import Sources
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 from optuna_caboil.tune.tasks.project import Params, Project, Run, RunSpec
+from optuna_caboil.tune.trial.fixed_files import FixedFiles
 from optuna_caboil.tune.trial.launcher import Launcher
 
 
@@ -34,6 +36,7 @@ class Training:
     settings: Settings
     project: Project
     spec: RunSpec
+    sources: Sources
     launcher: Launcher
     accelerator: str
     deadline: float = math.inf
@@ -70,14 +73,10 @@ class Training:
         stride = min(self.spec.check_val_every_n_epoch, self.longest)
         return range(stride, self.longest + 1, stride)
 
-    @property
-    def code(self) -> str:
-        """One hash of the user's source files."""
-        return hashlib.sha256(repr(sorted(self.spec.code.items())).encode()).hexdigest()[:16]
-
-    def had_other_code(self, trial: FrozenTrial) -> bool:
-        """False where it is not known, as for a trial of an earlier release."""
-        return code_of(trial) not in (None, self.code)
+    @functools.cached_property
+    def fixed_files(self) -> FixedFiles:
+        is_alone = self.settings.workers == 1 and not self.settings.runs_beside_others
+        return FixedFiles(self.settings.results_dir, is_alone=is_alone)
 
     def for_confirming(self) -> "Training":
         """The same for this search's confirming runs, to which only the timeout applies."""

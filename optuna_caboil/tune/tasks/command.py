@@ -4,6 +4,7 @@ import functools
 import json
 import netrc
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -15,12 +16,16 @@ from typing import Any, NamedTuple
 import yaml
 
 from optuna_caboil.processes.environment import variables_read_by, with_public_names
+from optuna_caboil.runner.tap.files import CONFIGS
+from optuna_caboil.runner.tap.files import VARIABLE as NAMED_FILES
 from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks import template
+from optuna_caboil.tune.tasks.output_options import output_options, with_own_outputs
 from optuna_caboil.tune.tasks.project import (
+    SOURCES,
     Export,
     Launch,
     Params,
@@ -34,7 +39,8 @@ from optuna_caboil.tune.tasks.project import (
 from optuna_caboil.tune.tasks.template import JSON_FILE, SEED, Template
 from optuna_caboil.tune.trial.reading import wanted
 
-_SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
+_REPORT = re.compile(r"(?<![a-z])(out|output|save|log|result|metric|summary|history)s?(?![a-z])")
+_LARGEST = 1_000_000  # Bytes of a config.
 _SEEDS = 2**31  # R, Java and many libraries take no larger one.
 _SWEEP_CONFIG = "WANDB_SWEEP_PARAM_PATH"  # Names the file from which wandb.config is filled.
 
@@ -68,16 +74,19 @@ class CommandProject(Project):
         parts += [task.keys.program, task.keys.pattern, task.config.get("search_space")]
         identity = identity_of(task, [*parts, *["groups"] * self._template.passes_groups])
         unused = ", ".join(task.unused_keys)
-        sources = [self._home / word for word in words if word.lower().endswith(_SOURCES)]
+        remarks = [f"These keys of the sweep file are not used: {unused}."] * bool(unused)
+        if not template.takes_folder(words) and (options := output_options(words, self._home)):
+            remarks.append(f"Each run gets a place in its own folder for {', '.join(options)}.")
         return RunSpec(
             fingerprint=fingerprint_of(identity),
             seed=task.keys.seed,  # Without {seed}, it still seeds a Lightning script.
             searched_seeds=seeds,
             seed_limit=_SEEDS,
             takes_seed=self._template.takes_seed,
-            overrides=unused and f"These keys of the sweep file are not used: {unused}.",
+            overrides="\n".join(remarks),
             variables=variables_read_by(identity + json.dumps(words)),
-            code={path.name: hash_source(path) for path in sources if os.path.isfile(path)},
+            code={path.name: hash_source(path) for path in self._named_files(SOURCES)},
+            files=tuple(self._named_files(SOURCES + CONFIGS)),
         )
 
     def own_values(self) -> dict[str, Any]:
@@ -100,10 +109,12 @@ class CommandProject(Project):
         words, files = self._fixed(run.params, run.seed, run.folder, is_run=True)
         for path, content in files.items():
             path.write_text(content, encoding="utf-8")
-        arguments = [
-            template.resolved(w) for w in template.for_run(words, run.seed, str(run.folder))
-        ]
-        return Launch(arguments, self._home, {}, self.job(run))
+        arguments = list(map(template.resolved, self._for_run(words, run.seed, run.folder)))
+        scripts, untapped = list(self._named_files(SOURCES)), ""
+        if not any(re.search(r"python[\d.]*$|\.py$", word) for word in arguments):
+            untapped = " ".join([*arguments, *(s.read_text(errors="replace") for s in scripts)])
+        named = {NAMED_FILES: os.pathsep.join(map(str, self._named_files(SOURCES + CONFIGS)))}
+        return Launch(arguments, self._home, named, self.job(run), untapped=untapped)
 
     def test(self, run: Run, checkpoint: Path) -> dict[str, float]:
         return {}
@@ -116,10 +127,28 @@ class CommandProject(Project):
         again = folder / "again"  # The winner's own folder keeps the run that won.
         if template.takes_folder(words):
             again.mkdir(parents=True, exist_ok=True)
-        command = template.for_shell(template.for_run(words, seed, str(again)))
+        command = template.for_shell(self._for_run(words, seed, again))
         if self._home != Path.cwd().resolve():
             command = f"cd {shlex.quote(str(self._home))} && {command}"
         return Export(task, files, command)
+
+    def _for_run(self, words: list[str], seed: int, folder: Path) -> list[str]:
+        """Whoever writes ``{folder}`` has said which places are the run's own."""
+        filled = template.for_run(words, seed, str(folder))
+        return (
+            filled if template.takes_folder(words) else with_own_outputs(filled, self._home, folder)
+        )
+
+    def _named_files(self, suffixes: tuple[str, ...]) -> Iterator[Path]:
+        """Less data and reports in the form of a config."""
+        words = self._template.words
+        for before, word in zip(["", *words], words, strict=False):
+            path = self._home / os.path.expanduser(word.rpartition("=")[2].removeprefix("@"))
+            if not word.lower().endswith(suffixes) or not os.path.isfile(path):
+                continue
+            is_report = _REPORT.search(word if "=" in word else f"{before} {word}")
+            if word.lower().endswith(SOURCES) or not (is_report or path.stat().st_size > _LARGEST):
+                yield path
 
     def _fixed(self, params: Params, seed: int, folder: Path, *, is_run: bool = False) -> _Fixed:
         values = self.task.space.arguments(params)

@@ -16,6 +16,8 @@ from optuna_caboil.tune.config.task import Task
 Params = Mapping[str, Any]
 Scores = Sequence[float]  # One for each of the task's objectives.
 
+SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
+
 
 @dataclass(frozen=True)
 class RunSpec:
@@ -34,6 +36,8 @@ class RunSpec:
     val_check_interval: Any = None
     variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
     code: dict[str, str] = field(default_factory=dict)  # Its classes' source files, hashed.
+    files: tuple[Path, ...] = ()  # The scripts and configs that a command names.
+    unedited: str | None = None  # The fingerprint before edits of the code gave it another.
     replaces: str | None = None  # The fingerprint from when the project's main was not run.
 
     @property
@@ -68,6 +72,7 @@ class Launch:
     environment: dict[str, str]
     job: Job
     stays_alive: bool = False  # Whether it is a runner, which takes one job after another.
+    untapped: str = ""  # A command and its scripts as text, unless they are plainly Python.
 
 
 Ask = Callable[[Launch], Ended]  # Has a runner do a job that is no trial.

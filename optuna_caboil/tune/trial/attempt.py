@@ -3,18 +3,24 @@
 Output is read here, so a child never blocks on a full pipe while the search thinks.
 """
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from optuna_caboil.runner.protocol import Final, Message, Ready, Step, Verdict
+from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.tasks.project import Launch
 from optuna_caboil.tune.trial.child import Child, Event, Output
+from optuna_caboil.tune.trial.fixed_files import FileWatch
 from optuna_caboil.tune.trial.kept import KeptRun
 from optuna_caboil.tune.trial.launcher import Launcher
 from optuna_caboil.tune.trial.reading import Reading
 from optuna_caboil.tune.trial.reading import Step as ReadStep
+
+_LARGEST_SOURCE = 1_000_000
 
 
 class Began(NamedTuple):
@@ -30,14 +36,21 @@ class Gone(NamedTuple):
     seconds: float
 
 
-News = Began | ReadStep | Message | Gone
+class SourceRead(NamedTuple):
+    """The run has read this file of code or settings, which had this hash."""
+
+    path: Path
+    mark: str
+
+
+News = SourceRead | Began | ReadStep | Message | Gone
 
 
 class Attempt:
     """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`."""
 
-    def __init__(self, launch: Launch, reading: Reading, kept: KeptRun) -> None:
-        self.launch, self.reading, self.kept = launch, reading, kept
+    def __init__(self, launch: Launch, reading: Reading, kept: KeptRun, files: FileWatch) -> None:
+        self.launch, self.reading, self.kept, self.files = launch, reading, kept, files
         self.is_stopped = False
         self._child: Child | None = None
         self._lock = threading.Lock()  # Or a late stop would reach a runner in its next job.
@@ -72,7 +85,11 @@ class Attempt:
             self.reading.close()
             yield from (Began(worker), Gone(0, seconds))
             return
-        with closing(self.reading), launcher.launched(self.launch, worker) as (child, job):
+        with (
+            closing(self.reading),
+            self.files,
+            launcher.launched(self.launch, worker) as (child, job),
+        ):
             self._hold(child)
             try:
                 if is_command:
@@ -82,7 +99,9 @@ class Attempt:
                         yield from () if is_command else [Began(worker)]
                     elif isinstance(event, Message):
                         yield event
-                    if isinstance(event, Output):
+                    if isinstance(event, dict) and event["kind"] == "file":
+                        yield from self._see_to(event)
+                    elif isinstance(event, Output):
                         self.reading.add_output(*event)
                     elif is_command:
                         yield from self._read(event)
@@ -90,6 +109,13 @@ class Attempt:
             finally:
                 self._hold(None)
         yield gone
+
+    def _see_to(self, message: dict[str, Any]) -> Iterator[SourceRead]:
+        path = Path(message["path"])
+        if message["use"] != "source":
+            self.files.note(path, message["use"], message["was_read"])
+        elif os.access(path, os.R_OK) and path.is_file() and path.stat().st_size < _LARGEST_SOURCE:
+            yield SourceRead(path.resolve(), hash_source(path))
 
     def _read(self, event: Event) -> list[ReadStep]:
         if isinstance(event, Step | Final):

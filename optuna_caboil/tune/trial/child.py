@@ -81,6 +81,8 @@ class Child:
                     if isinstance(message, Step):
                         self._asking = sender, time.monotonic()
                     yield message or fields
+                    if fields["kind"] == "file":  # It waits until that has been seen to.
+                        self._channel.send(sender, {})
             yield None
 
     def answer(self, verdict: Verdict) -> None:

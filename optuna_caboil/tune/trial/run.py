@@ -25,8 +25,9 @@ from optuna_caboil.tune.search.checkpoints import checkpoint_path, resume_path
 from optuna_caboil.tune.search.resuming import Resumption
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.tasks.project import Params, Scores
-from optuna_caboil.tune.trial.attempt import Attempt, Began, Gone, News
+from optuna_caboil.tune.trial.attempt import Attempt, Began, Gone, News, SourceRead
 from optuna_caboil.tune.trial.best_step import BestStep
+from optuna_caboil.tune.trial.fixed_files import FileWatch
 from optuna_caboil.tune.trial.judge import Judge, Pruning
 from optuna_caboil.tune.trial.kept import KeptRun
 from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, wanted
@@ -89,8 +90,9 @@ class TrialRun:
         )
         asked, choice = wanted(self._task), choice_of(self.trial.study)
         reading = Reading(asked, choice, run.folder, hasty=settings.trial_mode)
-        kept = KeptRun(settings.results_dir, launch, [training.code, self._params], asked)
-        self.attempt = Attempt(replace(launch, job=job), reading, kept)
+        kept = KeptRun(settings.results_dir, launch, [training.sources.named, self._params], asked)
+        files = FileWatch(training.fixed_files, launch.folder, run.folder, launch.untapped)
+        self.attempt = Attempt(replace(launch, job=job), reading, kept, files)
         self._best, self._paid_before = BestStep(self._task), self.seconds
         self._began: float | None = None
         self._has_steps = self._is_cut_short = False  # The first is of steps that wait for us.
@@ -108,6 +110,8 @@ class TrialRun:
             case Began(worker):
                 self.worker, self._began = worker, clock.now()
                 self._store(keys.WORKER, self._training.seat(worker))
+            case SourceRead(path, mark):
+                self._training.sources.add(path, mark, self.trial.study)
             case protocol.Following(True):
                 self._held = []
             case protocol.Following(False):
@@ -159,6 +163,8 @@ class TrialRun:
         """None if the trial needs another attempt."""
         ended = self._ended
         self.pay(gone)
+        if self.attempt.files.error is not None:
+            return Result(TrialState.FAIL, error=self.attempt.files.error)
         if self._decided is not None:
             if self._task.is_command and not self._judge.last_step:  # A first run's were held back.
                 for step in self.attempt.reading.end(is_whole=False).steps:

@@ -28,10 +28,6 @@ def confirm(training: Training, database: Database, search: optuna.Study) -> Con
         return None
 
     confirming = ConfirmingRuns(study, training.folder)
-    is_open = seeds and (confirming.wanted(seeds) or confirming.verdict() is None)
-    if is_open and confirming.code != training.code:  # One mean never mixes old and new code.
-        withdraw_verdict(search)
-        confirming.count_only(training.code)
     if confirming.wanted(seeds):
         if not training.spec.takes_seed:
             print("The command has no {seed}, so confirming runs are plain repeats.", flush=True)

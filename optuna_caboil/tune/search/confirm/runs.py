@@ -16,7 +16,6 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import (
     broken_by,
-    code_of,
     has_timed_out,
     is_baseline,
     params_of,
@@ -40,13 +39,7 @@ class ConfirmingRuns:
         # A front's rows are meant to be behind in one objective, so none is dropped.
         self._wrong_drop = 0.0 if self._has_front else confirmation.WRONG_DROP
         self.contenders = {trial.number: trial for trial in found}
-        self.code: str | None = study.user_attrs.get(keys.CONFIRMED_CODE)
         self._baseline = next((t.number for t in found if is_baseline(t)), None)
-
-    def count_only(self, code: str) -> None:
-        """From now on, for all workers, runs that were trained with other code are missing."""
-        self.study.set_user_attr(keys.CONFIRMED_CODE, code)
-        self.code = code
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
         """The contender and the round of each run that has yet to end."""
@@ -141,8 +134,7 @@ class ConfirmingRuns:
     def _attempts(self) -> Iterator[tuple[int, int, FrozenTrial]]:
         # Matched by their parameters, so they also count for a later trial with the same ones.
         for run in storage.all_trials(self.study):
-            is_other = run.state.is_finished() and code_of(run) != self.code
-            if (note := run.user_attrs.get(keys.CONFIRMING)) and not is_other:
+            if note := run.user_attrs.get(keys.CONFIRMING):
                 for number, contender in self.contenders.items():
                     if note["params"] == params_of(contender):
                         yield number, note["round"], run

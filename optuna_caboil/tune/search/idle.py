@@ -1,0 +1,77 @@
+"""Searched options that change nothing, as when the script never reads them.
+
+The evidence is runs with other values and the very same score at every step. An option that matters
+little changes some digit, and so does a seed, beside which nothing can be told.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from optuna_caboil.study import keys, storage
+from optuna_caboil.study.reports import reports_of
+from optuna_caboil.study.trials import has_score, params_of
+from optuna_caboil.tune.config.space import Parameter, SearchSpace
+from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.output.quiet import say_once
+
+# Runs that learn nothing may well tie, as at the accuracy of a guess.
+_RUNS_THAT_LEARN, _FLAT_RUNS = 4, 6
+_VALUES_COMPARED = 3
+_CHECK = "See that the script reads it, and that no config overrides it."
+
+
+def watch_for_idle_options(space: SearchSpace, study: optuna.Study) -> None:
+    """After each trial. If none has an effect the search ends, though only once."""
+    runs = [trial for trial in storage.all_trials(study) if has_score(trial)]
+    searched = [parameter for parameter in space.parameters if len(parameter.extremes()) > 1]
+    enough = _RUNS_THAT_LEARN if any(map(_learns, runs[:1])) else _FLAT_RUNS
+    if not _are_alike(runs):
+        for parameter in (p for p in searched if _is_idle(p, runs)):
+            fact = "Runs that differ only in it have had the same score at every step."
+            say_once(f"{parameter.name} has had no effect so far. {fact} {_CHECK}")
+        return
+    varied = [p.name for p in searched if len({repr(params_of(t).get(p.name)) for t in runs}) > 1]
+    points = len({repr(sorted(params_of(trial).items())) for trial in runs})
+    fact = (
+        f"{' or '.join(varied)} had no effect: {points} runs with other values had the same score"
+    )
+    if points >= enough and keys.STUDY_WAS_IDLE not in storage.study_attrs(study):
+        storage.set_study_attr(study, keys.STUDY_WAS_IDLE, True)
+        raise TuneError(
+            f"{fact} at every step, so the search stops.\n{_CHECK} If it does matter at other "
+            "values, the same command goes on."
+        )
+    if varied and points >= len(space.points(enough) or range(points + 1)):  # There are no more.
+        say_once(f"{fact} at every step. {_CHECK}", topic=fact)
+
+
+def _is_idle(parameter: Parameter, runs: Sequence[FrozenTrial]) -> bool:
+    """It must show beside two settings of the others, as it may matter only under one."""
+    groups = defaultdict(list)
+    for trial in runs:
+        if parameter.name in (params := params_of(trial)):
+            value = repr(params.pop(parameter.name))
+            groups[repr(sorted(params.items()))].append((value, trial))
+    needed = len(parameter.values(_VALUES_COMPARED) or range(_VALUES_COMPARED))
+    shown = sum(len(dict(group)) >= needed for group in groups.values())
+    return shown >= 2 and all(_are_alike([run for _, run in group]) for group in groups.values())
+
+
+def _learns(trial: FrozenTrial) -> bool:
+    return len(set(reports_of(trial).values())) > 1
+
+
+def _are_alike(runs: Sequence[FrozenTrial]) -> bool:
+    """Stopped ones, as far as they got."""
+    scores: dict[int, float] = {}
+    for trial in runs:
+        if any(scores.setdefault(step, own) != own for step, own in reports_of(trial).items()):
+            return False
+    finished = (trial for trial in runs if trial.state == TrialState.COMPLETE)
+    ends = {
+        repr([t.values, len(reports_of(t)), t.user_attrs.get(keys.CONSTRAINED)]) for t in finished
+    }
+    return len(ends) <= 1

@@ -1,0 +1,211 @@
+"""What a script writes outside its run's folder reaches no other run, and costs the user nothing."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from optuna_caboil.tune.tasks.output_options import output_options, with_own_outputs
+from optuna_caboil.tune.trial.file_names import Holds, holds
+from tests.command.conftest import is_alive, wait_until
+
+TAPPED = f"{shlex.quote(sys.executable)} train.py"
+RATES = {"lr": [1, 2, 3]}
+# Its score is its rate, less one for each run that it goes on from.
+GOES_ON = """
+os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+runs = json.load(open(path)) if os.path.exists(path) else []
+print("val_loss:", int(given["lr"]) - len(runs))
+json.dump([*runs, given["lr"]], open(path, "w"))
+"""
+SCORE = "print('val_loss:', given['lr'])\n"
+
+
+def scores(folder):
+    trials = folder.studies()[0].trials
+    return {trial.params["lr"]: trial.value for trial in trials if trial.state.name == "COMPLETE"}
+
+
+def of_the_winner(folder, name):
+    (path,) = Path("results").glob(f"*/trial-{folder.best()['trial']}/{name}")
+    return path.read_text()
+
+
+def users(name, text):
+    (path := Path(name)).parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("given", "is_written"),
+    [
+        *((f"{name} out", True) for name in ("--output_dir", "--save-dir", "--logdir", "--out")),
+        *((word, True) for word in ("hydra.run.dir=a", "OUT_DIR=a", "--work-dir=a", "-o a/b.pt")),
+        *((word, True) for word in ("--save m.pt", "--trainer.default_root_dir a", "--log_file a")),
+        *((word, False) for word in ("--output_dim 8", "--log_level info", "--save_strategy no")),
+        *((word, False) for word in ("-o adam", "--save best", "--output json", "--out 10")),
+        *((word, False) for word in ("--data_dir d", "--cache_dir c", "--resume out/last.pt")),
+        *((word, False) for word in ("--checkpoint_dir llama", "--teacher_output_dir t")),
+        *((word, False) for word in ("--output_dir s3://b/o", "--log_file train.py", "--out -v")),
+        *((word, False) for word in ("--run_name a", "--drop_out high", "--save_filename m.pt")),
+    ],
+)
+def test_which_options_say_where_to_write(folder, given, is_written):
+    assert bool(output_options(["python", "train.py", *given.split()], folder.path)) == is_written
+
+
+def test_places_keep_their_relation_and_stay_within_the_runs_folder(folder):
+    Path("out").mkdir()
+    run = folder.path / "run"
+    words = ["--out", "out/", "--log_file=out/a/l", "--save_dir=../x", "--init_from", "out/m.pt"]
+    own = with_own_outputs([*words, "paths.output_dir=."], folder.path, run)
+    assert own[:3] == ["--out", f"{run}/out/", f"--log_file={run}/out/a/l"]
+    assert own[3].startswith(f"--save_dir={run}/") and ".." not in own[3]
+    assert own[4:] == ["--init_from", "out/m.pt", "paths.output_dir=run/output"]
+    assert (run / "out/a").is_dir()
+
+
+def test_an_output_option_is_each_runs_own_and_the_winners_command_spares_the_users(folder):
+    mine = users("out/last.json", "[0, 0]")
+    folder.script("path = given['output_dir'] + '/last.json'" + GOES_ON)
+    folder.task("--output_dir=out", search_space=RATES)
+    assert "its own folder for --output_dir" in folder.tune("workers=2")
+    assert scores(folder) == {1: 1, 2: 2, 3: 3}
+    assert of_the_winner(folder, "out/last.json") == '["1"]'
+    assert subprocess.check_output(folder.best()["command"], shell=True) == b"val_loss: 1\n"
+    assert mine.read_text() == "[0, 0]"
+
+
+@pytest.mark.parametrize(
+    ("kind", "paths"),
+    [
+        (Holds.MODEL, "model.pt out/last.json data/best.pth checkpoint-5/scaler.bin /tmp/ckpt.pt"),
+        (Holds.SHARED, "data/raw/x.gz cache/model.bin train.pt wandb/r/f .git/x /tmp/count.txt"),
+        (Holds.REPORT, "train.log results.json runs/a/loss.png out/best_results.txt args.yaml"),
+        (Holds.TENSORS, "mnist_cnn.pt yolo.pt"),
+        (Holds.UNKNOWN, "progress.txt shakespeare.txt"),
+    ],
+)
+def test_what_a_path_suggests(kind, paths):
+    home = Path("/project")
+    assert {holds(home / path, home) for path in paths.split()} == {kind}
+
+
+@pytest.mark.parametrize("path", ["checkpoints/a/last.json", "progress.txt"])
+def test_no_run_goes_on_from_anothers_file_and_the_winners_is_kept(folder, path):
+    folder.script(f"path = {path!r}" + GOES_ON)
+    folder.task(command=TAPPED, search_space=RATES)
+    folder.tune()
+    assert scores(folder) == {1: 1, 2: 2, 3: 3}
+    assert of_the_winner(folder, f"project_files/{path}") == '["1"]'
+    assert not Path(Path(path).parts[0]).exists()
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        "open('out/net.bin', 'w').write(given['lr'])",
+        "open('out/draft', 'w').write(given['lr']); os.replace('out/draft', 'out/net.bin')",
+        "shutil.rmtree('out'); os.mkdir('out'); open('out/net.bin', 'w').write(given['lr'])",
+    ],
+)
+def test_the_users_files_outlast_every_run(folder, saving):
+    mine = users("out/net.bin", "mine"), users("out/notes.txt", "mine")
+    folder.script(f"import shutil\n{SCORE}{saving}")
+    folder.task(command=f"{TAPPED} --lr=2", search_space={"lr": [1, 2]})
+    folder.tune("baseline=true")
+    assert {path: path.read_text() for path in Path("out").iterdir()} == dict.fromkeys(mine, "mine")
+    assert of_the_winner(folder, "project_files/out/net.bin") == "1"
+    assert not Path("results/.originals").exists()
+
+
+@pytest.mark.slow
+def test_torch_save_is_heard_though_it_opens_its_file_from_c(folder):
+    mine = users("cnn.pt", "mine")
+    folder.script(f"import torch\n{SCORE}torch.save(given, 'cnn.pt')")
+    folder.task(command=TAPPED)
+    folder.tune("n_trials=1")
+    assert mine.read_text() == "mine"
+    assert list(Path("results").glob("*/trial-0/project_files/cnn.pt"))
+
+
+def test_a_script_that_goes_on_from_the_users_model_ends_the_search_until_that_is_moved(folder):
+    mine = users("out/last.json", "[0, 0]")
+    folder.script("path = 'out/last.json'" + GOES_ON)
+    folder.task(command=TAPPED, search_space=RATES)
+    assert "reads out/last.json and then replaces it" in folder.tune(code=1)
+    assert (len(folder.calls()), mine.read_text()) == (1, "[0, 0]")
+    mine.rename("mine.json")
+    folder.tune()
+    assert scores(folder) == {1: 1, 2: 2, 3: 3}
+
+
+def test_workers_that_save_to_one_file_are_told_the_file_and_the_remedy(folder):
+    mine = users("model.pt", "mine")
+    folder.script(f"{SCORE}open('model.pt', 'w').write(given['lr'])")
+    folder.task(command=TAPPED)
+    message = folder.tune("workers=2", "n_trials=9", code=1).partition("Error: ")[2]
+    assert all(word in message for word in ("model.pt", "{folder}", "workers=1"))
+    assert (len(folder.calls()) <= 4, mine.read_text()) == (True, "mine")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_logs_are_no_alarm_and_a_download_is_shared(folder, workers):
+    users("helper.py", "")
+    log = users("train.log", "mine")
+    folder.script(f"""import helper
+for path in ("data/set.bin", "sonnets.txt"):
+    if not os.path.exists(path):
+        os.makedirs("data", exist_ok=True)
+        open(path, "w").write("text"), print(path, file=open("../fetched", "a"))
+    open(path).read()
+for path in ("wandb/latest/files", f"runs/{{os.getpid()}}"):
+    os.makedirs(path, exist_ok=True)
+    open(f"{{path}}/model.pt", "w").write(given["lr"])
+open("results.json").read() if os.path.exists("results.json") else None
+for path in ("train.log", "results.json", "status.txt"):
+    open(path, "w").write(given["lr"])
+{SCORE}""")
+    folder.task(command=TAPPED)
+    assert "again" not in folder.tune(f"workers={workers}", "n_trials=4").partition("Best trial")[0]
+    assert len(folder.calls()) == len(scores(folder)) == 4
+    assert len(Path("../fetched").read_text().split()) <= 2 * workers
+    assert log.read_text() == "mine"
+
+
+def test_a_download_that_is_named_like_a_model_is_fetched_twice_at_most(folder):
+    fetching = "open('weights.pt', 'w').write('same'); print(file=open('fetched', 'a'))"
+    folder.script(f"if not os.path.exists('weights.pt'): {fetching}\n{SCORE}")
+    folder.task(command=TAPPED)
+    folder.tune("n_trials=4")
+    assert Path("fetched").read_text() == "\n\n"
+
+
+def test_another_languages_model_is_found_by_the_name_in_its_script(folder):
+    users("train.sh", 'test -e model.bin && exit 1\necho "val_loss: $1"\necho $1 > model.bin')
+    folder.task(command="sh train.sh {lr}", search_space=RATES)
+    folder.tune()
+    assert scores(folder) == {1: 1, 2: 2, 3: 3}
+    assert of_the_winner(folder, "project_files/model.bin") == "1\n"
+
+
+@pytest.mark.slow
+def test_the_next_command_puts_back_what_a_killed_one_had_set_aside(folder):
+    mine = users("model.json", "1")
+    waiting = (
+        "if len(open('calls').readlines()) == 1: open(f'pid-{os.getpid()}', 'a'); time.sleep(99)"
+    )
+    folder.script(f"with open('model.json', 'w') as file: file.write('2')\n{waiting}\n{SCORE}")
+    folder.task(command=TAPPED)
+    search = folder.start("n_trials=1", "heartbeat=1")
+    wait_until(folder.pids)
+    search.send_signal(signal.SIGKILL)
+    search.wait()
+    wait_until(lambda: not any(map(is_alive, folder.pids())))
+    folder.tune("n_trials=1", "heartbeat=1")
+    assert json.loads(mine.read_text()) == 1
