@@ -21,6 +21,7 @@ from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.config.task import read_task
 from optuna_caboil.tune.config.task_file import read_task_file
+from optuna_caboil.tune.search.sources import Sources
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.tasks import open_project
 from optuna_caboil.tune.tasks.project import Run
@@ -77,7 +78,8 @@ class Folder:
         settings = replace(
             _usual_settings(), task=project.task, trial_mode=is_smoke_test, results_dir=self.path
         )
-        training = Training(settings, project, project.check(), Launcher(), "cpu")
+        sources = Sources(settings, ())
+        training = Training(settings, project, project.check(), sources, Launcher(), "cpu")
         training.run = lambda *_: Run(params or {}, 7, self.path / "run", "cpu", 1, is_smoke_test)
         pruner = pruner or optuna.pruners.NopPruner()
         study = optuna.create_study(directions=project.task.directions, pruner=pruner)

@@ -135,10 +135,8 @@ def test_a_winner_whose_own_run_was_unlucky_is_given_by_its_best_confirming_run(
 
 
 @pytest.mark.slow
-def test_an_edited_script_is_noticed_and_another_command_is_another_study(folder):
+def test_another_command_is_another_study(folder):
     folder.tune("n_trials=1")
-    folder.script(QUADRATIC + "pass")
-    assert "The code has changed since this study last ran: train.py" in folder.tune("n_trials=1")
     folder.task("--epochs 9")
     assert "a new study begins" in folder.tune("n_trials=1")
 

@@ -133,41 +133,16 @@ def test_failures_are_told_and_a_confirmation_of_nothing_else_starts_anew(projec
     assert f"run of trial 0 with seed {seed} failed: KeyError" in result.out
 
 
-def edit_model(old, new):
+@pytest.mark.slow
+def test_runs_of_old_code_count_in_no_answer_and_no_confirmation(project):
+    project.tune("n_trials=1", "confirm=2")
+    old = project.studies()[0].best_value
     model = Path("toy_model.py")
-    model.write_text(model.read_text().replace(old, new))
-
-
-@pytest.mark.slow
-def test_runs_of_old_code_count_in_no_new_confirmation_and_an_old_winner_is_named(project):
-    assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
-    old = best_json()[0]
-
-    edit_model("- 3", "- 300")
-    for arguments in (["confirm=2"], []):
-        said = project.tune("n_trials=1", *arguments).line("Old code")
-        assert said.startswith("The winner was trained before the code last changed. confirm=3 ")
-        assert best_json()[0] == old
-
-    assert "Old code" not in project.tune("n_trials=1", "confirm=3").out
-    (record, folder), runs = best_json(), project.studies()[1].trials
-    assert [run.user_attrs["rerun"]["round"] for run in runs] == [0, 1, 0, 1, 2]
-    assert record["confirmed"]["values"] == [run.value for run in runs[2:]]
-    assert record["checkpoint_value"] == min(record["confirmed"]["values"]) > 100 * old["value"]
-    assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
-
-
-@pytest.mark.slow
-def test_a_confirmation_that_an_edit_broke_is_run_again_once_that_is_mended(project):
-    project.tune("n_trials=1", "confirm=1")
-    edit_model("return self._loss(batch)", "return self._lost(batch)")
-    result = project.tune("n_trials=1", "confirm=2")
-    assert "_lost" in result.line("Not confirmed")
-    assert "trained before the code last changed" in result.line("Old code")
-
-    edit_model("_lost", "_loss")
-    assert "Old code" not in project.tune("n_trials=1", "confirm=2").out
-    assert len(best_json()[0]["confirmed"]["values"]) == 2
+    model.write_text(model.read_text().replace("- 3", "- 300"))
+    project.tune("n_trials=1", "confirm=2")
+    search, confirming = project.studies()[2:]
+    assert search.user_attrs["confirmed"]["values"] == [run.value for run in confirming.trials]
+    assert min(search.best_value, confirming.best_value) > 100 * old
 
 
 @pytest.mark.slow
@@ -176,7 +151,7 @@ def test_workers_share_the_runs_and_repeat_none(project):
     # So that toy_model's wait for a crowd begins anew, and needs both workers.
     model = Path("toy_model.py")
     model.write_text(model.read_text().replace("< self.crowd", "< self.crowd + 2"))
-    project.tune("task.module.crowd=1", "task.seed=1", "confirm=2", "workers=2")
+    project.tune("task.module.crowd=1", "task.seed=1", "confirm=2", "workers=2", "same_code=true")
 
     runs = project.studies()[1].trials
     places = [(run.user_attrs["rerun"]["trial"], run.user_attrs["training_seed"]) for run in runs]

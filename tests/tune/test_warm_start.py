@@ -159,7 +159,7 @@ def test_a_sweep_starts_warm_from_its_own_results_folder_and_goes_on(project):
     assert [len(study.trials) for study in (old, first, second)] == [1, 2, 2]
 
 
-def test_changed_code_is_told_once_and_both_ways_on_work(project):
+def test_changed_code_begins_a_new_study_but_other_line_ends_do_not(project):
     arguments = ("method=caboil_pruned", "task.name='my line'")
     project.tune(*arguments, "n_trials=1")
     model = Path("toy_model.py")
@@ -168,17 +168,24 @@ def test_changed_code_is_told_once_and_both_ways_on_work(project):
 
     model.write_text(model.read_text().replace("- 3", "- 30"))
     result = project.tune(*arguments)
-    assert "The code has changed since this study last ran: toy_model.py." in result.out
+    old, new = project.studies()
+    assert f"The code has changed since {old.study_name} ran: toy_model.py." in result.out
+    assert f"Starting warm from {old.study_name}." in result.out
     assert "has changed" not in project.tune(*arguments).out
-    old = project.study()
-    assert len(old.trials) == 2
-
-    anew = project.tune(*arguments, *offered(result), "n_trials=1")
-    assert f"Starting warm from {old.study_name}." in anew.out
-    assert [study.user_attrs["task"] for study in project.studies()] == ["my line", "my line-v2"]
+    assert (len(old.trials), len(new.trials)) == (1, 2)
 
 
 def test_an_earlier_study_in_a_newer_format_is_refused(project):
     make_study("new")
     storage.set_study_attr(project.study(), keys.STUDY_FORMAT, keys.FORMAT_VERSION + 1)
     assert "Upgrade optuna-caboil" in project.refuse("method=boil", "warm_start=new")
+
+
+@pytest.mark.slow
+def test_a_module_that_the_model_only_imports_counts_as_its_code(project):
+    model = Path("toy_model.py")
+    model.write_text(f"{model.read_text()}\nimport helper")
+    for text in ("", "EDITED = True"):
+        Path("helper.py").write_text(text)
+        result = project.spawn("method=random", "n_trials=1")
+    assert "ran: helper.py. A new study begins" in result.out

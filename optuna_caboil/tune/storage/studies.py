@@ -158,8 +158,6 @@ def _describe(
     # A report compares the studies of one label, so each version of a task needs its own.
     versions = [version for name in other_studies if (version := version_of(task.name, name))]
     is_first = not versions or versions[0] == fingerprint
-    if not is_first and fingerprint not in versions:
-        print(f"The task {task.name} has changed since its last search, so a new study begins.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExperimentalWarning)
         study.set_metric_names(task.metrics)

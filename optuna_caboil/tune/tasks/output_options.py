@@ -17,7 +17,9 @@ _OPTION = re.compile(r"--?([A-Za-z][\w.-]*)")
 # The place of an earlier run is read, and is the same for all of ours.
 _EARLIER = re.compile(r"(^|_)(resume|restore|init|from|teacher|base|prev|ref)")
 _MAY_BE_READ = re.compile(r"(^|_)(log|dump|backup|result|trace|run|exp|experiment)s?_?(file|path)")
-_NO_PLACE = re.compile(r"[-+\d.e]*|true|false|none|null|json|csv|text|std(out|err)|/dev/.*|.*://.*")
+_NO_PLACE = re.compile(
+    r"|[-+.]*\d[-+\d.e]*|true|false|none|null|json|csv|text|std(out|err)|/dev/.*|.*://.*"
+)
 _PLAIN = re.compile(r"[\w./-]+", re.ASCII)
 
 
@@ -37,7 +39,7 @@ def with_own_outputs(words: Sequence[str], home: Path, folder: Path) -> list[str
     words = list(words)
     for index, _, prefix, value in _outputs(words, home):
         usual = home / os.path.expanduser(value)
-        own = stand_in(usual, home, folder)
+        own = own_place(usual, home, folder)
         (own if usual.is_dir() else own.parent).mkdir(parents=True, exist_ok=True)
         # Hydra parses an override again, and takes no space in it.
         is_awkward = prefix[:1] not in ("", "-") and not _PLAIN.fullmatch(str(own))
@@ -46,7 +48,7 @@ def with_own_outputs(words: Sequence[str], home: Path, folder: Path) -> list[str
     return words
 
 
-def stand_in(path: Path, home: Path, folder: Path) -> Path:
+def own_place(path: Path, home: Path, folder: Path) -> Path:
     """The place in a run's folder that stands for this one."""
     path = Path(os.path.normpath(path))
     parts = path.relative_to(home if path.is_relative_to(home) else path.anchor).parts

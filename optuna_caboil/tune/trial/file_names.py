@@ -4,6 +4,8 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
+KEPT = "project_files"  # In a run's folder: what it saved outside.
+
 _TOOLS = re.compile(r"(^|/)(\.|(wandb|mlruns)/)|tfevents|\.(lock|pyc)$")
 _FETCHED = re.compile(r"cache|download|pretrained")
 _DATA = re.compile(r"(?<!meta)data|corpus|vocab|token|feature|(^|/)(train|test|val|valid)\.(?!log)")

@@ -23,11 +23,9 @@ import psutil
 from optuna_caboil.tune.errors import RunLostError, TuneError
 from optuna_caboil.tune.output.quiet import say_once
 from optuna_caboil.tune.output.words import path_text
-from optuna_caboil.tune.tasks.output_options import stand_in
+from optuna_caboil.tune.tasks.output_options import own_place
 from optuna_caboil.tune.tasks.project import SOURCES
-from optuna_caboil.tune.trial.file_names import Holds, holds
-
-KEPT = "project_files"  # In a run's folder.
+from optuna_caboil.tune.trial.file_names import KEPT, Holds, holds
 
 _MODELS = (Holds.MODEL, Holds.TENSORS)
 _LARGEST_GUESSED = 500_000_000  # Bytes. Such a file is copied before each run.
@@ -212,7 +210,7 @@ class FileWatch:
                     folder.rmdir()
 
     def _place(self, path: Path, folder: Path) -> Path:
-        return stand_in(path, self._home, folder / KEPT)
+        return own_place(path, self._home, folder / KEPT)
 
     def _named_models(self) -> Iterator[Path]:
         for name in set(re.findall(r"[\w.-]+\.[A-Za-z]\w*", self._untapped)):

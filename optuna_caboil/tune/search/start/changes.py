@@ -123,13 +123,16 @@ def _edits(training: Training, study: optuna.Study) -> list[str]:
 
 def _offer_other_versions(training: Training, database: Database) -> None:
     settings = training.settings
-    if settings.warm_start or not settings.task.space.parameters:
-        return
     names = optuna.get_all_study_names(database.storage)
     versions = {name: version_of(settings.task.name, name) for name in names}
     del versions[training.study_name]
-    if training.spec.fingerprint in versions.values():
+    if training.spec.fingerprint in versions.values() or not any(versions.values()):
         return  # Only the seed or the method is new.
+    if training.spec.unedited in (None, training.spec.fingerprint):  # Else that has been said.
+        name = settings.task.name
+        print(f"The task {name} has changed since its last search, so a new study begins.")
+    if settings.warm_start or not settings.task.space.parameters:
+        return
     olds = (load_study(name, database) for name in reversed(versions) if versions[name])
     sizes = {
         old.study_name: size

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from optuna_caboil.runner.tap.logged import numbers_in
+from optuna_caboil.tune.trial.file_names import KEPT
 
 _TABLES, _JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json", ".txt", ".log")
 _LARGEST = 20_000_000  # Bytes. A larger file holds data, and no curve.
@@ -30,7 +31,9 @@ class Files:
         """As messages of logged values."""
         if (began := time.monotonic()) < self._due and not has_ended:
             return
-        for path in sorted(p for p in self._folder.rglob("*") if p.suffix in _TABLES + _JSON_LINES):
+        # Those that are moved here once the run has ended could stop no run.
+        own = (path for path in self._folder.rglob("*") if KEPT not in path.parts)
+        for path in sorted(path for path in own if path.suffix in _TABLES + _JSON_LINES):
             # A name that holds a date or a run's id has to be the same in the next run.
             source = re.sub(r"[\da-f]*\d[\da-f]*", "N", path.stem) + path.suffix
             with suppress(OSError, csv.Error):
