@@ -51,7 +51,7 @@ def test_the_old_runs_guide_the_new_study_also_when_it_goes_on(project):
     arguments = "method=caboil_pruned", "baseline=false"
     project.tune(*arguments, "n_trials=3")
     edit("helper.py")
-    for n_trials in (1, 2):
+    for n_trials in (2, 3):
         printed = project.tune(*arguments, f"n_trials={n_trials}")
         old, new = project.studies()
         assert f"Starting warm from {old.study_name}." in printed

@@ -1,4 +1,4 @@
-"""What a script writes outside its run's folder reaches no other run, and costs the user nothing."""
+"""What a script writes outside its folder reaches no other run, and costs the user nothing."""
 
 import json
 import shlex
@@ -65,7 +65,8 @@ def test_places_keep_their_relation_and_stay_within_the_runs_folder(folder):
     words = ["--out", "out/", "--log_file=out/a/l", "--save_dir=../x", "--init_from", "out/m.pt"]
     own = with_own_outputs([*words, "paths.output_dir=."], folder.path, run)
     assert own[:3] == ["--out", f"{run}/out/", f"--log_file={run}/out/a/l"]
-    assert own[3].startswith(f"--save_dir={run}/") and ".." not in own[3]
+    assert own[3].startswith(f"--save_dir={run}/")
+    assert ".." not in own[3]
     assert own[4:] == ["--init_from", "out/m.pt", "paths.output_dir=run/output"]
     assert (run / "out/a").is_dir()
 

@@ -26,6 +26,7 @@ _MOST_REMEMBERED, _MOST_SOURCES = 100_000, 500  # A data set may have millions o
 _CHANGES = {"os.rename": 2, "os.remove": 1, "shutil.rmtree": 1}  # With their numbers of paths.
 _EVENTS = {"open", "exec", "os.symlink", "os.mkdir", *_CHANGES}
 
+_channel = os.environ.get("CABOIL_CHANNEL", "")  # Read now, as a runner removes it.
 _tells_writes = VARIABLE in os.environ
 _read: set[str] = set()
 _sources = set(os.environ.get(VARIABLE, "").split(os.pathsep))
@@ -122,10 +123,9 @@ def _ask(message: dict[str, Any]) -> None:
     key = os.getpid(), _thread.get_ident()
     connection = _connections.pop(key, None)  # A signal's handler then makes its own.
     try:
-        from .channel import VARIABLE as SOCKET
         from .channel import Connection
 
-        connection = connection or Connection(os.environ.get(SOCKET, ""))
+        connection = connection or Connection(_channel)
         connection.send(message)
         connection.receive()
         _connections[key] = connection

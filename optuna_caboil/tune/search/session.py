@@ -30,7 +30,6 @@ from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import note_the_code, of_the_present_code, refuse_edits
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
-from optuna_caboil.tune.search.start.replaced import warm_from_replaced
 from optuna_caboil.tune.search.start.rescored import apart_from_other_readings
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
@@ -62,7 +61,6 @@ def search(settings: Settings, began: float) -> None:
             return
         with blaming(settings.task.source):
             training.rehearse()
-        training = warm_from_replaced(training)
         training.earlier = find_earlier(training.settings, training.study_name)
         with closing(Database(settings.storage, settings.heartbeat)) as database:
             study = open_study(settings, training.spec.fingerprint, database)

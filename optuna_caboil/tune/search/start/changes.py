@@ -34,8 +34,11 @@ def of_the_present_code(training: Training) -> Training:
     if replaced in names:
         earlier.append(replaced)
         if study_name(settings, version) not in names:
-            print(f"The project's main function now runs in each trial, unlike in {replaced}.")
-    if earlier and settings.method.is_ours:
+            print(
+                f"Trials now run the project's own main function, which those of {replaced} did "
+                "not. It may train other models, so that study stays, and a new one begins."
+            )
+    if earlier and settings.method.is_ours and settings.task.space.parameters:
         warm_start = (*settings.warm_start, *earlier)
         settings = replace(settings, warm_start=warm_start, named_studies_in=settings.storage)
     spec = replace(training.spec, fingerprint=version, unedited=training.spec.fingerprint)
