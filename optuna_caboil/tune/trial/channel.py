@@ -60,7 +60,8 @@ class Channel:
             receiver.sendall(json.dumps(message).encode() + b"\n")
 
     def close(self) -> None:
-        for opened in (self._selector, self._listener, *self._unended):
+        self._selector.close()
+        for opened in (self._listener, *self._unended):
             opened.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -118,7 +118,7 @@ class Parser:
 
     def _parse(self, lines: Iterable[tuple[bytes, bytes]]) -> Iterator[Point]:
         for kind, data in lines:
-            points, is_heading = [], False
+            points, is_heading = list[Point](), False
             # The summary that wandb prints is rounded, and the tap has all its values.
             for line in (line for line in as_shown(data) if not line.text.startswith("wandb:")):
                 if titles := self._tables.take_titles(line.text):

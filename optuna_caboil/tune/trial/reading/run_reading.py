@@ -99,7 +99,7 @@ class Reading:
         """Raises ``UnclearScoreError`` only if the run is whole: it exited with 0 by itself."""
         self.close()
         self._follow_the_offer()
-        curves, lines, notice = self._curves, self._transcript.last_lines(), []
+        curves, lines, notice = self._curves, self._transcript.last_lines(), list[str]()
         if self.choice is None:
             try:
                 curves, notice = _first_run(self._wanted, self._survey, self._transcript.events)
@@ -125,7 +125,7 @@ class Reading:
 
     def _plain_candidates(self) -> dict[str, Candidate]:
         """Those that the rest of the run is unlikely to overturn, as steps cannot be taken back."""
-        candidates, chosen = self._survey.candidates(has_ended=False), {}
+        candidates, chosen = self._survey.candidates(has_ended=False), dict[str, Candidate]()
         for name in self._wanted.metrics:
             meant = self._survey.meant_by(name, candidates)
             if meant and (chosen or self._is_hasty or (len(meant) == 1 and _is_plain(meant[0]))):
