@@ -162,6 +162,11 @@ def test_a_table_names_its_columns_once(study, titles, row):
         ("parameters: 1,234,567", "parameters", 1234567),
         ("latency 31 ms", "latency", 31),
         ("loss: 2 K=5", "loss", 2),
+        ("loss 2 T 12", "loss", 2),
+        ("steps: 120", "steps", 120),
+        ("mAP@.5: 0.7 mAP@.5:.95: 0.4", "mAP@.5:.95", 0.4),
+        ("error at 10 dB = 0.4", "error at 10 dB", 0.4),
+        ("Acc (%): 91", "Acc (%)", 91),
         ("Top-1 error: 3 Top-5 error: 1", "Top-1 error", 3),
         ("reward=-1.5e+2", "reward", -150),
         ("│  test_acc  │  0.5  │", "test_acc", 0.5),
@@ -481,6 +486,11 @@ def test_a_logged_value_is_preferred_to_a_printed_one(study, metric, name):
     events = [e for v in VALID for e in (f"val_loss: {v}\n", logged(name, v + 0.00123))]
     for _ in range(2):
         assert study.read(events, metric).values == {metric: 0.4 + 0.00123}
+
+
+def test_a_sweep_goes_by_what_wandb_was_given_last(study):
+    events = [epochs("loss {v}"), logged("loss", 2, 1), logged("loss", 3, 1), "val loss 1\n"]
+    assert study.read(events, "loss", takes_last=True).values == {"loss": 3}
 
 
 def test_writers_that_share_a_tag_are_told_apart_by_their_folders(study):

@@ -6,7 +6,7 @@
 
 from optuna_caboil.tune.trial.reading.run_reading import Reading, suggest_metric
 from optuna_caboil.tune.trial.reading.steps import Step
-from optuna_caboil.tune.trial.reading.survey import UnclearScoreError
+from optuna_caboil.tune.trial.reading.telling import UnclearScoreError
 from optuna_caboil.tune.trial.reading.wanted import Wanted, wanted
 
 __all__ = ["Reading", "Step", "UnclearScoreError", "Wanted", "suggest_metric", "wanted"]

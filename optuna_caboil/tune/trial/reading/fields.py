@@ -22,7 +22,8 @@ _VALUE = re.compile(
     (?<![\w.@/]) (?<!\w[-+]) (?<![Tt]op\ )  # Not within a name, such as Acc@1 or top-5.
     (?P<number> [1-9]\d{{0,2}} (?:,\d{{3}})++ (?![\d.]) | 0,\d++ | {_NUMBER} )
     (?: \ ?/\ * (?P<total> {_NUMBER} ) )?
-    (?: \ ? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | %)?
+    # In "loss 0.3 T 12", T is the next name.
+    (?: (?: \ (?!\w+\ \d) )? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | %)?
     (?!\w | \.\d)
     (?: \ * \(\ * (?P<aside> {_NUMBER} ) \ ? (?P<percent> %)? \) )?
     """,
@@ -119,6 +120,13 @@ def _roles(gaps: Sequence[str], own_names: Sequence[str]) -> Iterator[str]:
             or names.role_in(names.tokens(said_after[0] if said_after else ""))
             or role
         )
+
+
+def pattern_for(name: str) -> re.Pattern[str] | None:
+    """If the name is too odd to be told from the text around it, such as "mAP@.5:.95"."""
+    if [names.tokens(field.name) for field in fields_in(f"{name}: 1")] == [names.tokens(name)]:
+        return None
+    return re.compile(rf"""(?<![\w/@-]){re.escape(name)}["']?\s*[:=]\s*["']?({_NUMBER})""")
 
 
 def words_in(text: str) -> tuple[str, ...]:

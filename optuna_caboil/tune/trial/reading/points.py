@@ -142,8 +142,9 @@ class Parser:
         batch = next((f for f in batches if f.total is not None or "batch" in f.name.lower()), None)
         for field in fields:
             label = label_of(field.name)
-            is_given = self._gives_all or self._wants(field.name)
-            if is_given and label and not names.is_counter(label):
+            if label and (
+                self._wants(field.name) or (self._gives_all and not names.is_counter(label))
+            ):
                 marks = names.marks_in(field.name, field.before)
                 key = Key(BAR if line.is_bar else PRINTED, label, field.role, marks)
                 # A heading is of the first number of each name below it.

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.trial.reading import choosing, names, survey
+from optuna_caboil.tune.trial.reading import choosing, names, telling
 from optuna_caboil.tune.trial.reading.breakage import breakage, errors_in, has_crashed
 from optuna_caboil.tune.trial.reading.files import Files
 from optuna_caboil.tune.trial.reading.points import BAR, PATTERN, PRINTED
 from optuna_caboil.tune.trial.reading.series import LINES, Candidate, Series
 from optuna_caboil.tune.trial.reading.steps import STAND_IN, Curves, Step, Steps
-from optuna_caboil.tune.trial.reading.survey import Survey, UnclearScoreError
+from optuna_caboil.tune.trial.reading.survey import Survey
+from optuna_caboil.tune.trial.reading.telling import UnclearScoreError
 from optuna_caboil.tune.trial.reading.transcript import LOG, Event, Transcript, last_lines, recorded
 from optuna_caboil.tune.trial.reading.wanted import Wanted
 
@@ -174,7 +175,7 @@ def _first_run(
         chosen = found.choose(candidates := found.candidates())
     curves = Curves(wanted, _series_of(chosen, wanted, candidates))
     _feed(curves, events())
-    return curves, survey.notice(wanted, chosen, candidates)
+    return curves, telling.notice(wanted, chosen, candidates)
 
 
 def _verdict(wanted: Wanted, curves: Curves, choice: Choice | None, lines: list[str]) -> Result:
@@ -223,7 +224,7 @@ def _series_of(
     series = {name: candidate.series for name, candidate in chosen.items()}
     first = chosen[name := wanted.metrics[0]]
     if wanted.takes_last and first.series.key.source == "wandb":  # Whatever data it is of.
-        series[name] = first.series._replace(turn=None)
+        series[name] = Series(first.series.key, first.series.shapes)
     if first.series.key.is_logged and len(first.values) > 1:
         printed = (
             c for c in candidates if c.series.key.source == PRINTED and len(set(c.values)) > 1

@@ -36,7 +36,7 @@ class Curves:
         def wants(name: str) -> bool:
             return not bare.isdisjoint(map(_without_digits, (name, label_of(name))))
 
-        self.parser = Parser(wants, labels, wanted.patterns)
+        self.parser = Parser(wants, labels, wanted.all_patterns)
 
     @classmethod
     def of(cls, wanted: Wanted, chosen: Mapping[str, Candidate]) -> "Curves":
