@@ -76,7 +76,7 @@ def test_a_paused_run_goes_on_with_the_curve_of_an_unbroken_one(shaky, pause_at,
     assert shaky.trained_twice() == []
     assert [row["epoch"] for row in history_of(study, second).epochs] == [1, 2, 3, 4]
     assert second.user_attrs["cost"] < second.duration.total_seconds()
-    assert files("trial-*") == ["trial-1.ckpt"]
+    assert files("trial-*") == ["trial-1", "trial-1.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
 
 
@@ -97,7 +97,7 @@ def test_an_interrupted_run_goes_on_within_its_epoch(shaky, options):
 
     assert shaky.states() == ["FAIL"] * 2 + ["COMPLETE"]
     assert shaky.trained_twice() == []
-    assert files("trial-*") == ["trial-2.ckpt"]
+    assert files("trial-*") == ["trial-2", "trial-2.ckpt"]
     assert shaky.best_curve() == shaky.curve_of_best_yaml()
     studies = shaky.study(), shaky.study("sqlite:///unbroken/studies.db")
     rows, unbroken = (history_of(study, study.best_trial).epochs for study in studies)
@@ -292,7 +292,7 @@ def test_a_search_that_cannot_save_goes_on_without_pausing(project, cause):
     assert cause in said
     assert set(project.states()) == {"COMPLETE", "PRUNED"}
     assert not any("caboil:continues" in trial.system_attrs for trial in project.study().trials)
-    assert files("trial-*") == []
+    assert files("trial-*.*") == []
 
 
 def test_a_failed_save_leaves_the_last_one_whole(shaky):
@@ -306,7 +306,7 @@ def test_a_failed_save_leaves_the_last_one_whole(shaky):
         torch.save = save
     """)
     arguments = interrupt(shaky, "n_trials=1", ALWAYS, before=[9])
-    assert files("trial-*") == ["trial-0.resume"]
+    assert files("trial-*") == ["trial-0", "trial-0.resume"]
     shaky.tune(*arguments)
     assert len(shaky.trained_twice()) == 9 - 5
 
@@ -327,7 +327,7 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
     project.tune(*arguments, f"checkpoint_space={space}")
     assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest[:2])
     project.tune(*arguments, "checkpoint_space=0")
-    assert files("trial-*") == ["trial-0.ckpt"]
+    assert files("trial-*") == ["trial-0", "trial-0.ckpt"]
 
 
 @pytest.mark.slow
@@ -353,7 +353,7 @@ def test_by_default_a_stopped_run_leaves_no_files(project, pause_at):
     project.tune("method=caboil_pruned", "baseline=false")
     assert project.states() == ["PRUNED", "COMPLETE"]
     assert resumed_from(project.study().trials[1]) is None
-    assert files("trial-*") == ["trial-1.ckpt"]
+    assert files("trial-*") == ["trial-1", "trial-1.ckpt"]
 
 
 def test_the_answer_says_if_a_loaders_stream_may_have_differed(shaky):

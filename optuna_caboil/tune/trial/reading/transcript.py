@@ -33,7 +33,11 @@ class Transcript:
         self._folder, self._hide = folder, hider()
         self._paths = [folder.with_name(folder.name + Path(name).suffix) for name in (LOG, LOGGED)]
         folder.parent.mkdir(parents=True, exist_ok=True)
-        self._output, self._logged = (path.open("wb", buffering=0) for path in self._paths)
+        for path, name in zip(self._paths, (LOG, LOGGED), strict=True):
+            path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):  # A run that goes on adds to its record.
+                (folder / name).rename(path)
+        self._output, self._logged = (path.open("ab", buffering=0) for path in self._paths)
         self._unended = [b"", b""]  # Apart, as a bar on one stream would run into the other's line.
 
     @property
