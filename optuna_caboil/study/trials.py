@@ -52,10 +52,6 @@ def is_confirming(trial: FrozenTrial) -> bool:
     return keys.CONFIRMING in trial.user_attrs
 
 
-def code_of(trial: FrozenTrial) -> str | None:
-    return trial.system_attrs.get(keys.TRAINED_WITH)
-
-
 def has_timed_out(trial: FrozenTrial) -> bool:
     return trial.user_attrs.get(keys.STOP_REASON, "").startswith(keys.TIMED_OUT)
 
@@ -81,6 +77,8 @@ def was_lost(trial: FrozenTrial) -> bool:
     """Whether it failed only because its worker ended, which says nothing of its parameters."""
     if trial.state != TrialState.FAIL:
         return False
+    if keys.INTERRUPTED in trial.system_attrs:
+        return True
     if keys.WORKER in trial.system_attrs:
         return keys.ERROR not in trial.user_attrs
     # Our sampler began it, and was not there to end it.

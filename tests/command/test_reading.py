@@ -8,7 +8,14 @@ import statistics
 
 import pytest
 
-from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, Wanted, suggest_metric
+from optuna_caboil.tune.trial.reading import (
+    Reading,
+    UnclearScoreError,
+    Wanted,
+    points,
+    sieve,
+    suggest_metric,
+)
 from optuna_caboil.tune.trial.reading.level import best_stretch
 
 VALID, TRAIN = [0.9, 0.5, 0.4, 0.6], [0.3, 0.2, 0.1, 0.05]
@@ -86,6 +93,10 @@ FORMS = [
         "2026-03-01 10:00:0{e},123 | INFO | train | epoch 00{e} | loss {t} | wps 900\n"
         "2026-03-01 10:00:0{e},456 | INFO | valid | epoch 00{e} | loss {v} | best_loss 0.01",
     ),
+    ("loss", "batch 9 loss: {t}\nLOSS train {t} valid {v}"),
+    ("loss", "epoch {e}: loss {t} (train), loss {v} (val)"),
+    ("loss", '{"loss": {t}, "split": "train"}\n{"loss": {v}, "split": "val"}'),
+    ("val_loss", "epoch {e} val_loss: {v} best so far: val_loss: 0.01"),
     ("loss", "Training:\n  loss: {t}\nValidation:\n  loss: {v}"),
     ("loss", "loss: {t}\nloss: {t}\nValidating...\nloss: {v}"),
     ("val loss", "Epoch {e}\n== Train ==\nloss {t}\n== Valid ==\nloss {v}"),
@@ -181,7 +192,7 @@ def test_a_decimal_comma_is_not_misread(study):
     [
         ("{'lr': 0.1, 'monitor': 'val_loss', 'val_loss': 0.0}", ""),
         ("Namespace(lr=0.1, val_loss=0.25)", ""),
-        ("lr: 0.1\nval_loss: 0.0", ""),
+        ("lr: 0.1\nseed: 3\nval_loss: 0.0", ""),
         ("Initial val_loss: 0.01", "Final val_loss: 0.6"),
         ("", "Testing\n{line}"),
         ("", "Training finished in 3 s\n{line}"),
@@ -200,10 +211,21 @@ def test_what_comes_before_and_after_the_training_is_no_step(study, line, before
         assert study.curve == VALID
 
 
+@pytest.mark.parametrize(
+    "echo",
+    ["Namespace(seed=0, val_loss=0.0)", "{'lr': 0.1, 'val_loss': 0.01}", "seed: 3", "epoch: 3"],
+)
+@pytest.mark.parametrize("valid", [VALID[:3], [0.4]])
+def test_nor_does_an_echo_mislead_a_short_run(study, echo, valid):
+    study.read(f"{echo}\n" + epochs("val_loss: {v}", valid), "val_loss")
+    assert study.curve == valid
+
+
 @pytest.mark.parametrize("valid", [VALID, [0.4]])
-def test_a_closing_evaluation_with_the_last_epochs_number_is_no_step(study, valid):
+@pytest.mark.parametrize("counter", [", 'epoch': {}.0", ""])
+def test_a_closing_evaluation_of_no_new_epoch_is_no_step(study, valid, counter):
     line = "{'eval_loss': {v}, 'epoch': {e}.0}"
-    closing = f"{{'eval_loss': 0.01, 'epoch': {len(valid)}.0}}"
+    closing = f"{{'eval_loss': 0.01{counter.format(len(valid))}}}"
     assert study.read(epochs(line, valid) + closing, "eval_loss").values == {"eval_loss": 0.4}
 
 
@@ -262,6 +284,7 @@ def test_folds_count_by_their_mean(study, output):
         ("acc", "[city] val acc {v}\n[rural] val acc {t}"),
         ("rmse", "[{e}]\tvalidation_0-rmse:{v}\tvalidation_1-rmse:{t}"),
         ("loss", "epoch {e} loss {v}\nepoch {e} loss {t}"),
+        ("Loss", "Epoch: {e}\nStep: 3ms | Loss: {v} 391/391\nStep: 3ms | Loss: {t} 100/100"),
         ("loss", "epoch {e} policy loss {v} value loss {t}"),
     ],
 )
@@ -431,16 +454,23 @@ def test_a_flood_of_steps_is_thinned_and_keeps_its_best(study):
     assert (min(study.curve), study.steps[-1].number) == (0, 5000)
 
 
-@pytest.mark.parametrize("line", ["step {0} loss {0}.5 lr 1e-{0}\n", "sample {0:x}z{1}\n"])
-def test_a_flood_of_other_lines_is_not_parsed(study, line, monkeypatch):
-    from optuna_caboil.tune.trial.reading import points
+def test_of_a_greater_flood_only_some_lines_are_read_but_the_last_is_among_them(study, monkeypatch):
+    monkeypatch.setattr(sieve, "_ALL_READ", 100)
+    output = "".join(f"val_loss: {1 / step}\n" for step in range(1, 5001))
+    assert study.read([output + "Done\n"], "val_loss").values == {"val_loss": 1 / 5000}
+    assert study.steps[-1].number < 2000
 
+
+@pytest.mark.parametrize(
+    "line", ["step {0} loss {0}.5 lr 1e-{0}\n", "sample {0:x}z{1}\n", "{1} {0}\n"]
+)
+def test_a_flood_of_other_lines_is_not_parsed(study, line, monkeypatch):
     parsed, fields_in = [], points.fields_in
     monkeypatch.setattr(points, "fields_in", lambda text: parsed.append(text) or fields_in(text))
     letters = str.maketrans("0123456789", "ghijkmnopq")
-    flood = "".join(line.format(i, str(i).translate(letters)) for i in range(30_000))
+    flood = "".join(line.format(i, str(i).translate(letters)) for i in range(10_000))
     assert study.read([flood, epochs("val_loss: {v}")], "val_loss").values == {"val_loss": 0.4}
-    assert len(parsed) < 5000
+    assert len(parsed) < 2500
 
 
 @pytest.mark.parametrize(
