@@ -98,6 +98,14 @@ def test_an_option_without_effect_ends_the_search_once(folder, script, runs):
     folder.tune(f"n_trials={runs + 1}")
 
 
+@pytest.mark.parametrize(("weight", "code", "seeds"), [(0, 1, 3), (1e-9, 0, 5)])
+def test_a_seed_does_not_hide_that_an_option_has_no_effect(folder, weight, code, seeds):
+    folder.script(curve(f"int(given['seed']) / 2**31 + {weight} * float(given['lr'])"))
+    folder.task("--seed={seed}")
+    assert ("lr had no effect" in folder.tune("n_trials=6", code=code)) == bool(code)
+    assert len({call[0] for call in folder.calls()}) == seeds
+
+
 def test_an_option_that_matters_little_is_no_alarm(folder):
     folder.script(curve("float(given['lr']) * 1e-9"))
     assert "no effect" not in folder.tune("n_trials=6")

@@ -10,12 +10,20 @@ from optuna_caboil.study.trials import broken_by
 GRID = {"lr": [1, 2, 3, 4]}
 
 
-@pytest.mark.parametrize("method", ["random", "tpe", "caboil_pruned"])
+@pytest.mark.parametrize("method", ["tpe", pytest.param("caboil_pruned", marks=pytest.mark.slow)])
 def test_forbidden_combinations_neither_end_the_search_nor_are_repeated(folder, method):
     folder.script("n = int(given.get('n', 0))\nassert n in (0, 9, 20)\nprint('val_loss:', -n)")
     folder.task(search_space={"n": {"type": "int", "low": 1, "high": 13}})
     folder.tune("baseline=true", "n_trials=9", f"method={method}")
-    assert len(set(map(tuple, folder.calls()))) == len(folder.calls()) == 9
+    failed = [tuple(call) for call in folder.calls()[1:] if call != ["--n=9"]]
+    assert (len(folder.calls()), len(set(failed))) == (9, len(failed))
+
+
+def test_under_new_seeds_too_a_failed_point_is_not_run_again(folder):
+    folder.script("assert given['lr'] == '1'\nprint('val_loss:', given['seed'])")
+    folder.task("--seed={seed}", search_space={"lr": [1, 2]})
+    folder.tune("n_trials=7")
+    assert [call[1] for call in folder.calls()].count("--lr=2") == 1
 
 
 def test_a_grid_whose_first_point_fails_goes_on_to_the_next(folder):

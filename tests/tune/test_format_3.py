@@ -75,3 +75,14 @@ def test_without_its_logs_a_study_is_judged_by_its_stored_curves(old):
     before = trials_of(old)
     old.tune("task=command.yaml", "method=caboil_pruned", "n_trials=4")
     assert trials_of(old) == before
+
+
+@pytest.mark.slow
+def test_a_hydra_project_begins_a_new_study_from_the_old_one_and_says_so(old):
+    before = trials_of(old)
+    (name,) = (name for name in before if name.startswith("hydra"))
+    printed = old.tune("task=hydra.yaml", "method=caboil_pruned", "n_trials=2").out
+    assert f"main function, which those of {name} did not" in printed
+    assert f"Starting warm from {name}." in printed
+    *others, new = trials_of(old).values()
+    assert (others, len(new)) == ([*before.values()], 2)

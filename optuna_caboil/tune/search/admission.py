@@ -21,6 +21,7 @@ from optuna_caboil.study.trials import (
 )
 from optuna_caboil.study.winner import best_trial, front_trials
 from optuna_caboil.tune.search.checkpoints import remove_unneeded
+from optuna_caboil.tune.search.grid import unfailed_point
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
@@ -142,8 +143,11 @@ class Admission:
         return has_room
 
     def _queue_untried_point(self) -> None:
-        grid = self._limits.grid
-        if grid.points and (point := grid.next_point(storage.all_trials(self._study))):
+        grid, settings = self._limits.grid, self._training.settings
+        point = grid.next_point(storage.all_trials(self._study)) if grid.points else None
+        if point is None and not settings.method.is_ours:
+            point = unfailed_point(settings, self._study)
+        if point:
             enqueue(self._study, point, {})
 
     def _owes_a_run(self, trials: Sequence[FrozenTrial]) -> bool:

@@ -8,17 +8,21 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from optuna.samplers import RandomSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import has_timed_out, params_of
+from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.search.start.earlier import in_memory
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials, is_owed_a_retry, requeue
 
 _MOST_POINTS = 1000  # No search of expensive runs uses up more.
 _FEW_POINTS = 12  # Under any limit on time, a sampler would learn little before they are used up.
+_OWN_DRAWS = 3  # Of a sampler that keeps to failed points, before chance takes over.
 
 
 class Grid:
@@ -73,6 +77,23 @@ class Grid:
     def _untried(self, trials: Sequence[FrozenTrial]) -> list[dict[str, Any]]:
         tried = {_point_of(trial) for trial in counted_trials(trials) if not has_timed_out(trial)}
         return [point for point in self.points if _key(point) not in tried]
+
+
+def unfailed_point(settings: Settings, study: Study) -> dict[str, Any] | None:
+    """One to queue for a sampler of Optuna's, which knows of no failure and would repeat one."""
+    space, trials = settings.task.space, storage.all_trials(study)
+    failed = {_point_of(trial) for trial in trials if keys.ERROR in trial.user_attrs}
+    is_finite = all(parameter.values(_MOST_POINTS) for parameter in space.parameters)
+    if not failed or not is_finite or any(t.state == TrialState.WAITING for t in trials):
+        return None
+    rehearsal = in_memory(study)
+    rehearsal.sampler = settings.method.sampler(settings.seed, len(trials))
+    for draw in range(_MOST_POINTS):
+        if draw == _OWN_DRAWS:
+            rehearsal.sampler = RandomSampler(seed=len(trials))
+        if _key(point := space.suggest(rehearsal.ask())) not in failed:
+            return point
+    return None
 
 
 def _point_of(trial: FrozenTrial) -> frozenset[tuple[str, Any]]:

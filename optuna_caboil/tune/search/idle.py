@@ -1,7 +1,7 @@
 """Searched options that change nothing, as when the script never reads them.
 
 The evidence is runs with other values and the very same score at every step. An option that matters
-little changes some digit, and so does a seed, beside which nothing can be told.
+little changes some digit. So does chance, beside which nothing can be told.
 """
 
 from collections import defaultdict
@@ -13,39 +13,65 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import reports_of
 from optuna_caboil.study.trials import has_score, params_of
+from optuna_caboil.study.winner import best_trial
 from optuna_caboil.tune.config.space import Parameter, SearchSpace
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.output.quiet import say_once
 
 # Runs that learn nothing may well tie, as at the accuracy of a guess.
 _RUNS_THAT_LEARN, _FLAT_RUNS = 4, 6
+_RUNS_BEFORE_A_SHARED_SEED = 3
 _VALUES_COMPARED = 3
 _CHECK = "See that the script reads it, and that no config overrides it."
 
 
 def watch_for_idle_options(space: SearchSpace, study: optuna.Study) -> None:
     """After each trial. If none has an effect the search ends, though only once."""
-    runs = [trial for trial in storage.all_trials(study) if has_score(trial)]
+    scored = [trial for trial in storage.all_trials(study) if has_score(trial)]
     searched = [parameter for parameter in space.parameters if len(parameter.extremes()) > 1]
-    enough = _RUNS_THAT_LEARN if any(map(_learns, runs[:1])) else _FLAT_RUNS
-    if not _are_alike(runs):
-        for parameter in (p for p in searched if _is_idle(p, runs)):
+    runs = scored if _are_alike(scored) else _of_one_seed(scored)
+    if not _are_alike(runs) or len(runs) < 2:
+        for parameter in (p for p in searched if _is_idle(p, scored)):
             fact = "Runs that differ only in it have had the same score at every step."
             say_once(f"{parameter.name} has had no effect so far. {fact} {_CHECK}")
         return
+    runs = [trial for trial in runs if trial.state == TrialState.COMPLETE]  # It may matter late.
     varied = [p.name for p in searched if len({repr(params_of(t).get(p.name)) for t in runs}) > 1]
     points = len({repr(sorted(params_of(trial).items())) for trial in runs})
-    fact = (
-        f"{' or '.join(varied)} had no effect: {points} runs with other values had the same score"
-    )
+    enough = _RUNS_THAT_LEARN if any(map(_learns, runs)) else _FLAT_RUNS
+    fact = f"{' or '.join(varied)} had no effect: {points} runs with other values scored the same"
     if points >= enough and keys.STUDY_WAS_IDLE not in storage.study_attrs(study):
         storage.set_study_attr(study, keys.STUDY_WAS_IDLE, True)
         raise TuneError(
             f"{fact} at every step, so the search stops.\n{_CHECK} If it does matter at other "
             "values, the same command goes on."
         )
-    if varied and points >= len(space.points(enough) or range(points + 1)):  # There are no more.
-        say_once(f"{fact} at every step. {_CHECK}", topic=fact)
+    if varied and points == len(space.points(enough)):  # There are no more to try.
+        say_once(f"{fact} at every step. {_CHECK}")
+
+
+def telling_seed(trial: FrozenTrial, study: optuna.Study) -> int | None:
+    """An earlier run's seed for this one, as a new seed would hide that the options do nothing.
+
+    One run of a search gets the best run's. More do so only for as long as they score the same.
+    """
+    others = [t for t in storage.all_trials(study) if has_score(t) or t.state == TrialState.RUNNING]
+    others = [other for other in others if keys.TRAINING_SEED in other.user_attrs]
+    best, runs = best_trial(study), _of_one_seed(others)
+    if best is None or sum(map(has_score, others)) < _RUNS_BEFORE_A_SHARED_SEED:
+        return None
+    runs = runs if len(runs) > 1 else [best]
+    is_open = len(runs) < _FLAT_RUNS and all(map(has_score, runs)) and _are_alike(runs)
+    is_new = trial.params not in map(params_of, runs)
+    return runs[0].user_attrs.get(keys.TRAINING_SEED) if is_open and is_new else None
+
+
+def _of_one_seed(runs: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """The most that share one."""
+    groups = defaultdict(list)
+    for trial in runs:
+        groups[trial.user_attrs.get(keys.TRAINING_SEED, trial.number)].append(trial)
+    return max(groups.values(), key=len, default=[])
 
 
 def _is_idle(parameter: Parameter, runs: Sequence[FrozenTrial]) -> bool:

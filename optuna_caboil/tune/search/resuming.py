@@ -10,6 +10,7 @@ from optuna_caboil.study.trials import is_confirming
 from optuna_caboil.tune.errors import RunFailedError
 from optuna_caboil.tune.search.checkpoints import hand_over, remove_files, resume_path, set_aside
 from optuna_caboil.tune.search.failures import describe
+from optuna_caboil.tune.search.idle import telling_seed
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import could_not_go_on, forerunners
 
@@ -69,6 +70,9 @@ def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
     stuck = [t for t in others if could_not_go_on(t) and t.params == stored.params]
     source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
     seed = training.seed_of(source or next(iter(earlier), stored))
+    draws_seeds = training.settings.task.is_command and not training.spec.is_repeatable
+    if draws_seeds and not (source or earlier or is_confirming(stored)):
+        seed = telling_seed(stored, study) or seed
     trial.set_user_attr(keys.TRAINING_SEED, seed)
     if source is None:
         if resumption.continued(stored) is not None:

@@ -11,14 +11,14 @@ import json
 import os
 import re
 import shutil
-import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from filelock import FileLock
 
 from optuna_caboil.tune.errors import RunLostError, TuneError
 from optuna_caboil.tune.output.quiet import say_once
@@ -41,24 +41,26 @@ class FixedFiles:
 
     def __init__(self, results: Path, *, is_alone: bool) -> None:
         self.results, self.is_alone = results.resolve(), is_alone
+        self.claims = self.results / ".originals"
         self.lock = threading.Lock()
         self.left_by: dict[Path, Path] = {}  # A file that stayed, and its run's folder.
         self.kept_at: dict[Path, Path] = {}  # One that was moved, and where its latest is.
 
     def claim(self, path: Path) -> "_Claim":
-        name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-        return _Claim(self.results / ".originals" / name)
+        return _Claim(self.claims / hashlib.sha256(os.fsencode(path)).hexdigest()[:16])
 
     def undo_killed_runs(self) -> None:
-        for claim in map(_Claim, self.results.glob(".originals/*")):
-            with suppress(OSError, ValueError):  # Another command is making or ending it.
-                host, pid, path, kept = json.loads(claim.note.read_text())
-                if host == socket.gethostname() and not psutil.pid_exists(pid):
-                    if claim.has_changed(Path(path)):
+        for claim in map(_Claim, self.claims.glob("*/")):
+            # Its run still holds its lock, or another command is making or ending the claim.
+            with suppress(OSError, ValueError):
+                lock, path, kept = json.loads(claim.note.read_text())
+                with FileLock(self.claims / lock, blocking=False):
+                    if claim.ready.exists() and claim.has_changed(Path(path)):
                         say_once(f"A killed run had written {path}. That is now at {kept}.")
                         _move(Path(path), Path(kept))
                         _move(claim.original, Path(path))
                     claim.release()
+                (self.claims / lock).unlink(missing_ok=True)
 
 
 class _Claim:
@@ -66,6 +68,7 @@ class _Claim:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.note, self.original = folder, folder / "run.json", folder / "original"
+        self.ready = folder / "ready"  # Made once the copy is whole.
         self.clash = folder / "clash"  # Made by another run that writes the file meanwhile.
 
     def has_changed(self, path: Path) -> bool:
@@ -75,8 +78,6 @@ class _Claim:
 
     def release(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        with suppress(OSError):
-            self.folder.parent.rmdir()
 
 
 class FileWatch:
@@ -94,6 +95,7 @@ class FileWatch:
         self._was_read: dict[Path, bool | None] = {}  # Of those claimed. None is not known.
         self._new_folders: set[Path] = set()
         self._began = 0.0
+        self._lock = FileLock(files.claims / f"{uuid.uuid4().hex}.lock", thread_local=False)
         self.error: Exception | None = None
 
     def __enter__(self) -> None:
@@ -127,9 +129,15 @@ class FileWatch:
                 if claim.has_changed(path):
                     self._settle(path, claim)
                 claim.release()
+            if self._lock.is_locked:
+                self._lock.release(force=True)
+                Path(self._lock.lock_file).unlink(missing_ok=True)
+                with suppress(OSError):
+                    self._files.claims.rmdir()
 
     def _claim(self, path: Path, use: str, was_read: bool | None) -> None:
         claim = self._files.claim(path)
+        self._lock.acquire()  # It tells other commands that the run is alive.
         try:
             claim.folder.mkdir(parents=True)
         except FileExistsError:
@@ -138,15 +146,16 @@ class FileWatch:
                 with suppress(OSError):
                     claim.clash.touch()
             return
+        note = [Path(self._lock.lock_file).name, str(path), str(self._place(path, self._folder))]
         try:
+            claim.note.write_text(json.dumps(note))
             if os.path.lexists(path) and not self._has_made(path):
                 _copy(path, claim.original, may_link=use == "replace")
         except OSError as error:
             claim.release()
             problem = f"A run is about to change {path}, which cannot be copied: {error}"
             raise TuneError(problem) from None
-        kept = str(self._place(path, self._folder))
-        claim.note.write_text(json.dumps([socket.gethostname(), os.getpid(), str(path), kept]))
+        claim.ready.touch()
         self._was_read[path] = was_read
 
     def _has_made(self, path: Path) -> bool:

@@ -51,7 +51,7 @@ def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
                     "To start a new study from that one, add task.name=NAME."
                 )
             earlier |= found
-        copies = list(map(_in_memory, earlier.values()))
+        copies = list(map(in_memory, earlier.values()))
     if copies:
         print(f"Starting warm from {_some([study.study_name for study in copies])}.")
     return copies
@@ -132,7 +132,7 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _in_memory(study: optuna.Study) -> optuna.Study:
+def in_memory(study: optuna.Study) -> optuna.Study:
     """Optuna's ``copy_study`` refuses a trial with a value outside its range."""
     try:
         storage.check_format(study)
