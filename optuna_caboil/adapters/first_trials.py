@@ -144,6 +144,7 @@ def _taken(trials: Sequence[FrozenTrial]) -> set[int | None]:
     for trial in (trial for trial in trials if keys.INTERRUPTED not in trial.system_attrs):
         key = trial.system_attrs.get(keys.FIRST_TRIAL)
         is_free = trial.state == TrialState.FAIL and trial.number not in run_again
+        is_free &= keys.ERROR not in trial.user_attrs  # With that, caboil-tune says it was none.
         (failed if is_free and key not in failed else taken).add(key)
     return taken
 

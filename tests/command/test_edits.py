@@ -98,6 +98,16 @@ def test_an_option_without_effect_ends_the_search_once(folder, script, runs):
     folder.tune(f"n_trials={runs + 1}")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("arguments", "most"), [("", 6), ("--seed={seed}", 9)])
+def test_it_does_though_the_pruner_stops_runs_that_repeat_a_curve(folder, arguments, most):
+    level = "int(given.get('seed', 0)) / 2**35"
+    folder.script(f"for n in range(1, 9): print('val_loss:', 1 / n + {level}); time.sleep(0.05)")
+    folder.task(arguments)
+    assert "lr had no effect" in folder.tune("method=caboil_pruned", "n_trials=12", code=1)
+    assert len(folder.calls()) <= most
+
+
 @pytest.mark.parametrize(("weight", "code", "seeds"), [(0, 1, 3), (1e-9, 0, 5)])
 def test_a_seed_does_not_hide_that_an_option_has_no_effect(folder, weight, code, seeds):
     folder.script(curve(f"int(given['seed']) / 2**31 + {weight} * float(given['lr'])"))

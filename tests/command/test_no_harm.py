@@ -19,6 +19,14 @@ def test_forbidden_combinations_neither_end_the_search_nor_are_repeated(folder, 
     assert (len(folder.calls()), len(set(failed))) == (9, len(failed))
 
 
+@pytest.mark.slow
+def test_a_centre_that_fails_is_not_tried_once_more(folder):
+    folder.script("assert given['n'] != '50'\nprint('val_loss:', given['n'])")
+    folder.task("--n=1", search_space={"n": {"type": "int", "low": 0, "high": 100}})
+    folder.tune("method=caboil_pruned")
+    assert folder.calls().count(["--n=50"]) == 1
+
+
 def test_under_new_seeds_too_a_failed_point_is_not_run_again(folder):
     folder.script("assert given['lr'] == '1'\nprint('val_loss:', given['seed'])")
     folder.task("--seed={seed}", search_space={"lr": [1, 2]})

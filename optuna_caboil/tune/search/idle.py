@@ -35,18 +35,20 @@ def watch_for_idle_options(space: SearchSpace, study: optuna.Study) -> None:
             fact = "Runs that differ only in it have had the same score at every step."
             say_once(f"{parameter.name} has had no effect so far. {fact} {_CHECK}")
         return
-    runs = [trial for trial in runs if trial.state == TrialState.COMPLETE]  # It may matter late.
     varied = [p.name for p in searched if len({repr(params_of(t).get(p.name)) for t in runs}) > 1]
-    points = len({repr(sorted(params_of(trial).items())) for trial in runs})
+    points = _count_points(runs)
+    # The pruner stops a run that repeats a curve. It counts half, as an option may matter late.
+    whole = _count_points([trial for trial in runs if trial.state == TrialState.COMPLETE])
+    evidence = (points + whole) / 2 if whole > 1 else 0
     enough = _RUNS_THAT_LEARN if any(map(_learns, runs)) else _FLAT_RUNS
     fact = f"{' or '.join(varied)} had no effect: {points} runs with other values scored the same"
-    if points >= enough and keys.STUDY_WAS_IDLE not in storage.study_attrs(study):
+    if evidence >= enough and keys.STUDY_WAS_IDLE not in storage.study_attrs(study):
         storage.set_study_attr(study, keys.STUDY_WAS_IDLE, True)
         raise TuneError(
             f"{fact} at every step, so the search stops.\n{_CHECK} If it does matter at other "
             "values, the same command goes on."
         )
-    if varied and points == len(space.points(enough)):  # There are no more to try.
+    if varied and whole == len(space.points(enough)):  # There are no more to try.
         say_once(f"{fact} at every step. {_CHECK}")
 
 
@@ -84,6 +86,10 @@ def _is_idle(parameter: Parameter, runs: Sequence[FrozenTrial]) -> bool:
     needed = len(parameter.values(_VALUES_COMPARED) or range(_VALUES_COMPARED))
     shown = sum(len(dict(group)) >= needed for group in groups.values())
     return shown >= 2 and all(_are_alike([run for _, run in group]) for group in groups.values())
+
+
+def _count_points(runs: Sequence[FrozenTrial]) -> int:
+    return len({repr(sorted(params_of(trial).items())) for trial in runs})
 
 
 def _learns(trial: FrozenTrial) -> bool:
