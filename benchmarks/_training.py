@@ -10,10 +10,14 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 
-def bare_trainer(epochs: int, callbacks: Sequence[Callback] = (), validate: bool = True) -> Trainer:
+def quieten_lightning() -> None:
     for name in ("lightning.pytorch", "lightning.pytorch.utilities.rank_zero", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")
+
+
+def bare_trainer(epochs: int, callbacks: Sequence[Callback] = (), validate: bool = True) -> Trainer:
+    quieten_lightning()
     return Trainer(
         accelerator="cpu",
         max_epochs=epochs,

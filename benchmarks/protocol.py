@@ -112,8 +112,11 @@ def cost_grid(budget: float) -> np.ndarray:
     return np.arange(1, round(budget / _GRID) + 1) * _GRID
 
 
-def regret_at(task: Task, moments: np.ndarray, events: list[tuple[float, float]]) -> np.ndarray:
-    """Regret at each moment, given the scores that were seen and when, in order."""
+def best_at(moments: np.ndarray, events: list[tuple[float, float]]) -> np.ndarray:
+    """The best score so far at each moment, given the scores that were seen and when, in order."""
     times, scores = np.array([(0.0, -np.inf), *events]).T
-    best = np.fmax.accumulate(scores)[np.searchsorted(times, moments + 1e-9, "right") - 1]
-    return ((task.best - best) / (task.best - task.median)).clip(0, 1)
+    return np.fmax.accumulate(scores)[np.searchsorted(times, moments + 1e-9, "right") - 1]
+
+
+def regret_at(task: Task, moments: np.ndarray, events: list[tuple[float, float]]) -> np.ndarray:
+    return ((task.best - best_at(moments, events)) / (task.best - task.median)).clip(0, 1)

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from sklearn import datasets
 
 _VALIDATION = 300
@@ -35,13 +36,19 @@ def split(examples: Examples, most_train: int) -> Data:
     return Data((inputs[_VALIDATION:], targets[_VALIDATION:]), held_out, classes)
 
 
-@cache
-def _fashion() -> Examples:
+def fashion_images(count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The first of Fashion-MNIST's validation images, normalised, and their labels."""
     from lightning_modules.fashion_mnist import FashionMNISTDataModule
 
-    module = FashionMNISTDataModule(batch_size=4000)
+    module = FashionMNISTDataModule(batch_size=count)
     module.setup()
     images, labels = next(iter(module.val_dataloader()))
+    return images, labels
+
+
+@cache
+def _fashion() -> Examples:
+    images, labels = fashion_images(4000)
     return images.numpy().reshape(-1, 7, 4, 7, 4).mean(axis=(2, 4)).reshape(-1, 49), labels.numpy()
 
 

@@ -19,6 +19,7 @@ OWNERS = {
     "_study_id": optuna.create_study,
     "_trial_id": lambda: optuna.create_trial(value=0),
     "_get_latest_trial": lambda: optuna.Trial,
+    "_is_relative_param": lambda: optuna.Trial,
     "_fixed_params": lambda: PartialFixedSampler({}, RandomSampler()),
     "_base_sampler": lambda: PartialFixedSampler({}, RandomSampler()),
     "_wrapped_pruner": lambda: PatientPruner(None, 1),
