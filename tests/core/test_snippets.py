@@ -1,8 +1,6 @@
 """The Python that a reader would copy runs, given the reader's own model and training."""
 
 import math
-import pickle
-from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -45,9 +43,6 @@ def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
         "Trainer": short_trainer,
         "datamodule": None,
         "train_one_epoch": train_one_epoch,
-        "folder": tmp_path,
-        "new_state": lambda lr: SimpleNamespace(top=1 / (1 + lr), epoch=0),
-        "save": lambda state, path: path.write_bytes(pickle.dumps(state)),
     }
     blocks = [code for kind, code in BLOCK.findall((ROOT / page).read_text()) if kind == "python"]
     # The Hugging Face recipe is run as a whole script, with the other examples.
