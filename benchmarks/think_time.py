@@ -1,4 +1,4 @@
-"""Think time beside Optuna's GPSampler, as ratios from one run. Use an otherwise idle machine."""
+"""Think time beside Optuna's GPSampler, as ratios from one run. Suggestions are in CPU time."""
 
 import argparse
 import threading
@@ -57,17 +57,17 @@ def timed(study: optuna.Study, n_trials: int) -> Timing:
     """Mean seconds over further trials."""
     suggestions, checks = [], []
     for _ in range(n_trials):
-        began = time.perf_counter()
+        began = time.process_time()
         trial = study.ask(_SPACE)
-        suggestions.append(time.perf_counter() - began)
+        suggestions.append(time.process_time() - began)
         curve, cost = curve_and_cost(trial.params)
         stop = False
         for step, score in enumerate(curve, 1):
             trial.set_user_attr("cost", step * float(cost))
             trial.report(score, step)
-            began = time.perf_counter()
+            began = time.process_time()
             stop = trial.should_prune()
-            checks.append(time.perf_counter() - began)
+            checks.append(time.process_time() - began)
             if stop:
                 break
         study.tell(trial, *((None, TrialState.PRUNED) if stop else (curve[-1],)))
@@ -94,9 +94,9 @@ def with_two_objectives(sampler: BaseSampler, size: int = 100) -> float:
         trial.values, trial.intermediate_values = values(trial.params), {}
         study.add_trial(trial)
     for _ in range(13):
-        began = time.perf_counter()
+        began = time.process_time()
         asked = study.ask(_SPACE)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
         asked.set_user_attr("cost", _STEPS * float(values(asked.params)[1]))
         study.tell(asked, values(asked.params))
     return float(np.mean(seconds[1:]))
@@ -104,9 +104,9 @@ def with_two_objectives(sampler: BaseSampler, size: int = 100) -> float:
 
 def whole_search(earlier: Sequence[optuna.Study], n_trials: int = 50) -> float:
     """The seconds of all suggestions of a new search, and of reading the earlier studies."""
-    began = time.perf_counter()
+    began = time.process_time()
     sampler = CABOILSampler(seed=0, warm_start=earlier)
-    reading = time.perf_counter() - began
+    reading = time.process_time() - began
     study = filled_study(sampler, CABOILPruner(max_steps=_STEPS), 0)
     return reading + n_trials * timed(study, n_trials).suggestion
 
@@ -163,13 +163,7 @@ def ratios(measure: Callable[[], float], reference: Callable[[], float]) -> str:
     return summary([measure() / reference() for _ in range(3)])
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    ours(20)
-    timed(filled_study(GPSampler(seed=0), NopPruner(), 20), 2)
-    print(f"Memory beyond a study of 5,000 trials: {megabytes_beyond_study(5000):.0f} MB")
-
+def print_table() -> None:
     print("| Trials | GPSampler, ms | Ours alone | Ours with the pruner | A should_prune() call |")
     print("|---|---|---|---|---|")
     for size in (50, 200, 500):
@@ -180,6 +174,19 @@ def main() -> None:
         print(f"| {size} | {1000 * peer:.0f} | {' | '.join(shares)} |", flush=True)
     two = with_two_objectives(CABOILSampler(seed=0)) / with_two_objectives(GPSampler(seed=0))
     print(f"Two objectives at 100 trials, over GPSampler: {two:.3f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table-only", action="store_true", help="the rest needs an idle machine")
+    args = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    ours(20)
+    timed(filled_study(GPSampler(seed=0), NopPruner(), 20), 2)
+    print_table()
+    if args.table_only:
+        return
+    print(f"Memory beyond a study of 5,000 trials: {megabytes_beyond_study(5000):.0f} MB")
     growth = ratios(lambda: ours(5000).suggestion, lambda: ours(500).suggestion)
     print(f"5,000 trials over 500: {growth}")
     print(f"A search from 20 studies of 500 trials over a cold one: {warm_over_cold()}")
