@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from optuna_caboil.analysis._effects import COLUMNS, Effects
-from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord
+from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord, as_number
 from optuna_caboil.analysis.text import csv_cell, from_csv_cell
 
 _STUDY_LABELS = ("task", "method", "metric", "direction", "cost_unit")
@@ -87,6 +88,7 @@ def read_csv(path: Path) -> list[StudyRecord]:
         table = table[table.any(axis="columns")]
         if len(strays := table.index[table["trial"] == ""]):
             raise ValueError(f"row {strays[0] + 2} names no trial. Remove totals and notes.")
+        _refuse_retyped_names(table)
         return [_study(rows.to_dict("records")) for _, rows in table.groupby("study")]
     except FileNotFoundError:
         raise ValueError(f"Cannot read {path}: there is no such file.") from None
@@ -94,6 +96,14 @@ def read_csv(path: Path) -> list[StudyRecord]:
         raise ValueError(f"Cannot read {path}: it is not UTF-8. Save it as CSV UTF-8.") from None
     except (OSError, EOFError, ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
+
+
+def _refuse_retyped_names(table: pd.DataFrame) -> None:
+    """A slip in one cell would split a study in two. Two real studies both have a trial 0."""
+    bare = [re.sub(r"\W", "", unicodedata.normalize("NFKC", n)).casefold() for n in table["study"]]
+    for _, rows in table.groupby(pd.Series(bare, table.index)):
+        if len(names := rows["study"].unique()) > 1 and rows["trial"].is_unique:
+            raise ValueError(f"one study is spelt both {names[0]!r} and {names[1]!r}.")
 
 
 def _study(rows: list[dict[str, str]]) -> StudyRecord:
@@ -128,7 +138,7 @@ def _place(row: dict[str, str]) -> tuple[float, bool, float]:
 def _trial(row: dict[str, str]) -> TrialRecord:
     if (state := row["state"].lower()) not in (*STATES, RESUMED):
         raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
-    numbers: dict = {column: _number(row, column) for column in _TRIAL_NUMBERS}
+    numbers: dict = {column: as_number(_number(row, column)) for column in _TRIAL_NUMBERS}
     first = None
     if _RUN in row or state == RESUMED:
         if not math.isfinite(_number(row, _RUN, row.get(_RUN, ""))):

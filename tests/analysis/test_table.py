@@ -46,3 +46,19 @@ def test_a_row_of_totals_is_named(tmp_path):
     pd.concat([table, total]).to_csv(tmp_path / "trials.csv", index=False)
     with pytest.raises(ValueError, match="row 5 names no trial"):
         compare_methods(tmp_path / "trials.csv")
+
+
+@pytest.mark.parametrize("retype", [str.upper, "{}.".format])
+def test_a_retyped_name_does_not_split_a_study(tmp_path, retype):
+    table = pd.read_csv(EXPERIMENT)
+    table.loc[0, "study"] = retype(table.study[0])
+    table.to_csv(tmp_path / "trials.csv", index=False)
+    with pytest.raises(ValueError, match="one study is spelt both"):
+        compare_methods(tmp_path / "trials.csv")
+
+
+def test_an_infinite_score_counts_as_none(tmp_path):
+    table = pd.read_csv(EXPERIMENT)
+    table.loc[0, "score"] = float("inf")
+    table.to_csv(tmp_path / "trials.csv", index=False)
+    assert trial_table(tmp_path / "trials.csv").best_so_far.max() < float("inf")
