@@ -125,7 +125,7 @@ def find_effects(study: Study, winner: int | None, tied: Mapping[str, Any]) -> E
     if not is_clear:
         rows = [replace(r, good_low=math.nan, good_high=math.nan, good_choices=None) for r in rows]
     rows.sort(key=lambda row: -row.importance)
-    noise = "No parameter's effect stands out from the noise yet, so their ranking is a guess."
+    noise = "No parameter's effect stands out from the noise yet, so none can be said to matter."
     return Effects(rows, None if is_clear else noise)
 
 
