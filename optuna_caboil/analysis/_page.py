@@ -123,7 +123,8 @@ def _details(search: Search, folder: Folder) -> dict[str, Any]:
         rows = [row for row in found.effects.rows if row.line][:_MOST_EFFECTS]
         images = folder.draw(f"{stem}.parameters", *(draw_effect(row, study) for row in rows))
         details["effects"] = list(zip(rows, images, strict=True))
-        details["main"] = details.get("progress")
+        # Of a single score, there is no progress to draw.
+        details["main"] = details.get("progress") if len(study.scored) > 1 else None
     if run := search.run:
         stem += f".trial-{run.trial.number}"
         folder.write(f"{stem}.md", _display.trial_as_markdown(run))

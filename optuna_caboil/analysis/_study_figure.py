@@ -50,7 +50,9 @@ def _draw_progress(axes: Axes, study: StudyRecord) -> None:
         axes.axhline(score, color=RED, linestyle="--", linewidth=1, label="Baseline")
     axes.plot(spent[winner.number], winner.score, label=study.winner_label, **BEST_MARK)
     scores = np.array([run.score for run in study.scored])
-    _canvas.cut_off_outliers(axes, scores, study.sign, np.array([winner.score, *baseline]))
+    # On a linear scale, the good losses would all lie on one line.
+    if study.sign > 0 or not _canvas.log_scale_if_wide(axes, "y", scores):
+        _canvas.cut_off_outliers(axes, scores, study.sign, np.array([winner.score, *baseline]))
     axes.set_xlim(left=0)
     x_label = f"Cumulative cost ({label(study.cost_unit)})"
     describe(axes, "Best score against cost", x_label, label(study.metric))

@@ -222,7 +222,10 @@ class Answer:
 
     def _on_going_on(self) -> str:
         if (ahead := outlook(self.study)) is None:
-            return "It is too early to say how much a longer search would gain."
+            return (
+                "It is too early to say how much a longer search would gain. "
+                "Go on if you can afford it."
+            )
         if not ahead:
             return "A longer search of the same space is unlikely to gain anything."
         most = rounded(ahead, 2)

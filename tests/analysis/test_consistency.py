@@ -90,7 +90,9 @@ def test_two_short_searches_have_one_headline_and_no_statistics(tmp_path):
     page = write_report(searches, tmp_path)[-1].read_text()
     assert re.findall("<h1>(.*)</h1>", page) == ["Trial 0 is the best, with score 0.88 in one run."]
     assert "caboil/0, the best of 2 searches" in page
-    assert "0.87" not in page.partition("<details")[0]
+    first_screen = page.partition("<details")[0]
+    assert "0.87" not in first_screen
+    assert "<img" not in first_screen
     assert "Area" not in page + (tmp_path / "comparison.csv").read_text().title()
     curves = plot_best_against_cost(searches).axes[0].lines[:4:2]
     assert [line.get_xydata().tolist() for line in curves] == [[[70, 0.88]], [[16, 0.87]]]
