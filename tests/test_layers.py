@@ -1,6 +1,8 @@
 """Imports keep their direction between the packages."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,3 +51,19 @@ def test_no_package_imports_anothers_private_names(package):
     ours = [name for name in imports_of(package) if name.startswith("optuna_caboil.")]
     foreign = [name for name in ours if not name.startswith(f"optuna_caboil.{package}.")]
     assert [name for name in foreign if "._" in name] == []
+
+
+def test_the_runner_knows_neither_the_search_nor_a_storage():
+    forbidden = ("optuna_caboil.tune", ADAPTERS, "optuna_caboil.study.storage", "sqlalchemy.")
+    names = list(imports_of("runner"))
+    assert names
+    assert [name for name in names if name.startswith((*forbidden, "optuna.storages"))] == []
+
+
+def test_no_module_of_the_search_loads_lightning_or_torch():
+    paths = (path.relative_to(ROOT.parent) for path in (ROOT / "tune").rglob("[!_]*.py"))
+    modules = ", ".join(".".join(path.with_suffix("").parts) for path in paths)
+    code = f"import sys, {modules}; print(*{{'lightning', 'torch'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+    forbidden = ("lightning.", "pytorch_lightning.", "optuna_caboil.lightning")
+    assert [name for name in imports_of("tune") if name.startswith(forbidden)] == []

@@ -201,3 +201,8 @@ def test_a_search_whose_scores_are_all_infinite_says_so(folder, constraints):
     folder.script("print('val_loss: inf ms: 1')")
     folder.task(constraints=constraints)
     assert "No finished trial has a finite score." in folder.tune(code=1)
+
+
+def test_a_command_that_cannot_be_saved_says_so_and_is_not_paused(folder):
+    printed = folder.tune("method=caboil_pruned", "pause=true", "n_trials=1")
+    assert "no Lightning fit that we could save). The search goes on without pausing" in printed

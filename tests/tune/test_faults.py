@@ -1,11 +1,13 @@
 """A fault costs at most the trial that met it."""
 
+import time
 import warnings
 from collections import Counter
 
 import pytest
 
 from optuna_caboil.study import keys
+from optuna_caboil.tune.trial.judge import Judge
 from tests.marks import slow_after_the_first
 
 
@@ -61,3 +63,11 @@ def test_several_workers_train_a_stopped_leader_in_full_once(project):
     trials = project.study().trials
     assert Counter(project.states()) == {"PRUNED": 3, "COMPLETE": 1}
     assert [keys.FINISHING_RUN in trial.system_attrs for trial in trials] == [False] * 3 + [True]
+
+
+@pytest.mark.slow
+def test_waiting_for_a_verdict_is_not_in_the_cost(project, monkeypatch):
+    monkeypatch.setattr(Judge, "should_stop", lambda *_: bool(time.sleep(1)))
+    project.tune("n_trials=1")
+    (trial,) = project.study().trials
+    assert trial.user_attrs["cost"] < trial.duration.total_seconds() - 2

@@ -119,8 +119,6 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
     if task.has_front and keys.tolerance is not None:
         problem = "judges one metric, but the task has several. Give n_trials, budget or timeout."
         raise BadKeyError("tolerance", problem)
-    if task.is_command and keys.pause:
-        raise BadKeyError("pause", "a command cannot be paused, as we cannot save its state.")
     has_limit = keys.budget is not None or keys.timeout is not None
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
     run_cap = None if keys.trial_mode else task.keys.run_cap

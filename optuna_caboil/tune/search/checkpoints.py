@@ -20,6 +20,7 @@ from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import baseline_of, has_score, history_of, signs_of
 from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.storage.retries import awaited, could_not_go_on, forerunners
 
 
@@ -55,8 +56,6 @@ def set_aside(folder: Path, number: int) -> None:
 
 
 def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> None:
-    if settings.task.is_command:
-        return  # Its files are the user's, and its output is kept for every run.
     trials = storage.all_trials(study)
     front = front_trials(study, trials)  # With one objective, the best trial.
     kept = _paused_within(study, trials, folder, settings)
@@ -65,27 +64,31 @@ def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> No
     baseline = baseline_of(trials)
     if baseline is not None and baseline.state == TrialState.PRUNED:
         kept.append(baseline.number)  # A timeout cut it short, and the next command goes on.
-    keep_only(trials, folder, answers=[trial.number for trial in front], resumable=kept)
+    keep_only(trials, folder, settings.task, [trial.number for trial in front], resumable=kept)
 
 
 def keep_only(
     trials: Sequence[FrozenTrial],
     folder: Path,
+    task: Task,
     answers: Collection[int],
     resumable: Collection[int] = (),
 ) -> None:
     """The files of trials that are running, or that one is about to go on with, stay too."""
     ended = {trial.number for trial in trials if trial.state.is_finished()}
-    remove_files(folder, ended - awaited(trials) - {*answers, *resumable})
+    unneeded = ended - awaited(trials) - {*answers, *resumable}
+    for number, paths in _files_by_trial(folder).items():
+        # A command's folders are the user's, and hold the output of every run.
+        ours = (path for path in paths if path.suffix or not task.is_command)
+        for path in ours if number in unneeded else ():
+            _remove(path)
     for number in answers:
         _remove(resume_path(folder, number))
 
 
-def remove_files(folder: Path, numbers: Collection[int]) -> None:
-    for number, paths in _files_by_trial(folder).items():
-        if number in numbers:
-            for path in paths:
-                _remove(path)
+def remove_files(folder: Path, number: int) -> None:
+    for path in _files_by_trial(folder).get(number, ()):
+        _remove(path)
 
 
 def _paused_within(

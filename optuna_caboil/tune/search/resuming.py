@@ -52,7 +52,7 @@ class Resumption:
             f"cannot be used ({describe(RunFailedError(self._misfits[-1]))}).",
             file=sys.stderr,
         )
-        remove_files(self._training.folder, [trial.number])
+        remove_files(self._training.folder, trial.number)
         resumption.declare(trial.study, trial, None)
         storage.set_system_attr(trial.study, trial, keys.TRAINED_WITH, self._training.code)
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.trial import TrialState
-from sqlalchemy import exc
+from sqlalchemy import TextClause, exc
 
 from optuna_caboil.processes.errors import causes
 from optuna_caboil.study import clock
@@ -113,15 +113,21 @@ class PatientStorage(HeartbeatStorage):
                 return True
             raise
 
-    def trial_states(self, study_id: int) -> dict[int, TrialState]:
-        """By the trials' ids. It is one plain query, where reading the trials takes seven."""
-
-        def read() -> dict[int, TrialState]:
-            query = f"SELECT trial_id, state FROM trials WHERE study_id = {study_id:d}"
+    def select(self, query: TextClause, **values: object) -> Sequence[Any]:
+        def read() -> Sequence[Any]:
             with self.engine.connect() as connection:
-                return {key: TrialState[state] for key, state in connection.exec_driver_sql(query)}
+                return connection.execute(query, values).all()
 
         return self._connection.call(read)
+
+    def insert(self, statement: TextClause, **values: object) -> int:
+        """Returns how many rows it has added."""
+
+        def write() -> int:
+            with self.engine.begin() as connection:
+                return connection.execute(statement, values).rowcount
+
+        return self._connection.call(write)
 
     def stale_trial_ids(self, study_id: int) -> list[int]:
         stale = self._connection.call(lambda: HeartbeatStorage.stale_trial_ids(self, study_id))

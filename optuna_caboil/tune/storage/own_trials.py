@@ -1,19 +1,40 @@
-"""Keeps the trials that this process is running in memory, as nobody else writes to them.
+"""Makes the trials that this process is running cheap to read and to write.
 
-Optuna's cache reads every open trial anew at each look, and a trial takes some twenty looks. With
-eight workers, that would cost more than all else that the search does.
+A trial takes some twenty looks at the study and as many writes. Optuna's cache reads every open
+trial anew at each look, and its ORM takes milliseconds for a write. With eight workers on short
+runs, the workers would spend much of their time waiting for that.
 """
 
 import copy
 import json
+import math
 from collections.abc import Container
 from typing import Any
 
+import sqlalchemy
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study.storage import CachedStorage, id_of
 from optuna_caboil.tune.storage.outages import PatientStorage
+
+_STATES = sqlalchemy.text("SELECT trial_id, state FROM trials WHERE study_id = :study")
+
+
+def _insertion(table: str, columns: str, more: str = "") -> sqlalchemy.TextClause:
+    """Of a new row of a running trial. It leaves any other case to Optuna, by adding no row."""
+    return sqlalchemy.text(
+        f"INSERT INTO {table} (trial_id, {columns}) SELECT trial_id, :key, :value{more} "
+        "FROM trials WHERE trial_id = :trial AND state = 'RUNNING' AND NOT EXISTS "
+        f"(SELECT 1 FROM {table} WHERE trial_id = :trial AND {columns.split(',')[0]} = :known)"
+    )
+
+
+_USER_ATTR = _insertion("trial_user_attributes", "key, value_json")
+_SYSTEM_ATTR = _insertion("trial_system_attributes", "key, value_json")
+_FINITE_STEP = _insertion(
+    "trial_intermediate_values", "step, intermediate_value, intermediate_value_type", ", 'FINITE'"
+)
 
 
 class OwnTrialsCache(CachedStorage):
@@ -22,29 +43,31 @@ class OwnTrialsCache(CachedStorage):
     def __init__(self, database: PatientStorage) -> None:
         super().__init__(database)
         self._database = database
-        self._own: set[int] = set()
+        self._own: set[int] = set()  # Nobody else writes to these, except to end them.
         self._last_read: dict[int, dict[int, FrozenTrial]] = {}  # By the study's id and their own.
+        self._study_of: dict[int, int] = {}
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
-        known, stored = self._last_read.get(study_id, {}), self._database.trial_states(study_id)
-        running = {trial_id for trial_id, state in stored.items() if state == TrialState.RUNNING}
-        if running - self._own or stored != {key: trial.state for key, trial in known.items()}:
-            read = super().get_all_trials(study_id, deepcopy=False)
-            known = self._last_read[study_id] = {id_of(trial): trial for trial in read}
-        trials = [trial for trial in known.values() if states is None or trial.state in states]
+        known = self._read(study_id).values()
+        trials = [trial for trial in known if states is None or trial.state in states]
         return copy.deepcopy(trials) if deepcopy else trials
+
+    def get_trial(self, trial_id: int) -> FrozenTrial:
+        if trial_id not in self._study_of:
+            return super().get_trial(trial_id)
+        return copy.deepcopy(self._read(self._study_of[trial_id])[trial_id])
 
     def get_trial_system_attrs(self, trial_id: int) -> dict[str, Any]:
         """Optuna asks for them at each step, and would read the whole trial."""
-        for known in self._last_read.values():
-            if trial_id in self._own and trial_id in known:
-                return known[trial_id].system_attrs
+        if trial_id in self._own and (trial := self._known(trial_id)):
+            return trial.system_attrs
         return super().get_trial_system_attrs(trial_id)
 
     def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
         trial_id = super().create_new_trial(study_id, template_trial)
+        self._study_of[trial_id] = study_id
         if template_trial is None:
             self._own.add(trial_id)
         return trial_id
@@ -57,34 +80,48 @@ class OwnTrialsCache(CachedStorage):
         return is_set
 
     def set_trial_param(
-        self,
-        trial_id: int,
-        param_name: str,
-        param_value_internal: float,
-        distribution: BaseDistribution,
+        self, trial_id: int, name: str, internal: float, distribution: BaseDistribution
     ) -> None:
-        super().set_trial_param(trial_id, param_name, param_value_internal, distribution)
-        param = distribution.to_external_repr(param_value_internal)
-        self._amend(trial_id, "params", param_name, param)
-        self._amend(trial_id, "distributions", param_name, distribution)
+        super().set_trial_param(trial_id, name, internal, distribution)
+        self._amend(trial_id, "params", name, distribution.to_external_repr(internal))
+        self._amend(trial_id, "distributions", name, distribution)
 
-    def set_trial_intermediate_value(
-        self, trial_id: int, step: int, intermediate_value: float
-    ) -> None:
-        super().set_trial_intermediate_value(trial_id, step, intermediate_value)
-        self._amend(trial_id, "intermediate_values", step, intermediate_value)
+    def set_trial_intermediate_value(self, trial_id: int, step: int, value: float) -> None:
+        if not math.isfinite(value) or not self._insert(_FINITE_STEP, trial_id, step, value):
+            super().set_trial_intermediate_value(trial_id, step, value)
+        self._amend(trial_id, "intermediate_values", step, value)
 
     def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
-        super().set_trial_user_attr(trial_id, key, value)
-        self._amend(trial_id, "user_attrs", key, json.loads(json.dumps(value)))
+        if not self._insert(_USER_ATTR, trial_id, key, text := json.dumps(value)):
+            super().set_trial_user_attr(trial_id, key, value)
+        self._amend(trial_id, "user_attrs", key, json.loads(text))
 
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        super().set_trial_system_attr(trial_id, key, value)
-        self._amend(trial_id, "system_attrs", key, json.loads(json.dumps(value)))
+        if not self._insert(_SYSTEM_ATTR, trial_id, key, text := json.dumps(value)):
+            super().set_trial_system_attr(trial_id, key, value)
+        self._amend(trial_id, "system_attrs", key, json.loads(text))
+
+    def _read(self, study_id: int) -> dict[int, FrozenTrial]:
+        """From memory, unless a trial's state has changed or another command is running one."""
+        rows = self._database.select(_STATES, study=study_id)
+        known, states = self._last_read.get(study_id, {}), {key: TrialState[s] for key, s in rows}
+        running = {key for key, state in states.items() if state == TrialState.RUNNING}
+        if running - self._own or states != {key: trial.state for key, trial in known.items()}:
+            read = super().get_all_trials(study_id, deepcopy=False)
+            known = self._last_read[study_id] = {id_of(trial): trial for trial in read}
+            self._study_of |= dict.fromkeys(known, study_id)
+        return known
+
+    def _known(self, trial_id: int) -> FrozenTrial | None:
+        return self._last_read.get(self._study_of.get(trial_id, -1), {}).get(trial_id)
+
+    def _insert(
+        self, row: sqlalchemy.TextClause, trial_id: int, key: object, value: object
+    ) -> bool:
+        return bool(self._database.insert(row, trial=trial_id, key=key, known=key, value=value))
 
     def _amend(self, trial_id: int, part: str, key: object, value: object) -> None:
         """In a copy, as those who were given the trial may compare it with a later look."""
-        for known in self._last_read.values():
-            if trial_id in known:
-                trial = known[trial_id] = copy.copy(known[trial_id])
-                setattr(trial, part, {**getattr(trial, part), key: value})
+        if trial := copy.copy(self._known(trial_id)):
+            setattr(trial, part, {**getattr(trial, part), key: value})
+            self._last_read[self._study_of[trial_id]][trial_id] = trial

@@ -289,6 +289,8 @@ class TrialRun:
     def _read_to_the_end(self) -> dict[str, float]:
         if self._has_steps and self._best.metrics.keys() >= set(self._task.printed_metrics):
             return self._best.metrics  # Its Lightning fit has sent them all.
+        if self._pruning.pauses and not self._has_steps:
+            self._stop_pausing("the command has no Lightning fit that we could save")
         self.attempt.reading.settle(choice_of(self.trial.study))
         result = self.attempt.reading.end(is_whole=not self._is_cut_short)
         keep(self.trial, result)

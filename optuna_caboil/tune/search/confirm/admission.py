@@ -32,8 +32,8 @@ class ConfirmingAdmission(Admission):
         return [] if best is None else [best.values[:1]]
 
     def remove_beaten_files(self) -> None:
-        if not self._training.settings.task.is_command:
-            self._confirming.keep_only_best_of(list(self._confirming.contenders))
+        task = self._training.settings.task
+        self._confirming.keep_only_best_of(list(self._confirming.contenders), task)
 
     def _may_start(self, trials: Sequence[FrozenTrial], running: bool) -> bool:
         settings, confirming = self._training.settings, self._confirming

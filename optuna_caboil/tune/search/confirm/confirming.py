@@ -45,10 +45,9 @@ def confirm(training: Training, database: Database, search: optuna.Study) -> Con
     if has_winner:
         confirming.note_winner(verdict["trial"])
     search.set_user_attr(keys.CONFIRMED, verdict | {keys.SEEDED: training.spec.takes_seed})
-    if seeds and not confirming.wanted(seeds) and not training.settings.task.is_command:
-        confirming.keep_only_best_of(
-            [verdict["trial"]] if has_winner else list(confirming.contenders)
-        )
+    if seeds and not confirming.wanted(seeds):
+        answers = [verdict["trial"]] if has_winner else list(confirming.contenders)
+        confirming.keep_only_best_of(answers, training.settings.task)
     return confirming
 
 

@@ -23,6 +23,7 @@ from optuna_caboil.study.trials import (
     retried,
     sign_of,
 )
+from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.search.checkpoints import checkpoint_path, keep_only
 from optuna_caboil.tune.search.confirm.contenders import contenders_of
 from optuna_caboil.tune.storage.retries import is_owed_a_retry
@@ -85,11 +86,11 @@ class ConfirmingRuns:
         runs = self.best_first(contender)
         return next((r for r in runs if checkpoint_path(self.folder, r.number).exists()), None)
 
-    def keep_only_best_of(self, contenders: list[int]) -> None:
+    def keep_only_best_of(self, contenders: list[int], task: Task) -> None:
         # Listed first, or a run that ends meanwhile would lose its checkpoint.
         runs = storage.all_trials(self.study)
         kept = {run.number for run in map(self.best_kept, contenders) if run is not None}
-        keep_only(runs, self.folder, kept)
+        keep_only(runs, self.folder, task, kept)
 
     def verdict(self) -> dict[str, Any] | None:
         """As ``keys.CONFIRMED`` holds it. None until every contender has had a run."""
