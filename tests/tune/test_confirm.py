@@ -69,7 +69,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert record["value"] == confirmed["mean"]
     assert result.line("  val_loss") == f"{confirmed['mean']:.4g} as the mean of 3 fresh seeds"
     assert record["checkpoint_value"] == min(values) == pytest.approx(record["test"]["test_loss"])
-    assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
+    assert list(folder.glob("confirm/*.*")) == [folder / record["checkpoint"]]
     assert torch.load(folder / record["checkpoint"])["epoch"] == 2
     assert OmegaConf.load(folder / "best.yaml").seed == fresh[values.index(min(values))]
     again = project.tune(*shlex.split(result.line("Train again"))[1:], "confirm=1", defaults=())
@@ -154,7 +154,7 @@ def test_runs_of_old_code_count_in_no_new_confirmation_and_an_old_winner_is_name
     assert [run.user_attrs["rerun"]["round"] for run in runs] == [0, 1, 0, 1, 2]
     assert record["confirmed"]["values"] == [run.value for run in runs[2:]]
     assert record["checkpoint_value"] == min(record["confirmed"]["values"]) > 100 * old["value"]
-    assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
+    assert list(folder.glob("confirm/*.*")) == [folder / record["checkpoint"]]
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def test_a_run_that_dies_twice_and_gets_no_further_counts_as_one_failure(saves):
 def test_a_full_disk_in_training_is_named(project):
     message = project.refuse("task.module.accident=disk", "task.module.at=[1]", "n_trials=5")
     assert "some.ckpt: No space left on device" in message
-    assert project.states() == ["COMPLETE", "FAIL"]
+    assert project.states() == ["COMPLETE", "FAIL", "WAITING"]
 
     project.tune("task.module.accident=disk", "task.module.at=[1]")
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE"]

@@ -68,7 +68,7 @@ def test_a_table_shows_the_search_below_all_other_output_and_then_goes(project):
     search.start()
     try:
         screen = read_until(
-            lambda: re.search(rb"1/3 .* 1 of 2 trials.*timeout *$", output, re.DOTALL)
+            lambda: re.search(rb"\n0 +1 +1/3 .* 1 of 2 trials.*timeout *$", output, re.DOTALL)
         )
     finally:
         Path("leave").touch()

@@ -1,5 +1,6 @@
 """One search, from checked settings to the printed summary."""
 
+import importlib
 import math
 from contextlib import closing
 from dataclasses import replace
@@ -122,7 +123,8 @@ def _prepare(settings: Settings, launcher: Launcher, began: float) -> Training:
         project = open_project(settings.task, launcher.ask)
         if not settings.task.is_command:
             launcher.start_runner(lightning_project.RUNNER)
-            settings.method.sampler(seed=0, trials_so_far=0)  # Its imports, beside the runner's.
+            if settings.method.is_ours:  # It takes seconds, as do the runner's imports.
+                importlib.import_module("optuna_caboil.adapters.samplers")
         spec = project.check()
     guard(spec.variables)
     if settings.reseeds and spec.seed is not None:
