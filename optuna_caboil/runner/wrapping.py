@@ -31,6 +31,12 @@ def take_over(fits: Fits) -> None:
     _wrap_lightning()
 
 
+def let_go() -> None:
+    """The job is over. Its callbacks would keep its model in memory while the next is built."""
+    global _fits
+    _fits = Fits(Job())
+
+
 def join_command() -> None:
     """The tap calls this in a command's process, once that has imported Lightning."""
     internals.require(internals.COMMAND_NAMES)

@@ -88,7 +88,7 @@ def test_a_table_shows_the_search_below_all_other_output_and_then_goes(project):
     assert re.search(r"Left: 1 of 2 trials, .* of the budget, \dh \d\dm until the timeout", left)
 
     screen = screen_of(output)
-    assert screen.count("UserWarning: [bold]from the model") == 1
+    assert "".join(screen).count("UserWarning: [bold]from the model") == 1
     assert not [line for line in screen if "from C" in line]
     assert not [line for line in screen if re.search("Worker|Left: |so far", line)]
     assert b"\x1b[1;32mTrial 0 finished: " in output

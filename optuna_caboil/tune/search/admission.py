@@ -21,6 +21,7 @@ from optuna_caboil.study.trials import (
 )
 from optuna_caboil.study.winner import best_trial, front_trials
 from optuna_caboil.tune.search.checkpoints import remove_unneeded
+from optuna_caboil.tune.search.grid import unfailed_point
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
@@ -50,6 +51,9 @@ class Admission:
 
     def ask(self, own: Collection[int]) -> Trial | None:
         """A new trial, if there is room for one. ``own`` are this command's open trials."""
+        if edited := self._training.sources.edited_meanwhile():
+            self._training.sources.stopped_by, self.is_worth_waiting = edited, False
+            return None
         with self._database.locked(self._study.study_name) as lock:
             trials = self._trials_after_burying_the_dead(own)
             running = any(trial.state == TrialState.RUNNING for trial in trials)
@@ -87,7 +91,6 @@ class Admission:
         has_place = has_place or self._owes_a_run(others)
         if has_place:
             self._start_heartbeat(trial, self._training.seat())
-            storage.set_system_attr(self._study, trial, keys.TRAINED_WITH, self._training.code)
         else:
             storage.set_state(self._study, trial, TrialState.WAITING)
         return has_place
@@ -140,8 +143,11 @@ class Admission:
         return has_room
 
     def _queue_untried_point(self) -> None:
-        grid = self._limits.grid
-        if grid.points and (point := grid.next_point(storage.all_trials(self._study))):
+        grid, settings = self._limits.grid, self._training.settings
+        point = grid.next_point(storage.all_trials(self._study)) if grid.points else None
+        if point is None and not settings.method.is_ours:
+            point = unfailed_point(settings, self._study)
+        if point:
             enqueue(self._study, point, {})
 
     def _owes_a_run(self, trials: Sequence[FrozenTrial]) -> bool:

@@ -24,6 +24,9 @@ _MARKS_IN_A_NAME = {
 _MARKS_IN_A_LINE = {COPY: "ema swa smoothed", INITIAL: "initial untrained sanity"}
 
 
+_remembered = functools.lru_cache(maxsize=4096)  # The same names come on every line.
+
+
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
@@ -35,6 +38,7 @@ _STEPS = _words("step steps iter iteration it round batch episode updates timest
 _COUNTERS = FOLDS | EPOCHS | _STEPS
 # A line may have these in one epoch and not in the next.
 REMARKS = _words("new best improved improvement saving saved save checkpoint model")
+SETTINGS = _words("namespace args arguments config settings hparams lr learning_rate seed epochs")
 DATES = _words("jan feb mar apr may jun jul aug sep oct nov dec mon tue wed thu fri sat sun am pm")
 
 LOSSES = _words("loss logloss mlogloss nll ppl perplexity bpc bpb entropy cost")
@@ -50,7 +54,7 @@ _NO_SCORES = _words(
 )
 
 
-@functools.lru_cache(maxsize=4096)
+@_remembered
 def tokens(name: str) -> tuple[str, ...]:
     """``eval/meanReward`` has eval, mean and reward."""
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()))
@@ -61,8 +65,9 @@ def role_in(words: Iterable[str]) -> str:
     return next((_ROLE_OF[word] for word in reversed([*words]) if word in _ROLE_OF), "")
 
 
-def marks_in(name: str, before: Iterable[str]) -> tuple[str, ...]:
-    own = set(tokens(name))
+@_remembered
+def marks_in(name: str, before: tuple[str, ...]) -> tuple[str, ...]:
+    own = {*tokens(name), *["best"] * ("far" in before[-3:])}  # As in "best so far: loss 0.3".
     places = ((_MARKS_IN_A_NAME, own), (_MARKS_IN_A_LINE, own.union(before)))
     return tuple(
         mark for marks, words in places for mark in marks if words.intersection(marks[mark].split())
@@ -74,6 +79,7 @@ def is_file(source: str) -> bool:
     return "." in source
 
 
+@_remembered
 def is_counter(name: str) -> bool:
     return not _COUNTERS.isdisjoint(tokens(name)[-1:]) and not sign_of(name) and "per" not in name
 
@@ -82,6 +88,7 @@ def is_no_score(name: str) -> bool:
     return is_counter(name) or not _NO_SCORES.isdisjoint(tokens(name))
 
 
+@_remembered
 def sign_of(name: str) -> int:
     """1 if more of it is better, -1 if less is, and 0 if the name does not tell."""
     words = {variant for word in tokens(name) for variant in (word, word.rstrip("0123456789"))}

@@ -137,7 +137,7 @@ class Reading:
 
 def suggest_metric(folder: Path, metric: str | None, direction: str | None) -> tuple[str, str]:
     """Complete a task from the record of its first run. Raises ``UnclearScoreError``."""
-    found = Survey(Wanted([metric] if metric else []))
+    found = Survey(Wanted([metric] if metric else []), is_broad=True)
     _feed(found, recorded(folder))
     return found.suggest(direction)
 
@@ -167,7 +167,11 @@ def _first_run(
 ) -> tuple[Curves, list[str]]:
     """Its curves, which a survey may have only in part, and what to tell the user of them."""
     candidates = found.candidates()
-    chosen = found.choose(candidates)
+    try:
+        chosen = found.choose(candidates)
+    except UnclearScoreError:  # Another look, for the names to offer.
+        _feed(found := Survey(wanted, is_broad=True), events())
+        chosen = found.choose(candidates := found.candidates())
     curves = Curves(wanted, _series_of(chosen, wanted, candidates))
     _feed(curves, events())
     return curves, survey.notice(wanted, chosen, candidates)
@@ -199,14 +203,16 @@ def _is_plain(candidate: Candidate) -> bool:
     series, point = candidate.series, candidate.point
     if series.key.source == PATTERN:
         return not series.key.marks
-    if series.key.marks or series.key.source == BAR or point.fold:
+    if series.key.marks or series.key.source == BAR or "fold" in dict(point.fold):
         return False
     if series.made_of == LINES and point.may_be_of_a_batch:
         return False
     if len(candidate.values) > 1:
         return choosing.is_held_out(candidate) or choosing.is_return(candidate)
     # A first line may be an echo of the settings, or of one batch.
-    is_step = bool(point.place or (point.field.value and len(point.shape) <= 2))
+    is_step = not point.is_blank and (
+        point.is_counted or (len(point.shape) <= 2 and names.SETTINGS.isdisjoint(point.shape))
+    )
     is_named = names.role_in(names.tokens(point.field.name)) == names.VALIDATION
     return is_named and is_step and series.made_of == LINES
 
