@@ -17,7 +17,7 @@ from optuna_caboil.lightning import internals
 from optuna_caboil.runner import talk
 from optuna_caboil.runner.fits import Fits
 from optuna_caboil.runner.outputs import WRITERS, redirected, stand_in
-from optuna_caboil.runner.protocol import Ready
+from optuna_caboil.runner.protocol import Job, Ready
 from optuna_caboil.runner.trainer import NoLogs, for_trial, is_users
 
 _NUMPY_UNSEEDED = 2**31  # The first word of its global generator's state.
