@@ -322,7 +322,7 @@ def test_the_cap_keeps_the_likeliest_paused_runs_and_the_answer(project, monkeyp
     assert len(likeliest) > 2
     assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest)
 
-    two = (Path("results").glob(f"*/trial-{number}.*") for number in likeliest[:2])
+    two = (Path("results").glob(f"*/trial-{n}{end}") for n in likeliest[:2] for end in (".*", "/*"))
     space = sum(path.stat().st_size for paths in two for path in paths)
     project.tune(*arguments, f"checkpoint_space={space}")
     assert files("*.resume") == sorted(f"trial-{number}.resume" for number in likeliest[:2])

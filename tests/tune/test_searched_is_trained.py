@@ -40,7 +40,7 @@ def searching(own, ask):  # noqa: F811
 )
 def test_a_searched_seed_is_the_seed_that_trains(own, searching, key):  # noqa: F811
     searching(f"{key}: [0, 7]")
-    assert "all 2 of its points" in own.tune("n_trials=5").out
+    assert "all 2 points" in own.tune("n_trials=5").out
     trials = own.study().trials
     assert sorted((t.params[key], t.user_attrs["training_seed"]) for t in trials) == [
         (0, 0),
@@ -224,7 +224,7 @@ def test_under_a_fixed_seed_each_point_is_trained_once(project, method):
     project.edit(RANGE, "[0.1, 0.2]\n  datamodule.batch_size: range(4, 9, 4)")
     arguments = (f"method={method}", "n_trials=12", "task.seed=1", "task.module.lr=0.1")
     for _ in range(2):
-        assert "all 4 of its points have been tried" in project.tune(*arguments).out
+        assert "all 4 points have been tried" in project.tune(*arguments).out
         points = [
             (t.params["module.lr"], t.params["datamodule.batch_size"])
             for t in project.study().trials

@@ -13,7 +13,7 @@ from optuna_caboil.runner.protocol import Program
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.tasks.cli_files import followers, with_included
 from optuna_caboil.tune.tasks.lightning_project import Question
-from optuna_caboil.tune.tasks.project import Ask, Export, Params, Run, relative
+from optuna_caboil.tune.tasks.project import Ask, Export, Params, Run, identity_of, relative
 from optuna_caboil.tune.tasks.script_project import USUAL_SCRIPTS, ScriptProject
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
@@ -60,13 +60,12 @@ class CliProject(ScriptProject):
         overrides = [*self._given(), *self._searched(run.params), f"--seed_everything={run.seed}"]
         return self._program() | {"arguments": [*line["before"], *overrides, *line["after"]]}
 
-    def _identity(self) -> list[Any]:
+    def _identity(self, **marks: bool) -> str:
         space, keys = self.task.space, self.task.keys
         points = [*space.examples(), space.highest()]
         follows = self._resolves_files and any(map(self._followers, points))
-        files = list(map(with_included, self.configs))
-        # Studies in which they did not follow trained other models.
-        return [files, keys.overrides, keys.search_space, *["interpolations follow"] * follows]
+        parts = [list(map(with_included, self.configs)), keys.overrides, keys.search_space]
+        return identity_of(self.task, parts, interpolations_follow=follows, **marks)
 
     def _is_script(self, path: Path, source: str) -> bool:
         # The script is run, so one that may be for another job is not taken on a guess.

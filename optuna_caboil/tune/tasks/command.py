@@ -72,7 +72,7 @@ class CommandProject(Project):
         command: Any = task.keys.command if task.is_sweep else words
         parts = [list(map(in_study_name, command)) if isinstance(command, list) else command]
         parts += [task.keys.program, task.keys.pattern, task.config.get("search_space")]
-        identity = identity_of(task, [*parts, *["groups"] * self._template.passes_groups])
+        identity = identity_of(task, parts, passes_groups=self._template.passes_groups)
         unused = ", ".join(task.unused_keys)
         remarks = [f"These keys of the sweep file are not used: {unused}."] * bool(unused)
         if not template.takes_folder(words) and (options := output_options(words, self._home)):

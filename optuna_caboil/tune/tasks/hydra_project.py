@@ -10,7 +10,16 @@ from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.hydra_grammar import written
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.tasks.lightning_project import Question
-from optuna_caboil.tune.tasks.project import Ask, Export, Params, Run, RunSpec, relative
+from optuna_caboil.tune.tasks.project import (
+    Ask,
+    Export,
+    Params,
+    Run,
+    RunSpec,
+    fingerprint_of,
+    identity_of,
+    relative,
+)
 from optuna_caboil.tune.tasks.script_project import USUAL_SCRIPTS, ScriptProject
 
 _CONFIG_NAME = re.compile(r"""config_name\s*=\s*["']([\w.-]+)["']""")
@@ -21,12 +30,14 @@ class HydraProject(ScriptProject):
     def __init__(self, task: Task, ask: Ask) -> None:
         self._name = Path(str(task.keys.hydra_config)).stem
         super().__init__(task, ask, [str(task.keys.hydra_config)])
-        self._runs_a_hydra_main = self.script is not None
 
     def check(self) -> RunSpec:
         spec = super().check()
-        main = {self.script.name: hash_source(self.script)} if self.script else {}
-        return replace(spec, code=spec.code | main)
+        if self.script is None:
+            return spec
+        before = self._identity(main_runs=False, seed_is_searched=bool(spec.searched_seeds))
+        code = spec.code | {self.script.name: hash_source(self.script)}
+        return replace(spec, code=code, replaces=fingerprint_of(before))
 
     def seed_at(self, params: Params) -> int | None:
         arguments = self._arguments(params)
@@ -60,10 +71,11 @@ class HydraProject(ScriptProject):
         ]
         return self._program() | {"arguments": arguments}
 
-    def _identity(self) -> list[Any]:
+    def _identity(self, **marks: bool) -> str:
         # Loggers are left out of trials, and so are the variables that they read.
         configs = [{k: v for k, v in r["config"].items() if k != "logger"} for r in self._recipes]
-        return [configs, self.task.keys.search_space]
+        marks = {"main_runs": self.script is not None} | marks
+        return identity_of(self.task, [configs, self.task.keys.search_space], **marks)
 
     def _is_script(self, path: Path, source: str) -> bool:
         # Without the guard, loading it would train.

@@ -22,7 +22,6 @@ from optuna_caboil.tune.tasks.project import (
     Run,
     RunSpec,
     fingerprint_of,
-    identity_of,
 )
 
 RUNNER = [sys.executable, "-P", "-m", "optuna_caboil.runner"]
@@ -37,8 +36,6 @@ _IN_SPEC = (
 
 
 class LightningProject(Project):
-    _runs_a_hydra_main = False
-
     def __init__(self, task: Task, ask: Ask) -> None:
         super().__init__(task)
         self._ask = ask
@@ -58,8 +55,8 @@ class LightningProject(Project):
         """What trains the run."""
 
     @abstractmethod
-    def _identity(self) -> list[Any]:
-        """All of the project's configs that decides what is trained."""
+    def _identity(self, **marks: bool) -> str:
+        """What `identity_of` makes of the project's configs."""
 
     def check(self) -> RunSpec:
         task, examples = self.task, self.task.space.examples()
@@ -78,10 +75,7 @@ class LightningProject(Project):
         if is_searched and task.keys.seed is not None:
             raise BadKeyError("seed", "would replace the seed that the search sets. Remove it.")
         own_seed = None if is_searched else self._recipes[0]["seed"]
-        # Studies in which a searched seed was not used trained other models.
-        parts = [*self._identity(), *["seed is searched"] * is_searched]
-        # So did those in which a Hydra project's main function did not run.
-        identity = identity_of(task, [*parts, *["main runs"] * self._runs_a_hydra_main])
+        identity = self._identity(seed_is_searched=is_searched)
         given = {name: self._recipes[0]["trainer"].get(name) for name in _IN_SPEC}
         return RunSpec(
             fingerprint=fingerprint_of(identity),
@@ -90,7 +84,6 @@ class LightningProject(Project):
             overrides=self._describe([recipe["trainer"] for recipe in read]),
             variables=variables_read_by(identity),
             code={name: mark for recipe in self._recipes for name, mark in recipe["code"].items()},
-            replaces=fingerprint_of(identity_of(task, parts)) if self._runs_a_hydra_main else None,
             **{name: value for name, value in given.items() if value not in (None, -1)},
         )
 

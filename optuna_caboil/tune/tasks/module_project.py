@@ -12,7 +12,7 @@ from optuna_caboil.runner.protocol import OUTPUT, Program
 from optuna_caboil.tune.config.task import EPOCHS, SECTIONS
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks.lightning_project import MINIMUMS, LightningProject, Question
-from optuna_caboil.tune.tasks.project import Export, Params, Run, RunSpec, relative
+from optuna_caboil.tune.tasks.project import Export, Params, Run, RunSpec, identity_of, relative
 
 _AFFECTED = (*OUTPUT, *MINIMUMS, "callbacks", "profiler", "plugins", "strategy")
 _OWN_TRAINER_OPTIONS = {
@@ -44,9 +44,9 @@ class ModuleProject(LightningProject):
     def _training(self, run: Run) -> Program:
         return self._program() | {"config": _as_yaml(self.resolved_at(run.params))}
 
-    def _identity(self) -> list[Any]:
+    def _identity(self, **marks: bool) -> str:
         sections = [self.task.config.get(key) or None for key in (*SECTIONS, "search_space")]
-        return [*sections, self.task.keys.max_epochs]
+        return identity_of(self.task, [*sections, self.task.keys.max_epochs], **marks)
 
     def _describe(self, trainers: list[dict[str, Any]]) -> str:
         is_affected = any(trainer.get(name) for trainer in trainers for name in _AFFECTED)

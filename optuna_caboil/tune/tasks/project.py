@@ -138,9 +138,27 @@ class Project(ABC):
         """``folder`` is where its files will be."""
 
 
-def identity_of(task: Task, parts: Iterable[Any]) -> str:
-    """As text, all that decides what is trained: these parts of the project's, and the task's."""
-    parts = [*parts, task.keys.seed, *map(str, task.constraints)]
+def identity_of(
+    task: Task,
+    parts: Iterable[Any],
+    *,
+    interpolations_follow: bool = False,
+    seed_is_searched: bool = False,
+    main_runs: bool = False,
+    passes_groups: bool = False,
+) -> str:
+    """As text, all that decides what is trained: these parts of the project's, and the task's.
+
+    Stored studies are named after it, so its words and their order must stay. Each word marks tasks
+    for which an earlier release trained other models, and keeps them apart from its studies.
+    """
+    words = {
+        "interpolations follow": interpolations_follow,
+        "seed is searched": seed_is_searched,
+        "main runs": main_runs,
+        "groups": passes_groups,
+    }
+    parts = [*parts, *filter(words.get, words), task.keys.seed, *map(str, task.constraints)]
     # Another list of objectives is another search. A lone one is checked against its study.
     parts += [task.metrics, task.directions] if task.has_front else []
     parts += ["last"] if task.keys.score == "last" and not task.is_sweep else []
