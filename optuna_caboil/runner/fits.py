@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
@@ -49,14 +50,19 @@ class Fits:
             return _until_told_to_end(trainer, fit, arguments)
         if job.action == "test":
             self._end(trainer, Ended("finished", answer=self._test(trainer, model, data)))
-        # A command may begin every run from a checkpoint, but not go on from what another wrote.
-        start = arguments.get("ckpt_path")
-        if not self.count and (
-            job.program is not None or start in ("last", "hpc") or stand_in(start)
-        ):
+        if not self.count and not self._may_begin_from(arguments.get("ckpt_path")):
             arguments["ckpt_path"] = None
         self.count += 1
         self._follow(trainer, fit, arguments)
+
+    def _may_begin_from(self, checkpoint: Any) -> bool:
+        """A command may begin every run from one, but not go on with an earlier run by itself."""
+        if self.job.program is not None or checkpoint in (None, "last", "hpc"):
+            return False
+        own = stand_in(checkpoint) or Path(checkpoint).absolute()
+        return not (
+            own.is_relative_to(self.job.folder) and (self.job.resumes or "last" in own.name)
+        )
 
     def _can_follow(self, trainer: Trainer) -> bool:
         """A command's ranks may be where our callbacks cannot be. Its logged values count then."""

@@ -132,7 +132,7 @@ def _after(error: BaseException) -> Ended:
     if isinstance(error, KeyboardInterrupt):
         error = SystemExit(128 + signal.SIGINT)
     if isinstance(error, SystemExit) and error.code in _ENDED_FROM_OUTSIDE:
-        name = _ENDED_FROM_OUTSIDE[error.code]  # type: ignore[index]
+        name = _ENDED_FROM_OUTSIDE[error.code]
         return Ended("lost", error=f"It got {name}, but the search did not.", is_spent=True)
     if cause := full_disk(error):
         return Ended("disk_full", error=cause)

@@ -30,8 +30,9 @@ class Message:
 def from_json(fields: dict[str, Any]) -> Message | None:
     """None for a message of another part of the tap, such as a logged value."""
     kinds = {_kind_of(kind): kind for kind in Message.__subclasses__()}
-    kind = kinds.get(fields["kind"])
-    return kind and kind(**{name: value for name, value in fields.items() if name != "kind"})
+    if (kind := kinds.get(fields["kind"])) is None:
+        return None
+    return kind(**{name: value for name, value in fields.items() if name != "kind"})
 
 
 def _kind_of(kind: type) -> str:

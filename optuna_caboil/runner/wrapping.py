@@ -37,8 +37,9 @@ def join_command() -> None:
     talk.send(Ready())
     if (job := talk.next_job()) is not None:
         take_over(Fits(job))
-        is_seeded = torch.initial_seed() < 2**32 or np.random.get_state()[1][0] != _NUMPY_UNSEEDED  # type: ignore[index]
-        if not is_seeded:
+        # The script may have set its seed before it imported Lightning.
+        numpy_state: Any = np.random.get_state()
+        if torch.initial_seed() >= 2**32 and numpy_state[1][0] == _NUMPY_UNSEEDED:
             seed_generators(job.seed)
 
 
@@ -62,7 +63,7 @@ def _wrap_lightning() -> None:
         _, *given = inspect.signature(fit).bind(self, *arguments, **options).arguments.items()
         _fits.fit(self, functools.partial(fit, self), dict(given))
 
-    Trainer.__init__, Trainer.fit = build_for_trial, fit_for_trial  # type: ignore[method-assign,assignment]
+    Trainer.__init__, Trainer.fit = build_for_trial, fit_for_trial  # type: ignore[method-assign]
     for kind in (*WRITERS, Logger):
         kind.__new__ = staticmethod(_new_writer)  # type: ignore[assignment,method-assign]
     for owner, name in ((torch, "load"), (TorchCheckpointIO, "load_checkpoint"), internals.LOADER):
@@ -80,12 +81,14 @@ def _reading_own_files(load: Callable[..., Any]) -> Callable[..., Any]:
     return load_own
 
 
-def _new_writer(kind: type, *_: Any, **__: Any) -> object:
+def _new_writer(kind: Any, *_: Any, **__: Any) -> object:
     """A constructor may already write, and some loggers' begin a remote run."""
     if issubclass(kind, Logger) and kind is not NoLogs and _fits.job.program is not None:
         return NoLogs(Path(_fits.job.folder))  # Python runs no constructor for another class.
+    built: object = object.__new__(kind)
     owner = next(each for each in kind.__mro__ if "__init__" in vars(each))
-    if is_users(built := object.__new__(kind)) and issubclass(owner, (*WRITERS, Logger)):
+    is_writer = issubclass(owner, (*WRITERS, Logger))
+    if is_writer and is_users(built):
         _redirect_arguments_of(owner)
     return built
 
@@ -97,7 +100,7 @@ def _redirect_arguments_of(owner: Any) -> None:
     @functools.wraps(build)
     def build_redirected(*arguments: Any, **options: Any) -> None:
         call = inspect.signature(build).bind(*arguments, **options)
-        call.arguments = redirected(call.arguments, Path(_fits.job.folder))  # type: ignore[assignment]
+        call.arguments = redirected(call.arguments, Path(_fits.job.folder))
         build(*call.args, **call.kwargs)
 
     owner.__init__ = build_redirected

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 
 from optuna_caboil.runner.outputs import redirect
+from optuna_caboil.runner.protocol import Job
+from optuna_caboil.runner.trainer import for_trial
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 
@@ -144,3 +146,16 @@ def test_what_counts_as_a_place_to_write(tmp_path, monkeypatch, arguments, moved
     redirect([callback], folder)
     expected = {key: type(arguments[key])(folder / name) for key, name in moved.items()}
     assert vars(callback) == arguments | expected
+
+
+@pytest.mark.parametrize(
+    ("step", "cluster"), [("3", "LightningEnvironment"), ("4", "SLURMEnvironment")]
+)
+def test_a_command_takes_slurms_ranks_only_if_it_has_its_own_srun(
+    monkeypatch, tmp_path, step, cluster
+):
+    for name, value in {"NTASKS": "1", "JOB_NAME": "search", "STEP_ID": step}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    options = for_trial({"accelerator": "cpu"}, Job(folder=str(tmp_path), slurm_step="3"))
+    environment = Trainer(**options)._accelerator_connector.cluster_environment
+    assert type(environment).__name__ == cluster
