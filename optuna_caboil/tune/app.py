@@ -59,7 +59,6 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
 
 
 def _job(cfg: DictConfig) -> None:
-    print("Loading the libraries and checking the task.", file=sys.stderr, flush=True)
     began = _first_start()
     try:
         run_interruptibly(lambda: _check_and_search(cfg, began))

@@ -1,12 +1,14 @@
 """The ``caboil-tune`` command."""
 
 import importlib.util
+import itertools
 import os
 import re
 import sys
 from collections.abc import Sequence
 
 _NEEDED = ("hydra", "cloudpickle", "filelock", "psutil", "pydantic", "rich")
+_ONLY_PRINTS = re.compile(r"(-h|-c|-i|-sc)$|--(help|hydra-help|cfg|info|version|shell-completion)")
 _OF_TORCHRUN = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
 )
@@ -38,6 +40,9 @@ def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()
         defaults = [*defaults, f"devices={os.environ['WORLD_SIZE']}"]
         for name in filter(_OF_TORCHRUN.fullmatch, list(os.environ)):
             del os.environ[name]
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not any(map(_ONLY_PRINTS.match, itertools.takewhile("--".__ne__, arguments))):
+        print("Loading the libraries and checking the task.", file=sys.stderr, flush=True)
     from optuna_caboil.tune.app import run
 
-    run(sys.argv[1:] if arguments is None else arguments, defaults)
+    run(arguments, defaults)
