@@ -63,7 +63,12 @@ def round_suggestion(
     else:
         study = trial.study
         value = study.sampler.sample_independent(study, live_trial(trial), name, distribution)
-    trial._fixed_params = trial._fixed_params | {name: rounded(value)}
+    fix_params(trial, {name: rounded(value)})
+
+
+def fix_params(trial: Trial, params: dict[str, Any]) -> None:
+    """``suggest_*`` then returns these, as if the trial had been enqueued with them."""
+    trial._fixed_params = trial._fixed_params | params
 
 
 def constraints_of(trial: FrozenTrial) -> dict[str, float]:

@@ -33,6 +33,11 @@ _TAPS = (
     ("pytorch_lightning", "trainer", "tap_pytorch_lightning"),
     (f"lightning.pytorch.{_CONNECTOR}", "trainer", "tap_logged_metrics"),
     (f"pytorch_lightning.{_CONNECTOR}", "trainer", "tap_logged_metrics"),
+    ("argparse", "options", "tap_argparse"),
+    ("tyro", "options", "tap_tyro"),
+    ("hydra.core.utils", "options", "tap_hydra"),
+    ("lightning.pytorch.cli", "options", "tap_lightning_cli"),
+    ("pytorch_lightning.cli", "options", "tap_lightning_cli"),
 )
 _TAPPED = frozenset(name for name, _, _ in _TAPS)
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,15 +14,14 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from optuna_caboil.study.passwords import SECRET_NAME, holds_secret, without_secrets
-from optuna_caboil.tune.config.command_line import without_typed_secrets
+from optuna_caboil.tune.config.command_line import SOURCES, without_typed_secrets
 from optuna_caboil.tune.config.conf_files import KEYS, option_names
 from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted, written
 from optuna_caboil.tune.config.secret_values import blank_variables, in_variables, is_secret
-from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.storage.urls import move_secrets_to_environment, set_secrets_aside
 
-_OVERRIDE = re.compile(r"([+~]*)([\w./@]+)=(.*)", re.DOTALL)
+_OVERRIDE = re.compile(r"([+~]*)([\w./@][\w./@-]*)=(.*)", re.DOTALL)
 # A range for a searched key, which Hydra would take for a sweep of the whole command.
 _SEARCHED_RANGE = re.compile(
     r"task\.search_space\..*(?<!\.low)(?<!\.high)(?<!\.step)(?<!\.min)(?<!\.max)(?<!\.log)"
@@ -36,10 +36,12 @@ _SOURCE = re.compile(
     rf"\s*({_QUOTED}|(?=[^,]*(?::|//|{SECRET_NAME}=)){_URL}|[^,]+)", re.IGNORECASE | re.DOTALL
 )
 _YAML_SUFFIXES = (".yaml", ".yml")
+_ONE_LINE = "_one_line_"  # The option of Hydra's ``task`` group for the command after "--".
 
 
 def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]:
     """Hydra's arguments for ``arguments``, plus those of ``defaults`` that they do not set."""
+    arguments = _with_command_as_task(list(arguments))
     given = [match for argument in arguments if (match := _OVERRIDE.fullmatch(argument))]
     keys = {match[2] for match in given}
     given += [m for d in defaults if (m := _OVERRIDE.fullmatch(d)) and m[2] not in keys]
@@ -51,6 +53,27 @@ def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]
     if "--resolve" in flags:  # Hydra then prints the config's values, and trains nothing.
         blank_variables()
     return overrides + flags  # Hydra wants its overrides in one unbroken run.
+
+
+def _with_command_as_task(arguments: list[str]) -> list[str]:
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    ours = arguments[:end]
+    first = next((word for word in ours if not _OVERRIDE.fullmatch(word)), "-")
+    if first.endswith(SOURCES) or shutil.which(first):
+        raise TuneError("Put -- before your command, as in caboil-tune -- python train.py")
+    if end == len(arguments):
+        return ours
+    if any(word.startswith("task=") for word in ours):
+        raise TuneError("Give either task=FILE or a command after --, but not both.")
+    from optuna_caboil.tune.config.task_file import (
+        one_line_task,
+    )  # Late, as --help needs no Optuna.
+
+    try:
+        ConfigStore.instance().store(_ONE_LINE, one_line_task(arguments[end + 1 :]), group="task")
+    except OmegaConfBaseException:
+        raise BadKeyError("command", "has a ${ that is no ${NAME}. Put it in a script.") from None
+    return [f"task={_ONE_LINE}", *ours]
 
 
 def _override(prefix: str, key: str, value: str) -> str:
@@ -127,6 +150,8 @@ def _task_option(value: str) -> str:
     path = next((path for path in paths if path.is_file()), paths[0])
     if not path.is_file() and path.suffix not in _YAML_SUFFIXES and re.fullmatch(r"\w*", value):
         return value  # Hydra looks in --config-dir, or lists the options.
+    from optuna_caboil.tune.config.task_file import read_task_file
+
     digest = hashlib.sha256(bytes(path)).hexdigest()[:6]
     option = f"{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}_{digest}"
     task = in_variables("task", read_task_file(path))

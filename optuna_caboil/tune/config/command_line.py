@@ -9,6 +9,8 @@ from optuna_caboil.tune.config.secret_values import in_variables
 from optuna_caboil.tune.config.typed_secrets import hidden_in_command
 from optuna_caboil.tune.errors import BadKeyError
 
+SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
+
 _OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
 
 

@@ -42,9 +42,11 @@ def range_around(kind: Kind, value: Value) -> dict[str, Any] | None:
     return _entry(float(low), float(high), kind)
 
 
-def range_for(name: str, values: Mapping[str, Value]) -> dict[str, Any] | None:
-    """The same for one of a program's options, all of which are in ``values``."""
-    if (kind := kind_of(name, values, values[name])) is None:
+def range_for(
+    name: str, values: Mapping[str, Value], others: Collection[str] = ()
+) -> dict[str, Any] | None:
+    """The same for one of a program's options, whose names are in ``values`` and ``others``."""
+    if (kind := kind_of(name, [*values, *others], values[name])) is None:
         return None
     entry, length = range_around(kind, values[name]), _LENGTHS.get(kind.name)
     lengths = [v for other, v in values.items() if length and length.fullmatch(other) and v]
@@ -55,17 +57,30 @@ def range_for(name: str, values: Mapping[str, Value]) -> dict[str, Any] | None:
     return entry
 
 
+def typical_range(name: str, neighbours: Collection[str] = ()) -> dict[str, Any] | None:
+    """For a parameter whose own value is not known."""
+    if (kind := kind_of(name, neighbours)) is None:
+        return None
+    low, high = map(int if kind.integer else float, kind.typical)
+    return _entry(low, high, kind)
+
+
 def worth_searching(
-    values: Mapping[str, Value], runs: float, typed: Collection[str] = ()
+    values: Mapping[str, Value],
+    runs: float,
+    typed: Collection[str] = (),
+    others: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
     """The search space that the cost of so many full runs can pay for, the most important first.
 
     Args:
-        values: All of a program's options, as the others settle what an ambiguous name means.
+        values: The program's options that hold a number.
         typed: Those that the user gave, and so cares about.
+        others: The names of its other options, which help to settle what an ambiguous name means.
     """
-    ranges = {name: entry for name in values if (entry := range_for(name, values))}
-    kinds = {name: kind for name in ranges if (kind := kind_of(name, values, values[name]))}
+    ranges = {name: entry for name in values if (entry := range_for(name, values, others))}
+    names = [*values, *others]
+    kinds = {name: kind for name in ranges if (kind := kind_of(name, names, values[name]))}
     order, seen, ranks = list(KINDS.values()), Counter[str](), {}
     for name in sorted(kinds, key=lambda name: (name not in typed, not values[name])):
         kind = kinds[name]

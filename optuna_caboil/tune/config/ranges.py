@@ -14,6 +14,8 @@ from optuna_caboil.tune.errors import BadKeyError, hint
 
 Domain = FloatDistribution | IntDistribution | list[Any]  # A list holds choices.
 
+AUTO = "auto"  # In place of a range, which then follows from the parameter's kind and own value.
+
 _TYPES = ("float", "uniform", "loguniform", "int", "categorical")
 _EXAMPLE = "{type: float, low: 0, high: 1}"
 _UNBOUNDED = ("normal", "q_normal", "log_normal", "q_log_normal", "beta", "q_beta")
@@ -82,6 +84,11 @@ def is_entry(node: dict[str, Any]) -> bool:
         return bool(node.keys() & known)
     lists = any(isinstance(node.get(key), list) for key in ("choices", "values", "value"))
     return lists and node.keys() <= known
+
+
+def is_auto(entry: Any) -> bool:
+    """Whether its range is left to us, but perhaps for one bound."""
+    return list(entry) in (["low"], ["high"]) if isinstance(entry, dict) else entry == AUTO
 
 
 def _is_range(value: Any) -> bool:

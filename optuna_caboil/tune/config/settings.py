@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +25,7 @@ from optuna_caboil.tune.config.schema import (
     Text,
     one_of,
 )
-from optuna_caboil.tune.config.task import Task, read_task
+from optuna_caboil.tune.config.task import Task, TaskKeys, read_task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.storage.urls import set_secrets_aside, storage_url
 
@@ -94,7 +94,16 @@ class Settings:
     heartbeat: int
     trial_mode: bool
     wandb: Wandb
+    _config: dict[str, Any]
+    given: set[str]  # The keys that the command line sets.
     runs_beside_others: bool = False  # As a job of a parallel sweep, on the same terminal.
+
+    def for_task(self, task: dict[str, Any], **defaults: Any) -> "Settings":
+        """With these keys in its task, and these values for the keys that the user left open."""
+        left_open = {name: defaults[name] for name in defaults if self._config[name] is None}
+        config = self._config | left_open | {"task": self._config["task"] | task}
+        settings = _read(config, self.given)
+        return replace(settings, runs_beside_others=self.runs_beside_others)
 
     def as_config(self) -> dict[str, Any]:
         """What is worth recording about the search. It holds no secret."""
@@ -114,8 +123,13 @@ def gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
 
 def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
     """The command line's ``overrides`` tell a ``seed=0`` that was given from the default."""
-    given = {override.lstrip("+").partition("=")[0] for override in overrides}
-    keys = _Keys.read("", _plain(cfg))
+    return _read(_plain(cfg), {override.lstrip("+").partition("=")[0] for override in overrides})
+
+
+def _read(config: dict[str, Any], given: set[str]) -> Settings:
+    for name in config.keys() & TaskKeys.model_fields.keys() - _Keys.model_fields.keys():
+        raise BadKeyError(name, f"is one of the task's keys. Write task.{name}.")
+    keys = _Keys.read("", config)
     task = read_task(keys.task)
     method = read_method(keys.method, for_front=task.has_front and bool(task.space.parameters))
     if task.has_front and keys.tolerance is not None:
@@ -123,13 +137,13 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         raise BadKeyError("tolerance", problem)
     if task.is_command and keys.pause:
         raise BadKeyError("pause", "a command cannot be paused, as we cannot save its state.")
-    has_limit = keys.budget is not None or keys.timeout is not None
+    has_limit = keys.budget is not None or keys.timeout is not None or task.is_one_line
     default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
     run_cap = None if keys.trial_mode else task.keys.run_cap
     n_trials, workers = keys.n_trials or run_cap or default_trials, keys.workers
     baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
     warm_start = _warm_start(keys, method)
-    if not task.space.parameters:
+    if not task.space.parameters and not task.is_one_line:
         method, n_trials, baseline, warm_start = SINGLE_RUN, 1, False, ()
         workers = min(workers, max(keys.confirm, 1))
 
@@ -155,7 +169,7 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         warm_start=warm_start,
         named_studies_in=named_studies_in,
         same_code=keys.same_code,
-        enqueue=read_enqueue(keys.enqueue, task.space),
+        enqueue=() if task.is_open else read_enqueue(keys.enqueue, task.space),
         confirm=keys.confirm,
         pause=keys.pause and method.name == "caboil_pruned",
         checkpoint_every=keys.checkpoint_every,
@@ -165,6 +179,8 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
         heartbeat=keys.heartbeat,
         trial_mode=keys.trial_mode,
         wandb=wandb,
+        _config=config,
+        given=given,
     )
 
 
@@ -173,7 +189,7 @@ def _plain(cfg: DictConfig) -> dict[Any, Any]:
     config: Any = OmegaConf.to_container(cfg)
     if not isinstance(config.get("task"), Mapping):
         raise TuneError(
-            "Say what to tune: task=FILE.yaml for your own model, or one of "
+            "Say what to tune: -- and your command, task=FILE.yaml, or task= one of "
             f"{', '.join(option_names('task'))}. --help has examples."
         )
     for key in set(map(str, cfg)) - {"task"}:

@@ -17,7 +17,9 @@ from optuna.distributions import (
 from optuna.trial import BaseTrial, Trial
 
 from optuna_caboil.study import storage
+from optuna_caboil.tune.config.known import typical_range
 from optuna_caboil.tune.config.ranges import (
+    is_auto,
     is_entry,
     log_form,
     log_step,
@@ -38,6 +40,10 @@ class Parameter:
     when: dict[str, list[Any]]  # Searched only if each of these parameters has one of the labels.
     path: tuple[str, ...]  # The keys that lead to its entry in the task's search_space.
     entry: Any
+
+    @property
+    def has_range(self) -> bool:
+        return not is_auto(self.entry)
 
     def is_active(self, params: Mapping[str, Any]) -> bool:
         return all(name in params and params[name] in self.when[name] for name in self.when)
@@ -111,6 +117,10 @@ class SearchSpace:
     @property
     def names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters]
+
+    @property
+    def without_range(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if not parameter.has_range]
 
     def suggest(self, trial: BaseTrial) -> dict[str, Any]:
         return self.fill(lambda parameter: parameter.suggest(trial))
@@ -236,7 +246,9 @@ def _is_wandb_group(node: Any) -> bool:
 
 
 def _read_parameter(name: str, path: tuple[str, ...], entry: Any) -> Parameter:
-    domain = read_domain(f"search_space.{name}", entry)
+    # Until its own value is known, any range will do with which the task can be checked.
+    stand_in = typical_range(name) or "interval(0, 1)" if is_auto(entry) else entry
+    domain = read_domain(f"search_space.{name}", stand_in)
     if isinstance(domain, list):
         return Parameter(name, CategoricalDistribution(_labels(domain)), domain, {}, path, entry)
     return Parameter(name, domain, [], {}, path, entry)

@@ -25,7 +25,7 @@ def as_task(sweep: dict[str, Any]) -> dict[str, Any]:
     unused = [str(key) for key in sweep if key not in {*task, "parameters"}]
     if isinstance(metric := sweep.get("metric"), dict):
         task["metric"] = metric.get("name")
-        task.setdefault("direction", metric.get("goal") or "minimize")
+        task.setdefault("direction", metric.get("goal") or (task["metric"] and "minimize"))
         unused += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
     if "parameters" in sweep:
         task["search_space"] = _with_plain_constants(sweep["parameters"])

@@ -22,7 +22,7 @@ from optuna_caboil.tune.config.schema import (
 )
 from optuna_caboil.tune.config.space import SearchSpace, read_space
 from optuna_caboil.tune.config.sweep_file import UNUSED
-from optuna_caboil.tune.config.task_file import SOURCE
+from optuna_caboil.tune.config.task_file import ONE_LINE, SOURCE, listed_names
 from optuna_caboil.tune.errors import BadKeyError, blaming
 
 EPOCHS = "epochs"  # The parameter through which a sampler chooses a run's length.
@@ -33,6 +33,7 @@ _DIRECTIONS = {
     for direction in ("maximize", "minimize")
     for word in (direction, direction.replace("z", "s"), direction[:3])
 }
+_Direction = Annotated[str, one_of(_DIRECTIONS)]
 # The key that gives a task its kind, and the keys that only that kind has.
 _KINDS = {
     "command": ("command", "program", "run_cap", "pattern"),
@@ -68,9 +69,11 @@ class TaskKeys(Schema):
     hydra_config: Text | None = None
     script: Text | None = None
     overrides: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
-    metric: Annotated[list[Text], Field(min_length=1), ONE_OR_MORE]
-    direction: Annotated[list[Annotated[str, one_of(_DIRECTIONS)]], ONE_OR_MORE]
-    search_space: dict[Any, Any] = Field(default_factory=dict)
+    metric: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
+    direction: Annotated[list[_Direction], ONE_OR_MORE] = Field(default_factory=list)
+    search_space: Annotated[dict[Any, Any], BeforeValidator(listed_names)] = Field(
+        default_factory=dict
+    )
     constraints: dict[Any, Any] = Field(default_factory=dict)
     score: Annotated[str, one_of({"best": "best", "last": "last"})] = "best"
     min_steps: Index = 0
@@ -118,11 +121,11 @@ class Task:
     @property
     def metric(self) -> str:
         """The first objective. It makes a run's steps, and picks the best of them."""
-        return self.metrics[0]
+        return next(iter(self.metrics), "")
 
     @property
     def direction(self) -> str:
-        return self.directions[0]
+        return next(iter(self.directions), "")
 
     @property
     def printed_metrics(self) -> list[str]:
@@ -138,6 +141,21 @@ class Task:
     def is_command(self) -> bool:
         """Whether a run is another program's, which we can start, read and stop but not save."""
         return self.kind == "command"
+
+    @property
+    def is_one_line(self) -> bool:
+        """Whether it is the command after ``--``, and we are yet to choose its parameters."""
+        return self.source == ONE_LINE
+
+    @property
+    def has_goal(self) -> bool:
+        """A command's metric and direction may be empty until its first run has shown them."""
+        return bool(self.metrics and self.directions)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it leaves something for us to decide before its study can be opened."""
+        return self.is_one_line or not self.has_goal or bool(self.space.without_range)
 
     def find(self, key: str, name: str) -> tuple[Path, Path]:
         """A file that the task names, and the folder from which it was found."""
@@ -157,7 +175,9 @@ def read_task(node: Mapping[str, Any]) -> Task:
         refuse_unknown("", config, TaskKeys.model_fields)
         kind = _kind_of(config)
         keys = TaskKeys.read("", config)
-        _check_objectives(keys.metric, keys.direction)
+        _check_objectives(keys.metric, keys.direction, kind)
+        if not keys.metric and (keys.pattern or keys.constraints):
+            raise BadKeyError("metric", "is missing. With a pattern or constraints, name it.")
         if kind == "module":
             refuse_unknown("search_space", keys.search_space, SECTIONS)
         space = read_space(keys.search_space, SECTIONS if kind == "module" else ())
@@ -167,7 +187,11 @@ def read_task(node: Mapping[str, Any]) -> Task:
         return Task(source, config, keys, kind, space, constraints, folders, is_sweep, unused)
 
 
-def _check_objectives(metrics: list[str], directions: list[str]) -> None:
+def _check_objectives(metrics: list[str], directions: list[str], kind: str) -> None:
+    if kind == "command" and max(len(metrics), len(directions)) <= 1:
+        return  # Its first run can show what is missing.
+    if not metrics or not directions:
+        raise BadKeyError("direction" if metrics else "metric", "is missing.")
     if len(metrics) > MOST_OBJECTIVES:
         problem = (
             f"names {len(metrics)} metrics, but {MOST_OBJECTIVES} is the most: with more, nearly "

@@ -1,19 +1,23 @@
 """Read a user's task file, however their editor saved it."""
 
 import re
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.tune.config.command_line import without_typed_secrets
+from optuna_caboil.models.kinds import kind_of
+from optuna_caboil.tune.config.command_line import SOURCES, without_typed_secrets, words_of
+from optuna_caboil.tune.config.ranges import AUTO, is_entry
 from optuna_caboil.tune.config.sweep_file import UNUSED, as_task, is_sweep
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import TuneError, blaming
 
 GROUP = "/"  # Ends the key of a searched choice that has other searched keys below it.
 SOURCE = "_file_"  # The key under which a task remembers its file while Hydra carries it.
+ONE_LINE = "command line"  # The source of a task that has no file.
 
 # Only negative exponents: "12e4" may well be somebody's run id.
 _QUOTED_SMALL_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE]-\d+")
@@ -23,16 +27,50 @@ def read_task_file(path: Path) -> dict[str, Any]:
     content = read_yaml(path, "the task file")
     if not content:
         raise TuneError(f"{path}: expected a task, with keys such as command, metric, direction.")
-    content = as_task(content) if is_sweep(content) else content
-    if isinstance(content.get("search_space"), dict):
-        content["search_space"] = _nest(path, content["search_space"])
+    return as_node(as_task(content) if is_sweep(content) else content, path)
+
+
+def one_line_task(words: list[str]) -> dict[str, Any]:
+    """For the command after ``--``. All else is left to its first run."""
+    command = without_typed_secrets(words_of(words[0]) if len(words) == 1 else words)
+    if not command:
+        raise TuneError("Put your command after the --, as in caboil-tune -- python train.py")
+    scripts = (w for before, w in pairwise(command) if before == "-m" or w.endswith(SOURCES))
+    program = next(chain(scripts, (word for word in command if "=" not in word)), "")
+    name = re.sub(r"\W+", "_", re.sub(r"\.\w{1,2}$", "", Path(program).name)) or "command"
+    return {"command": command, "name": name, SOURCE: ONE_LINE}
+
+
+def as_node(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A task file's content as Hydra carries it."""
+    content = dict(content)
+    if isinstance(space := listed_names(content.get("search_space")), dict):
+        content["search_space"] = _nest(path, _with_auto(space))
     if "command" in content:
         with blaming(str(path)):
             content["command"] = without_typed_secrets(content["command"])
-    content.setdefault("name", path.stem)
+    if content.get("name") is None:
+        content["name"] = path.stem
     code_dir = path.parent / Path(str(content.get("code_dir") or ".")).expanduser()
     content = _unquote_numbers(content, ("command", "value") if UNUSED in content else ("command",))
     return {**content, "code_dir": str(code_dir.resolve()), SOURCE: str(path)}
+
+
+def listed_names(space: Any) -> Any:
+    """A search space may be a list of parameters, none of which then has a range."""
+    is_names = isinstance(space, list) and all(isinstance(name, str) for name in space)
+    return dict.fromkeys(space, AUTO) if is_names else space
+
+
+def _with_auto(node: dict[Any, Any], prefix: str = "") -> dict[Any, Any]:
+    """A parameter of a known kind may also be named with nothing after it."""
+
+    def entry(name: str, given: Any) -> Any:
+        if isinstance(given, dict) and not is_entry(given):
+            return _with_auto(given, f"{name}.")
+        return AUTO if given is None and kind_of(name, map(str, node)) else given
+
+    return {key: entry(f"{prefix}{key}", given) for key, given in node.items()}
 
 
 def _nest(path: Path, node: dict[Any, Any]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.search.admission import Admission
 from optuna_caboil.tune.search.failures import describe, report_failure
 from optuna_caboil.tune.search.idle import watch_for_idle_options
-from optuna_caboil.tune.search.start.baseline import own_values_in
+from optuna_caboil.tune.search.start.baseline import add_defaults, own_values_in
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.search.workers import Workers
 from optuna_caboil.tune.storage.database import Database
@@ -158,6 +158,9 @@ class Loop:
         if isinstance(error, RunLostError) and may_be_retried(stored):
             print(f"Trial {trial.number} is run again: {describe(error)}", file=sys.stderr)
             error = None
+        options = first.options if (first := self._training.first_run) else run.attempt.options
+        if is_baseline(stored) and add_defaults(trial, self._settings.task, options):
+            self._has_sampler = False  # It starts from those values.
         if error is not None:
             trial.set_user_attr(keys.ERROR, describe(error))
         try:

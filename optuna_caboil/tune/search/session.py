@@ -30,6 +30,7 @@ from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import note_the_code, of_the_present_code, refuse_edits
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.start.open_task import completed
 from optuna_caboil.tune.search.start.rescored import apart_from_other_readings
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
@@ -52,9 +53,8 @@ def search(settings: Settings, began: float) -> None:
         explaining_failures(settings.storage),
         closing(Launcher()) as launcher,
     ):
-        training = _prepare(settings, launcher, began)
+        training = _with_its_study(settings, launcher, began)
         settings = training.settings
-        training = of_the_present_code(apart_from_other_readings(training))
         introduce(training)
         # trial_mode begins its study anew.
         if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):
@@ -83,6 +83,19 @@ def search(settings: Settings, began: float) -> None:
                     _answer_so_far(training, database, study)
                 raise
             publish_figures(study)
+
+
+def _with_its_study(settings: Settings, launcher: Launcher, began: float) -> Training:
+    """The task is checked and complete, and it is settled which study it means."""
+    given = training = _prepare(settings, launcher, began)
+    first_run = None
+    if settings.task.is_open:
+        settings, first_run = completed(given)
+        training = _prepare(settings, launcher, began)
+    training = of_the_present_code(apart_from_other_readings(training))
+    training.fixed_files = given.fixed_files  # It knows what the first run has left behind.
+    training.first_run = None if settings.trial_mode else first_run
+    return training
 
 
 def _answer_so_far(training: Training, database: Database, study: optuna.Study) -> None:

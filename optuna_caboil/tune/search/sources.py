@@ -44,14 +44,15 @@ class Sources:
     def edited_meanwhile(self) -> list[str]:
         return [] if self._may_change else self.edited(self.hashes)
 
-    def add(self, path: Path, mark: str, study: optuna.Study) -> None:
-        """A file that a run has read."""
+    def add(self, path: Path, mark: str, study: optuna.Study | None) -> None:
+        """A file that a run has read. A first run may have no study yet."""
         name = relative(path, self._folder)
         is_data = path.suffix == ".json" and not _CONFIG.search(name)
         is_users = not _HIDDEN.search(name) and self._results not in path.parents
         if name not in self.hashes and is_users and not is_data:
             self.hashes[name] = mark
-            self.store(study)
+            if study is not None:
+                self.store(study)
 
     def store(self, study: optuna.Study) -> None:
         """With those that other commands' runs have read."""

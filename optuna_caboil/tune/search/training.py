@@ -20,6 +20,7 @@ from optuna_caboil.tune.search.sources import Sources
 from optuna_caboil.tune.storage.studies import study_folder, study_name
 from optuna_caboil.tune.tasks.project import Params, Project, Run, RunSpec
 from optuna_caboil.tune.trial.fixed_files import FixedFiles
+from optuna_caboil.tune.trial.kept import FirstRun
 from optuna_caboil.tune.trial.launcher import Launcher
 
 
@@ -41,6 +42,7 @@ class Training:
     accelerator: str
     deadline: float = math.inf
     earlier: list[Study] = field(default_factory=list)  # Those of warm_start, in memory.
+    first_run: FirstRun | None = None  # Which the baseline takes for its own.
     confirms: str | None = None  # The search's name, if the trials are its confirming runs.
     own_folder: Path | None = None  # The search's, once its study is open.
     command_id: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -19,13 +19,13 @@ from optuna_caboil.processes.environment import variables_read_by, with_public_n
 from optuna_caboil.runner.tap.files import CONFIGS
 from optuna_caboil.runner.tap.files import VARIABLE as NAMED_FILES
 from optuna_caboil.runner.user_code import hash_source
+from optuna_caboil.tune.config.command_line import SOURCES
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks import template
 from optuna_caboil.tune.tasks.output_options import output_options, with_own_outputs
 from optuna_caboil.tune.tasks.project import (
-    SOURCES,
     Export,
     Launch,
     Params,

@@ -16,8 +16,6 @@ from optuna_caboil.tune.config.task import Task
 Params = Mapping[str, Any]
 Scores = Sequence[float]  # One for each of the task's objectives.
 
-SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
-
 
 @dataclass(frozen=True)
 class RunSpec:

@@ -6,8 +6,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from optuna_caboil.processes.environment import with_public_names
@@ -15,6 +14,7 @@ from optuna_caboil.tune.config.command_line import words_of
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
+from optuna_caboil.tune.tasks.options import assignments, name_of, number_in
 
 SEED, FOLDER = "seed", "folder"
 
@@ -52,6 +52,8 @@ class Template:
         assert task.keys.command is not None
         space, self._space, self._is_sweep = task.space, task.space, task.is_sweep
         self.words = list(_with_program(_split(task.keys.command), task.keys.program))
+        if task.is_one_line:  # The user typed it for the program, so other braces are text.
+            self.words = [escaped(word, but={*space.names, SEED, FOLDER}) for word in self.words]
         # W&B appends nothing: without a macro, the script reads wandb.config.
         self._appends = not task.is_sweep and set(_MACROS).isdisjoint(self.words)
         self._named = {name for word in self.words for name in _placeholders(word)}
@@ -75,6 +77,12 @@ class Template:
         return SEED in self._named or SEED in self._space.names
 
     @property
+    def appended(self) -> list[str]:
+        """The parameters that it does not mention, and that get an argument at its end."""
+        mentioned = {*self._named, *self.written}
+        return [name for name in self._space.names if self._appends and name not in mentioned]
+
+    @property
     def passes_groups(self) -> bool:
         """Whether a sweep's nested parameters are arguments, each group as one dictionary."""
         is_nested = any("parameters" in p.path[1:-1] for p in self._space.parameters)
@@ -94,10 +102,8 @@ class Template:
                 words.append(prefix + escaped(_spelt(values[name])))
             else:
                 words.append(_PLACEHOLDER.sub(lambda match: _filled(match, values), word))
-        if self._appends:
-            rest = (name for name in values if name not in {*self._named, *self.written})
-            words += [escaped(f"--{name}={_spelt(values[name])}") for name in rest]
-        return words
+        rest = (name for name in values if name in self.appended)
+        return words + [escaped(f"--{name}={_spelt(values[name])}") for name in rest]
 
     def nested(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """As a run's config in W&B, where only a group with its own ``parameters`` is a mapping."""
@@ -126,19 +132,13 @@ class Template:
         words.pop()
 
     def _find_written(self, parameter: Parameter) -> None:
-        name = parameter.name
-        options = {f"--{name}", f"--{name.replace('_', '-')}"}
-        for index, word in enumerate(self.words):
-            key, equals, text = word.partition("=")
-            if equals and (key in options or key.lstrip("+") == name.lstrip("+")):
-                prefix = key + equals
-            elif index and self.words[index - 1] in options and not re.match(r"-[-A-Za-z]", word):
-                prefix, text = "", word
-            else:
-                continue
-            if word not in _MACROS and not _placeholders(word):
-                self._places[index] = name, prefix
-                self.written[name] = _read(text, parameter)
+        for spelling, _, index, text in assignments(self.words):
+            word = self.words[index]
+            is_open = word in _MACROS or _placeholders(word)
+            is_short = re.fullmatch(r"-\w", spelling)  # It may be the interpreter's, as -m is.
+            if name_of(spelling) == name_of(parameter.name) and not (is_open or is_short):
+                self._places[index] = parameter.name, word.removesuffix(text)
+                self.written[parameter.name] = _read(text, parameter)
 
 
 def for_run(words: list[str], seed: int, folder: str) -> list[str]:
@@ -219,8 +219,9 @@ def _filled(placeholder: re.Match[str], values: Mapping[str, Any]) -> str:
     return escaped(_spelt(values[name])) if name in values else placeholder[0]
 
 
-def escaped(text: str) -> str:
-    return re.sub(rf"(?<!\$)\{{(?:{_NAME})\}}", r"{\g<0>}", text)
+def escaped(text: str, but: Collection[str] = ()) -> str:
+    braces = rf"(?<!\$)\{{({_NAME})\}}"
+    return re.sub(braces, lambda match: match[0] if match[1] in but else f"{{{match[0]}}}", text)
 
 
 def _spelt(value: Any) -> str:
@@ -232,7 +233,4 @@ def _read(text: str, parameter: Parameter) -> Any:
     for choice in parameter.choices:
         if _spelt(choice) == text or (isinstance(choice, bool) and text == str(choice).lower()):
             return choice
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
+    return text if (number := number_in(text)) is None else number

@@ -49,9 +49,12 @@ News = SourceRead | Began | ReadStep | Message | Gone
 class Attempt:
     """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`."""
 
-    def __init__(self, launch: Launch, reading: Reading, kept: KeptRun, files: FileWatch) -> None:
+    def __init__(
+        self, launch: Launch, reading: Reading, kept: KeptRun | None, files: FileWatch
+    ) -> None:
         self.launch, self.reading, self.kept, self.files = launch, reading, kept, files
         self.is_stopped = False
+        self.options: list[dict[str, Any]] = []  # The tap's messages about the program's.
         self._child: Child | None = None
         self._lock = threading.Lock()  # Or a late stop would reach a runner in its next job.
 
@@ -81,7 +84,7 @@ class Attempt:
             yield Gone(None, 0.0)
             return
         is_command = not self.launch.stays_alive
-        if is_command and (seconds := self.kept.take_up(self.reading)) is not None:
+        if is_command and self.kept and (seconds := self.kept.take_up(self.reading)) is not None:
             self.reading.close()
             yield from (Began(worker), Gone(0, seconds))
             return
@@ -123,6 +126,8 @@ class Attempt:
             event = {"kind": "logged", "source": "Lightning", "values": event.metrics, "step": step}
         if isinstance(event, dict) and event["kind"] == "logged":
             self.reading.add_logged(event)
+        elif isinstance(event, dict) and event["kind"] == "options":
+            self.options += [event] * (event not in self.options)
         return self.reading.steps() if event is None else []
 
     def _hold(self, child: Child | None) -> None:

@@ -20,11 +20,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from optuna_caboil.tune.config.command_line import SOURCES
 from optuna_caboil.tune.errors import RunLostError, TuneError
 from optuna_caboil.tune.output.quiet import say_once
 from optuna_caboil.tune.output.words import path_text
 from optuna_caboil.tune.tasks.output_options import own_place
-from optuna_caboil.tune.tasks.project import SOURCES
 from optuna_caboil.tune.trial.file_names import KEPT, Holds, holds
 
 _MODELS = (Holds.MODEL, Holds.TENSORS)

@@ -90,9 +90,11 @@ class TrialRun:
         )
         asked, choice = wanted(self._task), choice_of(self.trial.study)
         reading = Reading(asked, choice, run.folder, hasty=settings.trial_mode)
-        kept = KeptRun(settings.results_dir, launch, [training.sources.named, self._params], asked)
+        first = training.first_run if self._is_baseline else None
+        identity = [training.sources.named, self._params]
+        self._kept = KeptRun(settings.results_dir, launch, identity, asked, first)
         files = FileWatch(training.fixed_files, launch.folder, run.folder, launch.untapped)
-        self.attempt = Attempt(replace(launch, job=job), reading, kept, files)
+        self.attempt = Attempt(replace(launch, job=job), reading, self._kept, files)
         self._best, self._paid_before = BestStep(self._task), self.seconds
         self._began: float | None = None
         self._has_steps = self._is_cut_short = False  # The first is of steps that wait for us.
@@ -178,7 +180,7 @@ class TrialRun:
                 return Result(TrialState.PRUNED)
             return Result(TrialState.COMPLETE, self._scores())
         except UnclearScoreError as error:
-            return Result(TrialState.FAIL, error=self.attempt.kept.keep(error, gone.seconds))
+            return Result(TrialState.FAIL, error=self._kept.keep(error, gone.seconds))
         except (RunFailedError, TuneError, FloatingPointError) as error:
             return Result(TrialState.FAIL, error=error)
 

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import baseline_of
 from optuna_caboil.tune.config.space import Parameter
-from optuna_caboil.tune.config.task import EPOCHS
+from optuna_caboil.tune.config.task import EPOCHS, Task
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.retries import enqueue
+from optuna_caboil.tune.tasks.options import name_of, options_of
 from optuna_caboil.tune.tasks.project import Project
+from optuna_caboil.tune.tasks.template import Template
 
 
 def queue_baseline(training: Training, database: Database, study: optuna.Study) -> None:
@@ -42,6 +44,26 @@ def own_values_in(trials: Sequence[FrozenTrial]) -> dict[str, Any] | None:
     """The sampler's ``default_params``. They are the study's, whatever the code says by now."""
     baseline = baseline_of(trials)
     return None if baseline is None else baseline.system_attrs[keys.BASELINE]
+
+
+def add_defaults(trial: Trial, task: Task, messages: Sequence[dict[str, Any]]) -> bool:
+    """Give a command's baseline the values that the tap saw it take. Returns whether any is new."""
+    if not task.is_command or not messages:
+        return False
+    options = options_of(Template(task).words, messages)
+    known = storage.stored_trial(trial.study, trial).system_attrs[keys.BASELINE]
+    values = dict(known)
+    for parameter in task.space.parameters:
+        option = options.get(name_of(parameter.name))
+        if option and option.value is not None and parameter.is_active(values):
+            value = parameter.label_of(option.value) if parameter.choices else option.value
+            values.setdefault(parameter.name, value)
+    if values != known:
+        storage.set_system_attr(trial.study, trial, keys.BASELINE, values)
+        trial.set_user_attr(keys.OWN_VALUES, values)
+        storage.fix_params(trial, task.space.storable(values))
+        task.space.record(trial, values)
+    return values != known
 
 
 def _enqueue(

@@ -27,7 +27,8 @@ def wanted(task: Task) -> Wanted:
     given = {name: _compiled(text) for name, text in texts.items()}
     # A group of another metric's name serves that one too.
     lent = {name: p for p in given.values() for name in p.groupindex if name in metrics}
-    return Wanted(metrics, task.signs[0], lent | given, task.keys.score == "last")
+    sign = task.signs[0] if task.has_goal else 1.0
+    return Wanted(metrics, sign, lent | given, task.keys.score == "last")
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

@@ -1,0 +1,113 @@
+"""Tells the search which options a program has, and the number that each holds in this run.
+
+An option is a list of the ways to spell it on the command line, and what is known of its value.
+Of texts, only one of a parser's choices is sent, as any other may be a secret.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from .channel import tell
+
+
+def tap_argparse(module: ModuleType) -> None:
+    def options(parsed: Any, parser: Any, args: Any = None, *_: Any, **__: Any) -> Iterator[Any]:
+        if not _are_the_commands(args):
+            return
+        # A subcommand takes all that follows it, so its parent's options must come first.
+        leads = any(a.nargs in (module.PARSER, module.REMAINDER) for a in parser._actions)
+        for action in parser._actions:
+            takes_one = type(action) is module._StoreAction and action.nargs in (None, "?")
+            value = getattr(parsed[0], action.dest, None) if takes_one else ""
+            if action.option_strings:
+                known = {"leads": leads, "has_choices": bool(action.choices)}
+                if action.choices and isinstance(value, str) and value:
+                    known["value"] = value
+                yield {**_option(action.option_strings, value, action.type), **known}
+
+    _tell_after(module.ArgumentParser, "parse_known_args", options)
+
+
+def tap_tyro(module: ModuleType) -> None:
+    def options(parsed: Any, *_: Any, args: Any = None, **__: Any) -> Iterator[Any]:
+        if _are_the_commands(args):
+            for name, value in _leaves(parsed):
+                yield _option(["--" + name.replace("_", "-")], value)
+
+    _tell_after(module, "cli", options)
+
+
+def tap_hydra(module: ModuleType) -> None:
+    original = module.run_job
+
+    @functools.wraps(original)
+    def run_job(*arguments: Any, **options: Any) -> Any:
+        with suppress(Exception):
+            # Unresolved, as a key that follows another is not to be searched.
+            config = module.OmegaConf.to_container(options["config"])
+            config.pop("hydra", None)
+            _tell(_option([name], value) for name, value in _leaves(config))
+        return original(*arguments, **options)
+
+    module.run_job = run_job  # type: ignore[attr-defined]
+
+
+def tap_lightning_cli(module: ModuleType) -> None:
+    def options(_: None, cli: Any, parser: Any, args: Any) -> Iterator[Any]:
+        if args is not None:
+            return
+        config, subcommand = cli.config, cli.config.get("subcommand")
+        if subcommand:
+            config, parser = config[subcommand], cli._parser(subcommand)
+        linked = {a.target[0] for a in parser._actions if type(a).__name__ == "ActionLink"}
+        for name, value in _leaves(config.as_dict()):
+            yield _option(["--" + name], "" if name in linked else value)
+
+    _tell_after(module.LightningCLI, "parse_arguments", options)
+
+
+def _tell_after(owner: Any, name: str, options: Callable[..., Iterable[Any]]) -> None:
+    """``options`` is given the function's result, and then its arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def watched(*arguments: Any, **keywords: Any) -> Any:
+        result = original(*arguments, **keywords)
+        with suppress(Exception):
+            _tell(options(result, *arguments, **keywords))
+        return result
+
+    setattr(owner, name, watched)
+
+
+def _tell(options: Iterable[dict[str, Any]]) -> None:
+    found = list(options)
+    if any("value" in option for option in found):
+        tell({"kind": "options", "program": sys.argv[0], "options": found})
+
+
+def _are_the_commands(arguments: Iterable[str] | None) -> bool:
+    """A library may parse arguments of its own making."""
+    return arguments is None or set(arguments) <= set(sys.argv)
+
+
+def _option(spellings: list[str], value: Any, read_as: Any = None) -> dict[str, Any]:
+    is_number = type(value) in (int, float) or (value is None and read_as in (int, float))
+    known = {"value": value, "is_whole": read_as is int} if is_number else {}
+    return {"spellings": list(spellings), **known}
+
+
+def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if fields := getattr(node, "__dataclass_fields__", None):
+        node = {name: getattr(node, name) for name, field in fields.items() if field.init}
+    if isinstance(node, Mapping):
+        for name, item in node.items():
+            yield from _leaves(item, f"{prefix}{name}.")
+    elif prefix:
+        yield prefix[:-1], node
