@@ -4,9 +4,12 @@ footer: ""
 template: |-
   Tune the hyperparameters of a Lightning project or of any command, for as little compute as possible.
 
-  Usage: caboil-tune task=FILE.yaml [KEY=VALUE ...]
+  Usage: caboil-tune [KEY=VALUE ...] -- YOUR COMMAND
+         caboil-tune task=FILE.yaml [KEY=VALUE ...]
 
   Examples:
+    caboil-tune -- python train.py --lr 3e-4       it finds the options, their ranges and the metric
+    caboil-tune timeout=8h task.metric=val_acc task.search_space.dropout=null -- python train.py
     caboil-tune task=modular                       a built-in task: fmnist, modular or cifar10
     caboil-tune task=mine.yaml trial_mode=true     check your own task in seconds
     caboil-tune task=mine.yaml budget=2h workers=8
