@@ -50,7 +50,8 @@ def unresolved(node: Any, also: Collection[str] = ()) -> Any:
 
 def hider(also: Collection[str] = ()) -> Callable[[str], str]:
     """``unresolved`` for many texts. One without a secret is returned itself."""
-    guarded, variables = os.environ.get(_GUARDED, "").split(), {}
+    guarded = os.environ.get(_GUARDED, "").split()
+    variables: dict[str, str] = {}
     for name, value in os.environ.items():
         is_secret = len(value) >= _SHORTEST and (name in guarded or _SECRET_NAME.search(name))
         if value and (is_secret or name in also or _TYPED.match(name)):

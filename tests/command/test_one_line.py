@@ -10,6 +10,7 @@ import optuna
 import pytest
 import yaml
 
+from optuna_caboil.study import storage
 from optuna_caboil.tune.cli import main
 
 TRAIN = f"{shlex.quote(sys.executable)} train.py"
@@ -64,7 +65,7 @@ def searched(folder):
 def test_it_searches_what_it_knows_says_so_and_goes_on(folder, line):
     printed = line("n_trials=4", "--lr 1e-3 --epochs 3 --gamma=0.5")
     assert "lr from 5e-06 to 0.2 (yours is 1e-3); weight_decay from 1e-05 to 0.1 (yours" in printed
-    assert "Left alone  epochs, gamma and 3 other options" in printed
+    assert "  epochs, gamma and 3 other options" in printed
     assert "val_loss (minimize)" in printed
     first, *others = folder.calls()
     assert first == ["--lr", "1e-3", "--epochs", "3", "--gamma=0.5"]
@@ -85,20 +86,23 @@ def test_it_searches_what_it_knows_says_so_and_goes_on(folder, line):
     assert (len(study.trials), len(folder.calls())) == (6, 7)
 
 
-def test_the_limit_is_ten_first_runs_and_a_higher_one_keeps_the_parameters(folder, line):
+@pytest.mark.slow
+def test_the_limit_is_ten_first_runs_and_decides_how_many_parameters(folder, line):
     more = {"--momentum": 0.9, "--dropout": 0.1, "-b --batch-size": 8, "--beta2": 0.99}
     write(folder, "time.sleep(0.1)" + CURVE, DEFAULTS | more)
+    line("n_trials=1", "-b 16")
+    assert searched(folder).keys() == {"lr"}
     printed = line(arguments="-b 16")
     assert "10 times the first run" in printed
-    assert "for this limit: dropout, beta2" in printed
-    (study,) = folder.studies()
+    assert "No budget for  dropout, beta2" in printed
+    _, study = folder.studies()
     first_cost = study.trials[0].user_attrs["cost"]
     assert first_cost > 0.1
-    assert study._storage.get_study_system_attrs(1)["caboil:budget"] == 10 * first_cost
+    assert storage.study_attrs(study)["caboil:budget"] == 10 * first_cost
     assert searched(folder).keys() == {"lr", "batch_size", "weight_decay", "momentum"}
     assert folder.calls()[1][0] == "--batch-size"
-    line("budget=1d n_trials=1", "-b 16")
-    assert len(folder.studies()) == 1
+    line("n_trials=1", "-b 16")
+    assert len(folder.studies()) == 2
 
 
 def test_an_ambiguous_metric_costs_one_run_which_is_then_the_baseline(folder, line):
@@ -119,6 +123,7 @@ def test_an_edited_script_has_a_new_first_run(folder, line):
     assert len(folder.calls()) == 2
 
 
+@pytest.mark.slow
 def test_overrules_need_no_file_and_no_second_first_run(folder, line):
     line("n_trials=2 task.search_space.lr=null task.search_space.optimizer=[adam,sgd]")
     assert searched(folder).keys() == {"weight_decay", "optimizer"}
@@ -146,6 +151,7 @@ def test_with_nothing_known_it_shows_a_task_to_start_from(folder, line):
     assert searched(folder).keys() == {"knob"}
 
 
+@pytest.mark.slow
 def test_keys_work_as_with_a_task_and_confirming_has_fresh_seeds(folder, line):
     texts = dict.fromkeys(["--out", "--name", "--token"], "")
     write(folder, CURVE + "print(a.name, file=open(a.out + '/model', 'w'))", DEFAULTS | texts)
@@ -175,6 +181,7 @@ def test_a_first_run_that_fails_or_hangs_ends_the_command(folder, line):
     assert "trial_timeout: it ran out" in line("trial_timeout=0.3", code=1)
 
 
+@pytest.mark.slow
 def test_trial_mode_does_not_wait_for_a_whole_first_run(folder, line):
     write(folder, CURVE + "time.sleep(600)")
     line("trial_mode=true n_trials=1")

@@ -26,7 +26,7 @@ def tap_argparse(module: ModuleType) -> None:
             takes_one = type(action) is module._StoreAction and action.nargs in (None, "?")
             value = getattr(parsed[0], action.dest, None) if takes_one else ""
             if action.option_strings:
-                known = {"leads": leads, "has_choices": bool(action.choices)}
+                known: dict[str, Any] = {"leads": leads, "has_choices": bool(action.choices)}
                 if action.choices and isinstance(value, str) and value:
                     known["value"] = value
                 yield {**_option(action.option_strings, value, action.type), **known}

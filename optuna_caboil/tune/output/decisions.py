@@ -40,7 +40,7 @@ def tell(
     typed = [name for name in alone if options[name].is_typed and options[name].value is not None]
     rows = {
         "Searched": "; ".join(range_text(name, entry, options) for name, entry in space.items()),
-        "Too many": with_more and f"for this limit: {', '.join(with_more)}",
+        "No budget for": value_text(", ".join(with_more)),
         "Left alone": _some(typed, len(alone)),
         "Metric": ", ".join(map("{} ({})".format, map(value_text, task.metrics), task.directions)),
         "Limit": _limit(settings, first_runs),

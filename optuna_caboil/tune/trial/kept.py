@@ -29,8 +29,7 @@ class FirstRun:
         home: Holds one command's first runs. It has another whenever its code has changed.
         sources: The hashes of the code and configs that it read.
         options: The tap's messages about them.
-        affordable: The runs like it that the limit paid for when the parameters were chosen. It
-            is kept, so that the same command with a higher limit goes on with the same study.
+        affordable: The runs like it that the limit paid for when the parameters were chosen.
     """
 
     home: Path

@@ -27,6 +27,9 @@ from optuna_caboil.tune.trial.kept import FirstRun
 from optuna_caboil.tune.trial.reading import UnclearScoreError, suggest_metric
 
 _DEFAULT_RUNS = 10  # The limit of a search with no task file, in first runs.
+# A limit that is so many times the earlier one shows that this was only a try. Under any other,
+# the same parameters are searched, so that the study goes on.
+_NEW_CHOICE = 4
 _SEED = re.compile(r"(.*\.)?(random_|manual_)?seed(_everything)?")
 _LOSS = re.compile(r"loss|perplexity|ppl", re.IGNORECASE)  # Label smoothing changes what these are.
 
@@ -67,7 +70,10 @@ class _OneLine:
     def settings(self) -> Settings:
         settings, task, options = self._settings, self._task, self._options
         self._refuse_unknown_names()
-        runs = self._run.affordable = self._run.affordable or self._affordable()
+        runs, before = self._affordable(), self._run.affordable
+        if before and runs < max(_NEW_CHOICE * before, _DEFAULT_RUNS):
+            runs = before
+        self._run.affordable = runs
         if not self._search_space(runs, metric=""):
             goal = {"metric": "val_loss", "direction": "minimize"}
             with suppress(UnclearScoreError):
@@ -77,7 +83,8 @@ class _OneLine:
         self._run.save()
         metric = str(goal["metric"])
         space = self._search_space(runs, metric)
-        content = task.config | self._command(space) | goal | {"search_space": space}
+        content = task.config | self._command(space) | goal
+        content["search_space"] = space
         if "task.name" not in settings.given:  # So that another metric begins another study.
             content["name"] += "-" + "_".join(re.findall(r"\w+", metric))
         home = Path(task.keys.code_dir or ".").expanduser().resolve()
