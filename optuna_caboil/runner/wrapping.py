@@ -17,7 +17,7 @@ from optuna_caboil.lightning import internals
 from optuna_caboil.runner import talk
 from optuna_caboil.runner.fits import Fits
 from optuna_caboil.runner.outputs import WRITERS, redirected, stand_in
-from optuna_caboil.runner.protocol import Ready
+from optuna_caboil.runner.protocol import Job, Ready
 from optuna_caboil.runner.trainer import NoLogs, for_trial, is_users
 
 _NUMPY_UNSEEDED = 2**31  # The first word of its global generator's state.
@@ -29,6 +29,12 @@ def take_over(fits: Fits) -> None:
     global _fits
     _fits = fits
     _wrap_lightning()
+
+
+def let_go() -> None:
+    """The job is over. Its callbacks would keep its model in memory while the next is built."""
+    global _fits
+    _fits = Fits(Job())
 
 
 def join_command() -> None:

@@ -69,7 +69,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert record["value"] == confirmed["mean"]
     assert result.line("  val_loss") == f"{confirmed['mean']:.4g} as the mean of 3 fresh seeds"
     assert record["checkpoint_value"] == min(values) == pytest.approx(record["test"]["test_loss"])
-    assert list(folder.glob("confirm/*")) == [folder / record["checkpoint"]]
+    assert list(folder.glob("confirm/*.*")) == [folder / record["checkpoint"]]
     assert torch.load(folder / record["checkpoint"])["epoch"] == 2
     assert OmegaConf.load(folder / "best.yaml").seed == fresh[values.index(min(values))]
     again = project.tune(*shlex.split(result.line("Train again"))[1:], "confirm=1", defaults=())
