@@ -82,10 +82,17 @@ def test_trial_mode_ends_a_run_after_two_steps(folder):
     assert (trial.state.name, trial.value) == ("COMPLETE", 2)
 
 
-def test_a_run_that_is_killed_is_run_again_whatever_it_printed(folder):
-    killing = "if len(open('calls').readlines()) == 2: os.kill(os.getpid(), signal.SIGKILL)"
+@pytest.mark.parametrize(
+    ("death", "cause"),
+    [
+        ("os.kill(os.getpid(), 9)", "was killed by signal 9"),
+        ("os._exit(137)", "exited with status 137"),
+    ],
+)
+def test_a_run_that_is_killed_is_run_again_whatever_it_printed(folder, death, cause):
+    killing = f"if len(open('calls').readlines()) == 2: {death}"
     folder.script(f"print('val_loss: 2')\n{killing}")
-    assert "Trial 1 is run again: the command was killed by signal 9" in folder.tune("n_trials=2")
+    assert f"Trial 1 is run again: the command {cause}" in folder.tune("n_trials=2")
     assert states(folder) == ["COMPLETE", "FAIL", "COMPLETE"]
     assert folder.calls()[1] == folder.calls()[2]
 

@@ -89,10 +89,8 @@ class Loop:
 
     def _has_place(self) -> bool:
         """For each worker one trial, and on short runs a few more that wait for one."""
-        workers, usual = (
-            self._settings.workers,
-            statistics.median(self._latest_seconds or [math.inf]),
-        )
+        workers = self._settings.workers
+        usual = statistics.median(self._latest_seconds or [math.inf])
         places = workers + (workers // 2 if usual < _SHORT_RUN_SECONDS else 0)
         return len(self._runs) < places and time.monotonic() >= self._next_ask
 

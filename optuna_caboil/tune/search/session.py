@@ -1,4 +1,9 @@
-"""One search, from checked settings to the printed summary."""
+"""One search, from checked settings to the printed summary.
+
+A trial's way: `app` reads the command line, this opens the study, `search.loop` asks for the trial,
+its kind in `tasks` makes a program of its parameters, `trial.run` takes that from its start to its
+result, and the loop tells the study.
+"""
 
 import importlib
 import math

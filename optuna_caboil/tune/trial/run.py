@@ -271,7 +271,7 @@ class TrialRun:
             raise RunLostError(f"its process {fate(status or 0)}", self._details())
         elif status and not self._is_cut_short:
             cause, last = f"the command {fate(status)}", self.attempt.reading.last_lines[-1:]
-            if -status in _KILLS:
+            if -status in _KILLS or status - 128 in _KILLS:  # The second is a shell's way.
                 raise RunLostError(cause, self._details())
             raise RunFailedError(": ".join([cause, *map(str.strip, last)]), self._details())
 
