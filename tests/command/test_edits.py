@@ -35,6 +35,7 @@ def score_in(printed):
 
 
 @pytest.mark.parametrize("name", ["train.py", "helper.py", "a.json", "conf/base.yaml"])
+@pytest.mark.slow
 def test_an_edit_begins_a_new_study_and_undoing_it_goes_back(project, name):
     before = score_in(project.tune("n_trials=1"))
     edit(name)
@@ -59,6 +60,7 @@ def test_the_old_runs_guide_the_new_study_also_when_it_goes_on(project):
 
 
 @pytest.mark.parametrize("has_begun_anew", [False, True])
+@pytest.mark.slow
 def test_one_key_says_that_nothing_that_matters_has_changed(project, has_begun_anew):
     project.tune("n_trials=2")
     edit("helper.py", "0", "0  # None.")
@@ -70,6 +72,7 @@ def test_one_key_says_that_nothing_that_matters_has_changed(project, has_begun_a
         assert "has changed" not in project.tune("n_trials=3")
 
 
+@pytest.mark.slow
 def test_seeds_that_ran_the_same_code_are_of_one_task_in_a_report(project):
     project.tune("n_trials=1")
     edit("a.json")
@@ -91,6 +94,7 @@ def curve(level):
 
 
 @pytest.mark.parametrize(("script", "runs"), [(curve(0), 4), ("print('val_loss: 0.5')", 6)])
+@pytest.mark.slow
 def test_an_option_without_effect_ends_the_search_once(folder, script, runs):
     folder.script(script)
     assert "lr had no effect" in folder.tune("n_trials=30", code=1)
@@ -109,6 +113,7 @@ def test_it_does_though_the_pruner_stops_runs_that_repeat_a_curve(folder, argume
 
 
 @pytest.mark.parametrize(("weight", "code", "seeds"), [(0, 1, 3), (1e-9, 0, 5)])
+@pytest.mark.slow
 def test_a_seed_does_not_hide_that_an_option_has_no_effect(folder, weight, code, seeds):
     folder.script(curve(f"int(given['seed']) / 2**31 + {weight} * float(given['lr'])"))
     folder.task("--seed={seed}")
@@ -124,6 +129,7 @@ def test_an_option_that_matters_little_is_no_alarm(folder):
 @pytest.mark.parametrize(
     ("level", "named"), [("int(given['a'])", ["b"]), ("int(given['a']) * int(given['b'])", [])]
 )
+@pytest.mark.slow
 def test_one_idle_option_among_several_is_named(folder, level, named):
     folder.script(curve(level))
     folder.task(search_space={"a": [0, 1], "b": [1, 2]})

@@ -86,9 +86,11 @@ def test_an_output_option_is_each_runs_own_and_the_winners_command_spares_the_us
     ("kind", "paths"),
     [
         (Holds.MODEL, "model.pt out/last.json data/best.pth checkpoint-5/scaler.bin /tmp/ckpt.pt"),
-        (Holds.SHARED, "data/raw/x.gz cache/model.bin train.pt wandb/r/f .git/x /tmp/count.txt"),
+        (Holds.MODEL, ".ckpts/best.pt checkpoints/resnet_pretrained_best.pt /tmp/a/last.json"),
+        (Holds.DATA, "data/raw/x.gz cache/model.bin train.pt pretrained/model.pt"),
+        (Holds.OTHERS, "wandb/r/model.pt .git/x /tmp/count.txt /home/me/.hub/model.pt"),
         (Holds.REPORT, "train.log results.json runs/a/loss.png out/best_results.txt args.yaml"),
-        (Holds.TENSORS, "mnist_cnn.pt yolo.pt"),
+        (Holds.TENSORS, "mnist_cnn.pt token_classifier.pt runs/my_dataset/cifar.pth"),
         (Holds.UNKNOWN, "progress.txt shakespeare.txt"),
     ],
 )
@@ -98,6 +100,7 @@ def test_what_a_path_suggests(kind, paths):
 
 
 @pytest.mark.parametrize("path", ["checkpoints/a/last.json", "progress.txt"])
+@pytest.mark.slow
 def test_no_run_goes_on_from_anothers_file_and_the_winners_is_kept(folder, path):
     folder.script(f"path = {path!r}" + GOES_ON)
     folder.task(command=TAPPED, search_space=RATES)
@@ -115,6 +118,7 @@ def test_no_run_goes_on_from_anothers_file_and_the_winners_is_kept(folder, path)
         "shutil.rmtree('out'); os.mkdir('out'); open('out/net.bin', 'w').write(given['lr'])",
     ],
 )
+@pytest.mark.slow
 def test_the_users_files_outlast_every_run(folder, saving):
     mine = users("out/net.bin", "mine"), users("out/notes.txt", "mine")
     folder.script(f"import shutil\n{SCORE}{saving}")
@@ -123,6 +127,14 @@ def test_the_users_files_outlast_every_run(folder, saving):
     assert {path: path.read_text() for path in Path("out").iterdir()} == dict.fromkeys(mine, "mine")
     assert of_the_winner(folder, "project_files/out/net.bin") == "1"
     assert not Path("results/.originals").exists()
+
+
+def test_a_file_of_the_users_is_put_back_even_if_it_is_named_like_data(folder):
+    mine = users("data/test.bin", "mine")
+    folder.script(f"{SCORE}open('data/test.bin', 'w').write(given['lr'])")
+    folder.task(command=TAPPED)
+    folder.tune("n_trials=1")
+    assert mine.read_text() == "mine"
 
 
 @pytest.mark.slow
@@ -135,6 +147,7 @@ def test_torch_save_is_heard_though_it_opens_its_file_from_c(folder):
     assert list(Path("results").glob("*/trial-0/project_files/cnn.pt"))
 
 
+@pytest.mark.slow
 def test_a_script_that_goes_on_from_the_users_model_ends_the_search_until_that_is_moved(folder):
     mine = users("out/last.json", "[0, 0]")
     folder.script("path = 'out/last.json'" + GOES_ON)
@@ -146,6 +159,7 @@ def test_a_script_that_goes_on_from_the_users_model_ends_the_search_until_that_i
     assert scores(folder) == {1: 1, 2: 2, 3: 3}
 
 
+@pytest.mark.slow
 def test_workers_that_save_to_one_file_are_told_the_file_and_the_remedy(folder):
     mine = users("model.pt", "mine")
     folder.script(f"{SCORE}open('model.pt', 'w').write(given['lr'])")
@@ -156,6 +170,7 @@ def test_workers_that_save_to_one_file_are_told_the_file_and_the_remedy(folder):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_logs_are_no_alarm_and_a_download_is_shared(folder, workers):
     users("helper.py", "")
     log = users("train.log", "mine")
@@ -179,6 +194,7 @@ for path in ("train.log", "results.json", "status.txt"):
     assert log.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_download_that_is_named_like_a_model_is_fetched_twice_at_most(folder):
     fetching = "open('weights.pt', 'w').write('same'); print(file=open('fetched', 'a'))"
     folder.script(f"if not os.path.exists('weights.pt'): {fetching}\n{SCORE}")
@@ -187,6 +203,7 @@ def test_a_download_that_is_named_like_a_model_is_fetched_twice_at_most(folder):
     assert Path("fetched").read_text() == "\n\n"
 
 
+@pytest.mark.slow
 def test_another_languages_model_is_found_by_the_name_in_its_script(folder):
     users("train.sh", 'test -e model.bin && exit 1\necho "val_loss: $1"\necho $1 > model.bin')
     folder.task(command="sh train.sh {lr}", search_space=RATES)

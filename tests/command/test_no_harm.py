@@ -27,6 +27,7 @@ def test_a_centre_that_fails_is_not_tried_once_more(folder):
     assert folder.calls().count(["--n=50"]) == 1
 
 
+@pytest.mark.slow
 def test_under_new_seeds_too_a_failed_point_is_not_run_again(folder):
     folder.script("assert given['lr'] == '1'\nprint('val_loss:', given['seed'])")
     folder.task("--seed={seed}", search_space={"lr": [1, 2]})
@@ -44,6 +45,7 @@ def test_a_grid_whose_first_point_fails_goes_on_to_the_next(folder):
 
 
 @pytest.mark.parametrize("n_trials", [4, 9])
+@pytest.mark.slow
 def test_the_same_command_runs_a_grids_failed_points_again(folder, n_trials):
     folder.script(
         "assert given['lr'] > '2' or os.path.exists('up')\nprint('val_loss:', given['lr'])"
@@ -70,6 +72,7 @@ def test_each_database_keeps_its_own_folder(folder):
     assert len(list(Path("results").glob("*seed0.2/trial-*/output.log"))) == 2
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_database_deletes_no_run(folder):
     folder.tune("n_trials=1")
     shutil.copy("results/studies.db", "copy.db")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 KEPT = "project_files"  # In a run's folder: what it saved outside.
 
-_TOOLS = re.compile(r"(^|/)(\.|(wandb|mlruns)/)|tfevents|\.(lock|pyc)$")
-_FETCHED = re.compile(r"cache|download|pretrained")
-_DATA = re.compile(r"(?<!meta)data|corpus|vocab|token|feature|(^|/)(train|test|val|valid)\.(?!log)")
+_TOOLS = re.compile(r"(^|/)(\.git|wandb|mlruns)/|tfevents|\.(lock|pyc)$")
+_FETCHED = re.compile(r"cache|(^|/)(downloads?|pretrained)/")
+_DATA = re.compile(r"(^|/)((data|datasets?)/|(data|corpus|vocab|features|train|test|val)\.)")
 _REPORT = re.compile(
     r"\.(log|out|err|csv|tsv|jsonl|png|jpe?g|svg|pdf|gif|mp4|html|md|ya?ml)$"
     r"|(?<![a-z])(log|result|metric|score|summary|history|report|config|arg|hparam)s?(?![a-z])"
@@ -21,7 +21,8 @@ _TENSORS = re.compile(r"\.(pt|pth|tar|h5|hdf5|keras|safetensors|pkl|pickle|jobli
 
 
 class Holds(Enum):
-    SHARED = auto()  # A download, a cache, or what a tool keeps for itself.
+    OTHERS = auto()  # What a tool keeps for itself, and all outside the project but models.
+    DATA = auto()  # A download or a cache.
     REPORT = auto()  # A log, a table or a figure. No run goes on from one.
     MODEL = auto()
     TENSORS = auto()  # They may be a model, or a download.
@@ -29,21 +30,23 @@ class Holds(Enum):
 
 
 def holds(path: Path, home: Path) -> Holds:
-    is_within = path.is_relative_to(home)
-    text = (path.relative_to(home) if is_within else Path(*path.parts[-2:])).as_posix().lower()
-    name = path.name.lower()
-    is_hidden = not is_within and re.search(r"/\.|cache", str(path))
-    if is_hidden or _TOOLS.search(text) or _FETCHED.search(text):
-        return Holds.SHARED
-    is_tensors = bool(_TENSORS.search(name))
-    if _MODEL.search(name) and (is_tensors or not _REPORT.search(name)):
+    if path.is_relative_to(home):
+        return _by_name(path.relative_to(home).as_posix().lower())
+    kind = _by_name(path.name.lower())
+    is_model = kind in (Holds.MODEL, Holds.TENSORS) and not re.search(r"/\.|cache", str(path))
+    return kind if is_model else Holds.OTHERS
+
+
+def _by_name(path: str) -> Holds:
+    name = path.rpartition("/")[2]
+    if _TOOLS.search(path):
+        return Holds.OTHERS
+    if _FETCHED.search(path):
+        return Holds.DATA
+    if _REPORT.search(name) and not _TENSORS.search(name):
+        return Holds.REPORT
+    if _DATA.search(path) and not _MODEL.search(name):
+        return Holds.DATA
+    if _MODEL.search(path):
         return Holds.MODEL
-    if _DATA.search(text if is_within else name):
-        return Holds.SHARED
-    if _REPORT.search(name) and not is_tensors:
-        return Holds.REPORT if is_within else Holds.SHARED
-    if _MODEL.search(text) and (is_within or is_tensors):
-        return Holds.MODEL
-    if is_tensors:
-        return Holds.TENSORS
-    return Holds.UNKNOWN if is_within else Holds.SHARED
+    return Holds.TENSORS if _TENSORS.search(name) else Holds.UNKNOWN

@@ -116,13 +116,13 @@ class FileWatch:
         elif path in self._was_read:
             if self._was_read[path] is None:
                 self._was_read[path] = was_read
-        elif not is_seen_to and holds(path, self._home) is not Holds.SHARED:
+        elif not is_seen_to and self._needs_a_claim(path):
             with self._files.lock:
                 self._claim(path, use, was_read)
 
     def __exit__(self, *_: object) -> None:
-        for path in self._named_models():
-            self.note(path, "write", None)
+        for path in self._named_models():  # Those that are new.
+            self.note(path, "replace", None)
         with self._files.lock:
             for path in reversed(self._was_read):
                 claim = self._files.claim(path)
@@ -134,6 +134,11 @@ class FileWatch:
                 Path(self._lock.lock_file).unlink(missing_ok=True)
                 with suppress(OSError):
                     self._files.claims.rmdir()
+
+    def _needs_a_claim(self, path: Path) -> bool:
+        """New data stays for all runs, and may be a million files."""
+        kind = holds(path, self._home)
+        return os.path.lexists(path) if kind is Holds.DATA else kind is not Holds.OTHERS
 
     def _claim(self, path: Path, use: str, was_read: bool | None) -> None:
         claim = self._files.claim(path)
@@ -149,7 +154,7 @@ class FileWatch:
         note = [Path(self._lock.lock_file).name, str(path), str(self._place(path, self._folder))]
         try:
             claim.note.write_text(json.dumps(note))
-            if os.path.lexists(path) and not self._has_made(path):
+            if os.path.lexists(path) and not (use == "replace" and self._has_made(path)):
                 _copy(path, claim.original, may_link=use == "replace")
         except OSError as error:
             claim.release()
@@ -203,7 +208,7 @@ class FileWatch:
     def _matters(self, path: Path, was_read: bool) -> bool:
         """Whether a score or a winner would be wrong if runs shared the file."""
         kind = holds(path, self._home)
-        return kind in _MODELS or (was_read and kind is not Holds.REPORT)
+        return kind in _MODELS or (was_read and kind is Holds.UNKNOWN)
 
     def _refuse_sharing(self, path: Path) -> None:
         self.error = TuneError(
