@@ -27,6 +27,7 @@ from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.runner import jobs, talk
 from optuna_caboil.runner.protocol import Ended, Job, Ready, from_json
 from optuna_caboil.runner.user_code import alias_pytorch_lightning
+from optuna_caboil.runner.wrapping import let_go
 
 
 def serve(meeting_place: str) -> None:
@@ -50,6 +51,7 @@ def serve(meeting_place: str) -> None:
         talk.send(ended)
         if ended.is_spent:
             return
+        let_go()
         free_memory()
 
 

@@ -53,7 +53,7 @@ class Resumption:
             f"cannot be used ({describe(RunFailedError(self._misfits[-1]))}).",
             file=sys.stderr,
         )
-        remove_files(self._training.folder, [trial.number])
+        remove_files(self._training.folder, trial.number)
         resumption.declare(trial.study, trial, None)
 
 

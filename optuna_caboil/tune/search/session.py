@@ -1,5 +1,11 @@
-"""One search, from checked settings to the printed summary."""
+"""One search, from checked settings to the printed summary.
 
+A trial's way: `app` reads the command line, this opens the study, `search.loop` asks for the trial,
+its kind in `tasks` makes a program of its parameters, `trial.run` takes that from its start to its
+result, and the loop tells the study.
+"""
+
+import importlib
 import math
 from contextlib import closing
 from dataclasses import replace
@@ -30,6 +36,7 @@ from optuna_caboil.tune.search.start.baseline import queue_baseline
 from optuna_caboil.tune.search.start.changes import note_the_code, of_the_present_code, refuse_edits
 from optuna_caboil.tune.search.start.earlier import find_earlier
 from optuna_caboil.tune.search.start.enqueued import hand_to_running_search, queue_users_own
+from optuna_caboil.tune.search.start.open_task import completed
 from optuna_caboil.tune.search.start.rescored import apart_from_other_readings
 from optuna_caboil.tune.search.training import Training, shortened
 from optuna_caboil.tune.storage.database import Database, explaining_failures
@@ -52,9 +59,8 @@ def search(settings: Settings, began: float) -> None:
         explaining_failures(settings.storage),
         closing(Launcher()) as launcher,
     ):
-        training = _prepare(settings, launcher, began)
+        training = _with_its_study(settings, launcher, began)
         settings = training.settings
-        training = of_the_present_code(apart_from_other_readings(training))
         introduce(training)
         # trial_mode begins its study anew.
         if settings.enqueue and not settings.trial_mode and hand_to_running_search(training):
@@ -83,6 +89,19 @@ def search(settings: Settings, began: float) -> None:
                     _answer_so_far(training, database, study)
                 raise
             publish_figures(study)
+
+
+def _with_its_study(settings: Settings, launcher: Launcher, began: float) -> Training:
+    """The task is checked and complete, and it is settled which study it means."""
+    given = training = _prepare(settings, launcher, began)
+    first_run = None
+    if settings.task.is_open:
+        settings, first_run = completed(given)
+        training = _prepare(settings, launcher, began)
+    training = of_the_present_code(apart_from_other_readings(training))
+    training.fixed_files = given.fixed_files  # It knows what the first run has left behind.
+    training.first_run = None if settings.trial_mode else first_run
+    return training
 
 
 def _answer_so_far(training: Training, database: Database, study: optuna.Study) -> None:
@@ -123,7 +142,8 @@ def _prepare(settings: Settings, launcher: Launcher, began: float) -> Training:
         project = open_project(settings.task, launcher.ask)
         if not settings.task.is_command:
             launcher.start_runner(lightning_project.RUNNER)
-            settings.method.sampler(seed=0, trials_so_far=0)  # Its imports, beside the runner's.
+            if settings.method.is_ours:  # It takes seconds, as do the runner's imports.
+                importlib.import_module("optuna_caboil.adapters.samplers")
         spec = project.check()
     guard(spec.variables)
     if settings.reseeds and spec.seed is not None:

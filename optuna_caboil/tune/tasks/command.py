@@ -19,13 +19,13 @@ from optuna_caboil.processes.environment import variables_read_by, with_public_n
 from optuna_caboil.runner.tap.files import CONFIGS
 from optuna_caboil.runner.tap.files import VARIABLE as NAMED_FILES
 from optuna_caboil.runner.user_code import hash_source
+from optuna_caboil.tune.config.command_line import SOURCES
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks import template
 from optuna_caboil.tune.tasks.output_options import output_options, with_own_outputs
 from optuna_caboil.tune.tasks.project import (
-    SOURCES,
     Export,
     Launch,
     Params,
@@ -72,7 +72,7 @@ class CommandProject(Project):
         command: Any = task.keys.command if task.is_sweep else words
         parts = [list(map(in_study_name, command)) if isinstance(command, list) else command]
         parts += [task.keys.program, task.keys.pattern, task.config.get("search_space")]
-        identity = identity_of(task, [*parts, *["groups"] * self._template.passes_groups])
+        identity = identity_of(task, parts, passes_groups=self._template.passes_groups)
         unused = ", ".join(task.unused_keys)
         remarks = [f"These keys of the sweep file are not used: {unused}."] * bool(unused)
         if not template.takes_folder(words) and (options := output_options(words, self._home)):

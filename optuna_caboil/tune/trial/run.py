@@ -90,9 +90,11 @@ class TrialRun:
         )
         asked, choice = wanted(self._task), choice_of(self.trial.study)
         reading = Reading(asked, choice, run.folder, hasty=settings.trial_mode)
-        kept = KeptRun(settings.results_dir, launch, [training.sources.named, self._params], asked)
+        first = training.first_run if self._is_baseline else None
+        identity = [training.sources.named, self._params]
+        self._kept = KeptRun(settings.results_dir, launch, identity, asked, first)
         files = FileWatch(training.fixed_files, launch.folder, run.folder, launch.untapped)
-        self.attempt = Attempt(replace(launch, job=job), reading, kept, files)
+        self.attempt = Attempt(replace(launch, job=job), reading, self._kept, files)
         self._best, self._paid_before = BestStep(self._task), self.seconds
         self._began: float | None = None
         self._has_steps = self._is_cut_short = False  # The first is of steps that wait for us.
@@ -178,7 +180,7 @@ class TrialRun:
                 return Result(TrialState.PRUNED)
             return Result(TrialState.COMPLETE, self._scores())
         except UnclearScoreError as error:
-            return Result(TrialState.FAIL, error=self.attempt.kept.keep(error, gone.seconds))
+            return Result(TrialState.FAIL, error=self._kept.keep(error, gone.seconds))
         except (RunFailedError, TuneError, FloatingPointError) as error:
             return Result(TrialState.FAIL, error=error)
 
@@ -269,7 +271,7 @@ class TrialRun:
             raise RunLostError(f"its process {fate(status or 0)}", self._details())
         elif status and not self._is_cut_short:
             cause, last = f"the command {fate(status)}", self.attempt.reading.last_lines[-1:]
-            if -status in _KILLS:
+            if -status in _KILLS or status - 128 in _KILLS:  # The second is a shell's way.
                 raise RunLostError(cause, self._details())
             raise RunFailedError(": ".join([cause, *map(str.strip, last)]), self._details())
 
@@ -295,6 +297,8 @@ class TrialRun:
     def _read_to_the_end(self) -> dict[str, float]:
         if self._has_steps and self._best.metrics.keys() >= set(self._task.printed_metrics):
             return self._best.metrics  # Its Lightning fit has sent them all.
+        if self._pruning.pauses and not self._has_steps:
+            self._stop_pausing("the command has no Lightning fit that we could save")
         self.attempt.reading.settle(choice_of(self.trial.study))
         result = self.attempt.reading.end(is_whole=not self._is_cut_short)
         keep(self.trial, result)

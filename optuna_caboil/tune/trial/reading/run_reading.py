@@ -138,7 +138,7 @@ class Reading:
 
 def suggest_metric(folder: Path, metric: str | None, direction: str | None) -> tuple[str, str]:
     """Complete a task from the record of its first run. Raises ``UnclearScoreError``."""
-    found = Survey(Wanted([metric] if metric else []), is_broad=True)
+    found = Survey(Wanted([metric] if metric else []))
     _feed(found, recorded(folder))
     return found.suggest(direction)
 
@@ -168,11 +168,7 @@ def _first_run(
 ) -> tuple[Curves, list[str]]:
     """Its curves, which a survey may have only in part, and what to tell the user of them."""
     candidates = found.candidates()
-    try:
-        chosen = found.choose(candidates)
-    except UnclearScoreError:  # Another look, for the names to offer.
-        _feed(found := Survey(wanted, is_broad=True), events())
-        chosen = found.choose(candidates := found.candidates())
+    chosen = found.choose(candidates)
     curves = Curves(wanted, _series_of(chosen, wanted, candidates))
     _feed(curves, events())
     return curves, telling.notice(wanted, chosen, candidates)
@@ -193,11 +189,8 @@ def _verdict(wanted: Wanted, curves: Curves, choice: Choice | None, lines: list[
 
 
 def _feed(reader: Survey | Curves, events: Iterable[Event]) -> None:
-    parser = reader.parser
     for event in events:
-        reader.add(
-            parser.read_output(event) if isinstance(event, bytes) else parser.read_logged(event)
-        )
+        reader.add(reader.parser.read(event))
 
 
 def _is_plain(candidate: Candidate) -> bool:
@@ -224,7 +217,7 @@ def _series_of(
     series = {name: candidate.series for name, candidate in chosen.items()}
     first = chosen[name := wanted.metrics[0]]
     if wanted.takes_last and first.series.key.source == "wandb":  # Whatever data it is of.
-        series[name] = Series(first.series.key, first.series.shapes)
+        series[name] = Series(first.series.key, first.series.shape)
     if first.series.key.is_logged and len(first.values) > 1:
         printed = (
             c for c in candidates if c.series.key.source == PRINTED and len(set(c.values)) > 1

@@ -24,7 +24,7 @@ class Series(NamedTuple):
     """How to tell a curve's points from the others, in any run. A study stores it as JSON."""
 
     key: Key
-    shapes: Sequence[Shape]
+    shape: Shape
     other_shapes: Sequence[Shape] = ()
     heading: str = ""  # That all its points are under.
     other_headings: Sequence[str] = ()
@@ -37,8 +37,7 @@ class Series(NamedTuple):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         source, label, role, marks = stored["key"]
-        shapes = {name: [*map(tuple, stored[name])] for name in ("shapes", "other_shapes")}
-        return cls(**{**stored, **shapes, "key": Key(source, label, role, tuple(marks))})
+        return cls(**{**stored, "key": Key(source, label, role, tuple(marks))})
 
 
 class Curve:
@@ -50,7 +49,7 @@ class Curve:
         self.orders: list[int] = []
         self.first: Point | None = None
         self.last: Point | None = None
-        self._is_own_shape = dict.fromkeys(series.shapes, True)
+        self._is_own_shape = {tuple(series.shape): True}
         self._at_place: dict[tuple[float, ...], list[float]] = defaultdict(list)
         self._skips = series.skips_first
         self._unended: list[Point] = []  # Of one pass over the batches, or of one fold.
@@ -108,11 +107,9 @@ class Curve:
     def _has_own_shape(self, shape: Shape) -> bool:
         """A shape that the first run did not have is the series' if it is near, and nearest."""
         if shape not in self._is_own_shape:
-            own, other = (
-                min((_distance(shape, known) for known in shapes), default=math.inf)
-                for shapes in (self.series.shapes, self.series.other_shapes)
-            )
-            self._is_own_shape[shape] = own < other and own <= max(2, len(shape) // 2)
+            own = _distance(shape, self.series.shape)
+            is_nearest = all(own < _distance(shape, other) for other in self.series.other_shapes)
+            self._is_own_shape[shape] = is_nearest and own <= max(2, len(shape) // 2)
         return self._is_own_shape[shape]
 
     def _begins_anew(self, point: Point, last: Point) -> bool:
@@ -138,11 +135,12 @@ class Candidate(NamedTuple):
 
 def candidates_in(points: Sequence[Point], sign: float, has_ended: bool) -> Iterator[Candidate]:
     """Given all of a run's points that have one key."""
-    groups = _by_shape(points)
-    for group in groups:
-        shapes = [*dict.fromkeys(point.shape for point in group)]
-        others = [*{point.shape: None for other in groups if other is not group for point in other}]
-        whole = Series(group[0].key, shapes, others, unit=group[0].field.unit)
+    groups: dict[Shape, list[Point]] = defaultdict(list)
+    for point in points:
+        groups[point.shape].append(point)
+    for shape, group in groups.items():
+        others = [other for other in groups if other != shape]
+        whole = Series(group[0].key, shape, others, unit=group[0].field.unit)
         for series, role, part in _by_heading(whole, group):
             for divided in _by_turn(_with_steps(series, part), part):
                 curve = Curve(divided, sign, group)
@@ -162,29 +160,6 @@ def is_mean(value: float, values: Sequence[float]) -> bool:
 def _distance(shape: Shape, other: Shape) -> int:
     words, others = Counter(shape), Counter(other)
     return max((words - others).total(), (others - words).total())
-
-
-def _by_shape(points: Sequence[Point]) -> list[list[Point]]:
-    """Shapes that take turns over the same counters are one line that changes."""
-    shapes: dict[Shape, list[Point]] = defaultdict(list)
-    for point in points:
-        shapes[point.shape].append(point)
-    groups: list[tuple[list[Point], set[tuple[float, ...]]]] = []
-    for shape, own in sorted(shapes.items(), key=lambda item: -len(item[1])):
-        places = {point.place for point in own}
-        for group, taken in groups:
-            is_alike = _counters_in(shape) == _counters_in(group[0].shape) != set()
-            if is_alike and () not in places | taken and places.isdisjoint(taken):
-                group += own
-                taken |= places
-                break
-        else:
-            groups.append((own, places))
-    return [sorted(group, key=lambda point: point.order) for group, _ in groups]
-
-
-def _counters_in(shape: Shape) -> set[str]:
-    return set(filter(names.is_counter, shape))
 
 
 def _by_heading(

@@ -1,7 +1,5 @@
 """What a first run shows: its series, and the choice among them."""
 
-import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -13,22 +11,19 @@ from optuna_caboil.tune.trial.reading.telling import UnclearScoreError, ambiguou
 from optuna_caboil.tune.trial.reading.wanted import Wanted
 
 _MOST_LINES = 2000  # Of one kind. They are enough to tell what it is.
-_HINTS = ["val", "test", "loss", "acc", "return", "reward"]
-_CLEAR_TREND = 0.3  # A curve's gain, as a share of all its ups and downs.
+_HINTS = ["val_", "loss", "accuracy", "return", "reward"]
+_CLEAR_TREND = 0.8  # The share of a curve's steps that are on one side of its first.
 
 
 class Survey:
-    """
-    Args:
-        is_broad: Whether to look for every score, and not only for the wanted names.
-    """
+    """It looks for every score, as a name that fits none is answered with the nearest."""
 
-    def __init__(self, wanted: Wanted, is_broad: bool = False) -> None:
-        self._wanted, self._is_broad = wanted, is_broad
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
         own = [name.partition(" #")[0] for name in wanted.metrics if name not in wanted.patterns]
         self._words = [_without_digits(label_of(name)) for name in own]
-        hints = [label_of(name) for name in own] + _HINTS * is_broad
-        self.parser = Parser(self._may_fit, hints, wanted.all_patterns, _MOST_LINES)
+        hints = [label_of(name) for name in own] + _HINTS
+        self.parser = Parser(self._may_be_a_score, hints, wanted.all_patterns, _MOST_LINES)
         self._points: dict[Key, list[Point]] = defaultdict(list)
         self._counts: Counter[tuple[Key, tuple[str, ...]]] = Counter()
         self.size = 0  # The points that a name may fit.
@@ -42,14 +37,10 @@ class Survey:
 
     def candidates(self, has_ended: bool = True) -> list[Candidate]:
         """In the order in which they came. Until the run ends, only those that a name may fit."""
-        groups = (
-            points
-            for points in self._points.values()
-            if has_ended or self._may_fit(points[0].field.name)
-        )
-        found = (
-            c for points in groups for c in candidates_in(points, self._wanted.sign, has_ended)
-        )
+        found: list[Candidate] = []
+        for points in self._points.values():
+            if has_ended or self._may_fit(points[0].field.name):
+                found += candidates_in(points, self._wanted.sign, has_ended)
         return sorted(found, key=lambda candidate: candidate.point.order)
 
     def meant_by(self, name: str, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -73,10 +64,8 @@ class Survey:
             if not meant:
                 raise missing(name, name in wanted.patterns, candidates)
             if len(meant) > 1:
-                is_first = name == wanted.metrics[0]
-                raise ambiguous(
-                    f"{len(meant)} numbers that may be {name}", meant, candidates, is_first
-                )
+                what = f"{len(meant)} numbers that may be {name}"
+                raise ambiguous(what, meant, candidates, name == wanted.metrics[0])
             chosen[name] = meant[0]
         return chosen
 
@@ -103,10 +92,15 @@ class Survey:
             )
         return metric, direction or ("maximize" if sign > 0 else "minimize")
 
-    def _may_fit(self, name: str) -> bool:
+    def _may_be_a_score(self, name: str) -> bool:
         words = names.tokens(name)
-        if self._is_broad and (names.sign_of(name) or names.role_in(words) or "score" in words):
-            return True
+        return (
+            bool(names.sign_of(name) or names.role_in(words))
+            or "score" in words
+            or self._may_fit(name)
+        )
+
+    def _may_fit(self, name: str) -> bool:
         return name in self._wanted.patterns or any(w <= _without_digits(name) for w in self._words)
 
 
@@ -115,16 +109,9 @@ def _without_digits(name: str) -> set[str]:
 
 
 def _trend(values: Sequence[float]) -> int:
-    """Training improves a score, so the way that its first half goes is the better one."""
-    finite = [value for value in values if math.isfinite(value)]
-    early = finite[: max(3, len(finite) // 2)]
-    early = [sum(part) / len(part) for part in _parts(early, 5)]
-    travelled = sum(abs(later - earlier) for earlier, later in itertools.pairwise(early))
-    if len(early) < 3 or abs(early[-1] - early[0]) <= _CLEAR_TREND * travelled:
+    """Training improves a score, so the better way is the one that it has plainly gone."""
+    above = sum(value > values[0] for value in values)
+    below = sum(value < values[0] for value in values)
+    if len(values) < 3 or max(above, below) < _CLEAR_TREND * (len(values) - 1):
         return 0
-    return 1 if early[-1] > early[0] else -1
-
-
-def _parts(values: Sequence[float], most: int) -> list[Sequence[float]]:
-    size = max(1, len(values) // most)
-    return [values[start : start + size] for start in range(0, len(values), size)]
+    return 1 if above > below else -1

@@ -1,7 +1,6 @@
 """What the user is told of the choice, or is asked where there is none."""
 
 import difflib
-import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -67,11 +66,7 @@ def missing(name: str, has_pattern: bool, candidates: Sequence[Candidate]) -> Un
         is_score = len(c.values) > 1 or names.sign_of(own)
         return max(likeness, _NEAR + likeness / 4 if is_score else 0)
 
-    real = [
-        c
-        for c in candidates
-        if c.series.key.source != PATTERN and not choosing.is_echo(c, candidates)
-    ]
+    real = [c for c in candidates if not choosing.is_echo(c, candidates)]
     nearest = sorted(real, key=nearness, reverse=True)[:_MOST_SHOWN]
     nearest = [candidate for candidate in nearest if nearness(candidate) >= _NEAR] or nearest
     problem = f"The first run gave no {name}"
@@ -89,9 +84,7 @@ def _how_to_choose(example: str, is_metric: bool) -> str:
     if not is_metric:
         return "Write one of these names in the task instead."
     is_plain = re.fullmatch(r"[\w@./ -]+", example, re.ASCII)
-    override = shlex.quote(
-        f"task.metric={example if is_plain else json.dumps(example, ensure_ascii=False)}"
-    )
+    override = shlex.quote(f"task.metric={example}" if is_plain else f'task.metric="{example}"')
     return f"Write one of these names in the task, or run the command again with, say, {override}."
 
 

@@ -91,23 +91,25 @@ def recorded(folder: Path) -> Iterator[Event]:
 def last_lines(log: Path) -> list[str]:
     with suppress(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _TAIL))
-        return [line.text for data in file for line in as_shown(data.rstrip(b"\n"))]
+        return [line.text for line in as_shown(file.read())]
     return []
 
 
-def as_shown(data: bytes) -> list[Line]:
-    """What a terminal is left with of one line. A line that merely replaces a bar is no bar."""
-    text = data.decode(errors="replace")
-    if text.isprintable():
-        return [Line(text)] if text.strip() else []
+def as_shown(lines: bytes) -> Iterator[Line]:
+    """What a terminal is left with of them."""
+    for text in lines.decode(errors="replace").split("\n"):
+        shown = [Line(text)] if text.isprintable() else _redrawn(text)
+        yield from (line for line in shown if line.text.strip())
+
+
+def _redrawn(text: str) -> list[Line]:
+    """A line that merely replaces a bar is no bar."""
     *earlier, last = (_UNPRINTED.sub("", part) for part in _REDRAW.split(text.rstrip("\r"))[-2:])
     if earlier and (bar := _TQDM.match(last)):
         # The second is what was printed while the bar stood there.
-        lines = [Line(bar[0], is_bar=True), Line(last[bar.end() :])]
-    else:
-        words = _NO_LETTERS.sub("", last)
-        lines = [Line(last, is_bar=any(_NO_LETTERS.sub("", part) == words for part in earlier))]
-    return [line for line in lines if line.text.strip()]
+        return [Line(bar[0], is_bar=True), Line(last[bar.end() :])]
+    words = _NO_LETTERS.sub("", last)
+    return [Line(last, is_bar=any(_NO_LETTERS.sub("", part) == words for part in earlier))]
 
 
 def _paths_of(folder: Path) -> Iterator[Path]:
