@@ -169,7 +169,12 @@ class Parser:
         self._heading, self._under_heading = heading, set()
 
     def _match_patterns(self, lines: bytes) -> Iterator[Point]:
-        for line in as_shown(lines) if self._patterns else ():
+        texts = lines.decode(errors="replace").split("\n") if self._patterns else []
+        # Most of a flood is passed over here, which is far quicker than to show each line.
+        is_plain = all(map(str.isprintable, texts))
+        if is_plain and not any(any(map(p.search, texts)) for p in self._patterns.values()):
+            return
+        for line in as_shown(lines):
             for name, pattern in self._patterns.items():
                 match = pattern.search(line.text)
                 value = match and _number(match[name if name in pattern.groupindex else 1])
