@@ -115,12 +115,15 @@ def test_an_ambiguous_metric_costs_one_run_which_is_then_the_baseline(folder, li
     assert len(folder.calls()) == 2
 
 
-def test_an_edited_script_has_a_new_first_run(folder, line):
-    write(folder, "print('nothing')")
+def test_the_first_run_is_made_anew_if_it_had_no_score_or_the_script_is_edited(folder, line):
+    write(folder, "os.path.exists('data') or sys.exit()" + CURVE)
     line("n_trials=1", code=1)
-    write(folder)
+    Path("data").touch()
     line("n_trials=1")
-    assert len(folder.calls()) == 2
+    write(folder, "a.lr = 0.01" + CURVE)
+    line("n_trials=1")
+    assert len(folder.calls()) == 3
+    assert folder.studies()[-1].best_value == pytest.approx(1 / 3, abs=1e-6)
 
 
 @pytest.mark.slow
@@ -176,7 +179,9 @@ def test_any_language_will_do_if_its_options_are_typed(folder, line):
 
 
 def test_a_first_run_that_fails_or_hangs_ends_the_command(folder, line):
-    assert "unrecognized arguments: --oops" in line(arguments="--oops", code=1)
+    printed = line(arguments="confirm=3", code=1)
+    assert "unrecognized arguments: confirm=3" in printed
+    assert "go before the --" in printed
     write(folder, "time.sleep(600)")
     assert "trial_timeout: it ran out" in line("trial_timeout=0.3", code=1)
 

@@ -30,6 +30,8 @@ class FirstRun:
         sources: The hashes of the code and configs that it read.
         options: The tap's messages about them.
         affordable: The runs like it that the limit paid for when the parameters were chosen.
+        lacks: The metric that it was found not to have, or "" for any. Whoever asks for the same
+            again must have mended something, such as the data.
     """
 
     home: Path
@@ -38,6 +40,7 @@ class FirstRun:
     seconds: float
     options: list[dict[str, Any]]
     affordable: float | None
+    lacks: str | None = None
 
     @classmethod
     def latest_in(cls, home: Path) -> "FirstRun | None":

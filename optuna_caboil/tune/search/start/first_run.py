@@ -1,5 +1,6 @@
 """A command's first run. It is made before its study exists, and then becomes the baseline."""
 
+import re
 import sys
 import time
 from contextlib import closing, suppress
@@ -10,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from optuna_caboil.processes.children import fate
+from optuna_caboil.tune.config.conf_files import KEYS
 from optuna_caboil.tune.config.secret_values import in_study_name
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.output.words import path_text
@@ -29,6 +31,7 @@ from optuna_caboil.tune.trial.reading import (
     suggest_metric,
 )
 
+_OUR_KEY = re.compile(rf"({'|'.join(KEYS)})[=.]")
 _POLL_SECONDS = 0.2
 _SMOKE_SECONDS = 2.0  # Between two looks at whether a smoke run has shown its score.
 
@@ -42,11 +45,8 @@ def first_run(training: Training) -> FirstRun:
     with FileLock(home / ".lock"):
         kept = FirstRun.latest_in(home)
         settings, sources = training.settings, training.sources
-        if (
-            kept
-            and kept.folder.is_dir()
-            and (settings.same_code or not sources.edited(kept.sources))
-        ):
+        is_current = kept and (settings.same_code or not sources.edited(kept.sources))
+        if kept and is_current and kept.folder.is_dir() and kept.lacks != settings.task.metric:
             return kept
         folder = home / f"run-{sum(path.is_dir() for path in home.iterdir())}"
         run = Run(params, seed, folder, training.accelerator, settings.devices, settings.trial_mode)
@@ -82,9 +82,11 @@ def _make(training: Training, run: Run) -> tuple[float, list[dict[str, Any]]]:
         raise TuneError(str(files.error))
     if gone is not None and gone.status:
         lines = "".join(f"\n  {line}" for line in attempt.reading.last_lines)
+        is_ours = training.settings.task.is_one_line and any(map(_OUR_KEY.match, launch.arguments))
+        slip = "\nKeys that are meant for caboil-tune go before the --." * is_ours
         raise TuneError(
             f"Your command {fate(gone.status)} as it is, so there is nothing to improve on."
-            f"{lines}\nAll its output is in {shown}/output.log"
+            f"{lines}\nAll its output is in {shown}/output.log{slip}"
         )
     return gone.seconds if gone else 0.0, attempt.options
 

@@ -158,7 +158,12 @@ class _OneLine:
 def _goal(task: Task, run: FirstRun) -> dict[str, Any]:
     if task.has_goal and (task.has_front or task.keys.pattern):
         return {key: task.config[key] for key in ("metric", "direction")}
-    metric, direction = suggest_metric(run.folder, task.metric or None, task.direction or None)
+    try:
+        metric, direction = suggest_metric(run.folder, task.metric or None, task.direction or None)
+    except UnclearScoreError as error:
+        run.lacks = task.metric if error.is_missing else None
+        run.save()
+        raise
     return {"metric": metric, "direction": direction}
 
 
