@@ -82,20 +82,23 @@ def _ablation(name: str, value: float, **entry: Any) -> dict[str, Entry]:
 
 ABLATIONS = {
     **_ablation("first_check", 1 / 2),
-    **_ablation("catch_up", 0),
+    **_ablation("optimism", 0),
     **_ablation("spared_share", 0),
     **_ablation("spared_until", 1),
-    **_ablation("stopped_share", 1),
     **_ablation("clear_signal", 0),
-    **_ablation("hedge_share", 0, pruner=_ours_untold),  # With max_steps there are no hedges.
-    **_ablation("start_runs", 0),
-    **_ablation("start_reach", 0.05),
+    **_ablation("hedge_after", 10_000),
+    **_ablation("opening_runs", 0),
+    **_ablation("rate_step", 0.1),
     **_ablation("candidates", 1),
+    **_ablation("reach", 1),
     **_ablation("trusted_skill", 1),
     **_ablation("margin", 0),
+    **_ablation("bold_for", 10_000),
+    **_ablation("refining_share", 0),
     **_ablation("rate_importance", 0),
+    **_ablation("minor_importance", 0),
+    **_ablation("coupling", 0),
     **_ablation("bowl", 0),
-    **_ablation("shortness", 0),
 }
 _CAREFUL_PEERS = {
     name: Entry(f"Careful {label}", sampler, pruner, _CAREFUL, returns, first=Task.centre)

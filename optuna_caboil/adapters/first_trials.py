@@ -1,7 +1,7 @@
 """The trials that a search opens with when the user knows something: each is run once.
 
-They are the default, the best trial of each of the first earlier studies, and then the centre of
-the space, against which those are first tested.
+They are the default, the best trial of each of the first earlier studies, and then, if there is no
+default, the usual start, against which those are first tested.
 """
 
 import math
@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.models.run import Role
 from optuna_caboil.models.transfer import EarlierStudy
 from optuna_caboil.study import earlier, keys, ledger, storage
-from optuna_caboil.study.distributions import nearest_param
+from optuna_caboil.study.distributions import nearest_param, to_axis
 from optuna_caboil.study.notices import Notices
 from optuna_caboil.study.trials import is_baseline, retried
 
@@ -40,7 +40,7 @@ class FirstTrials:
         default: Mapping[str, Any],
         studies: Sequence[EarlierStudy],
         fidelity: str | None,
-        centred: bool,
+        has_start: bool,
     ) -> None:
         self._default = _FirstTrial(default, Role.LEADER, is_default=True)
         self._studies, self._fidelity = studies, fidelity
@@ -50,7 +50,7 @@ class FirstTrials:
             )
             for study in studies
         ]
-        self._centre = [_FirstTrial({}, Role.START)] * centred
+        self._start = [_FirstTrial({}, Role.START)] * (has_start and not default)
 
     def claim(self, study: Study, trial: FrozenTrial) -> None:
         """Give a trial that begins the first of them that no other trial has taken."""
@@ -101,7 +101,7 @@ class FirstTrials:
 
     def _of(self, trial: FrozenTrial) -> _FirstTrial | None:
         key = trial.system_attrs.get(keys.FIRST_TRIAL)
-        firsts = [self._default, *self._bests, *self._centre] if key is not None else []
+        firsts = [self._default, *self._bests, *self._start] if key is not None else []
         return next((first for first in firsts if first.key == key), None)
 
     def _first_free(self, study: Study, trial: FrozenTrial) -> _FirstTrial | None:
@@ -114,7 +114,7 @@ class FirstTrials:
         ][:_STUDIES_TRIED]
         if self._default.params and not _has_baseline(others) and self._default.key not in taken:
             return self._default
-        free = (first for first in (*bests, *self._centre) if first.key not in taken)
+        free = (first for first in (*bests, *self._start) if first.key not in taken)
         return next((first for first in free if not self._was_run(first, others)), None)
 
     def _was_run(self, first: _FirstTrial, trials: Sequence[FrozenTrial]) -> bool:
@@ -129,7 +129,8 @@ class FirstTrials:
         )
 
     def _resolve(self, first: _FirstTrial, name: str, distribution: BaseDistribution) -> Any:
-        otherwise = 1.0 if name == self._fidelity and first.params else 0.5
+        is_length = name == self._fidelity and first.params
+        otherwise = 1.0 if is_length else to_axis(distribution).named(name).start
         return nearest_param(first.params.get(name, math.nan), distribution, otherwise)
 
 

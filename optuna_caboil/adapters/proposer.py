@@ -108,10 +108,9 @@ class Proposer:
             if not setup.chooses_lengths:
                 return 1.0
             return draw * published.START_LENGTHS if is_default else draw
-        # Ranges are usually drawn around a sensible value.
         # Workers that start at once all see an empty study, so only trial 0 goes by that.
         is_first = (number == 0 or bool(runs.space.names)) and not runs.pending
-        return 0.5 if is_default and is_first else draw
+        return axis.named(name, list(self._trial.params)).start if is_default and is_first else draw
 
     def _has_claimed(self, plan: Plan) -> bool:
         """Whether no other worker takes the run. Each announces first, so one of two must yield."""

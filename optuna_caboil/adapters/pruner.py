@@ -48,7 +48,8 @@ class CABOILPruner(BasePruner):
     Args:
         max_steps: The length of a full run, in the steps given to ``trial.report``. By default it
             is learnt from the runs that finish.
-        min_steps: No run is stopped before it reports this step, unless it diverges.
+        min_steps: No run is stopped before it reports this step, unless it has had a finite
+            score and then diverges.
         resumable: Whether the objective can go on with a stopped run, as `resumed_from` asks. It
             needs `CABOILSampler` or `BOILSampler`.
     """
@@ -74,8 +75,8 @@ class CABOILPruner(BasePruner):
         search, watch = self._search(study), self._watch(study, trial)
         if watch.stopped:
             return True
-        step, values = last
-        if cause := _divergence(search, study, trial, watch, values):
+        step, _ = last
+        if cause := self._divergence(search, study, trial, watch, last):
             reason = f"diverged: {cause}"
         elif step < max(self._min_steps, watch.next_check):
             return False
@@ -90,6 +91,35 @@ class CABOILPruner(BasePruner):
         storage.set_user_attr(study, trial, keys.STOP_REASON, f"{reason} (step {step})")
         _logger.info("Trial %d is stopped at step %d (%s).", trial.number, step, reason)
         return True
+
+    def _divergence(
+        self,
+        search: Search,
+        study: Study,
+        trial: FrozenTrial,
+        watch: _Watch,
+        last: tuple[int, Values],
+    ) -> str | None:
+        step, values = last
+        for k, value in enumerate(values):
+            if value is None:
+                continue
+            score, own = search.reader.signs[k] * value, watch.magnitudes.get(k, 0.0)
+            if math.isfinite(score):
+                watch.magnitudes[k] = max(own, abs(score))
+            # Other runs can only acquit this one, so they are read only if it stands accused.
+            if not stop.divergence(score, own, own):
+                continue
+            with search.thinking(trial):
+                runs = search.forecast(study, trial).objectives[k].runs
+                reports = history_of(study, trial).reports_of(k)
+            never_finite = not any(map(math.isfinite, reports.values()))
+            steps = step + (0 in reports)
+            if never_finite and (step < self._min_steps or stop.may_become_finite(runs, steps)):
+                continue
+            if cause := stop.divergence(score, own, runs.usual_magnitude):
+                return cause
+        return None
 
     def _search(self, study: Study) -> Search:
         sampler, _ = storage.unwrap_sampler(study)
@@ -141,20 +171,3 @@ def _reason_to_stop(search: Search, study: Study, trial: FrozenTrial) -> str | N
                 "Please report this.",
             )
             return None
-
-
-def _divergence(
-    search: Search, study: Study, trial: FrozenTrial, watch: _Watch, values: Values
-) -> str | None:
-    for k, value in enumerate(values):
-        if value is None:
-            continue
-        score, own = search.reader.signs[k] * value, watch.magnitudes.get(k, 0.0)
-        watch.magnitudes[k] = max(own, abs(score))
-        # Other runs can only acquit this one, so they are read only if it stands accused.
-        if stop.divergence(score, own, own):
-            with search.thinking(trial):
-                usual = search.forecast(study, trial).objectives[k].runs.usual_magnitude
-            if cause := stop.divergence(score, own, usual):
-                return cause
-    return None

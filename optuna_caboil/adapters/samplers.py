@@ -150,8 +150,13 @@ class _CostAwareSampler(BaseSampler, SharesSearch):
         if self._head_start is None or self._head_start.study_key != key:
             default, studies = self._default, matched(self._earlier, study)
             sources: tuple[Source, ...] = (*([Guess(default)] if default else []), *studies)
-            bests, centred = [s for s in studies if not s.objective], self._n_startup_trials is None
-            first_trials = FirstTrials(default, bests, self._fidelity, centred) if sources else None
+            bests, has_start = (
+                [s for s in studies if not s.objective],
+                self._n_startup_trials is None,
+            )
+            first_trials = (
+                FirstTrials(default, bests, self._fidelity, has_start) if sources else None
+            )
             self._head_start = _HeadStart(key, sources, first_trials)
         return self._head_start
 
@@ -206,12 +211,12 @@ class BOILSampler(_CostAwareSampler):
 
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
-        n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space, then two points on opposite sides of it.
+        n_startup_trials: How many scrambled Sobol points come before the model. By default the
+            search starts at usual values or the middle of each range, and first moves the rate.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         default_params: Your guess for some or all parameters. It is tried first and in full, and
-            then draws the search towards it until the trials say more.
+            the search moves out from it.
         warm_start: Earlier studies, which are read now and never changed. Their best trials are
             tried first, and each is trusted as far as it predicts the new trials.
     """
@@ -236,14 +241,14 @@ class CABOILSampler(_CostAwareSampler):
 
     Args:
         seed: Fixes the sequence of proposals, given one worker and the same costs.
-        n_startup_trials: How many scrambled Sobol points come before the model. The default is
-            the centre of the space, then two points on opposite sides of it.
+        n_startup_trials: How many scrambled Sobol points come before the model. By default the
+            search starts at usual values or the middle of each range, and first moves the rate.
         fidelity: The parameter that sets a run's length, such as ``"epochs"``, if the sampler is
             to choose it by what it costs.
         kappa: How many standard deviations are added to the predicted log cost. Higher values
             avoid runs whose cost is uncertain.
         default_params: Your guess for some or all parameters. It is tried first and in full, and
-            then draws the search towards it until the trials say more.
+            the search moves out from it.
         warm_start: Earlier studies, which are read now and never changed. Their best trials are
             tried first, and each is trusted as far as it predicts the new trials.
     """

@@ -74,6 +74,16 @@ class Candidates:
         best = self._best_of(self._rng.random((count, len(self._ranges))), score)
         return self.maximise(score) if best.is_repeat else best
 
+    def best_near(
+        self, config: Mapping[str, float], reach: float, score: Score, count: int
+    ) -> Candidate:
+        """The best of a few random points, within a share of each range from a configuration."""
+        centre, shape = self._draws_of([config]), (count, len(self._ranges))
+        draws = self._rng.uniform((centre - reach).clip(0), (centre + reach).clip(max=1), shape)
+        choices = np.where(self._rng.random(shape) < 0.5, centre, self._rng.random(shape))
+        best = self._best_of(np.where(self._categorical, choices, draws), score)
+        return self.maximise(score) if best.is_repeat else best
+
     def maximise(
         self, score: Score, favourites: Configs = (), *, quickly: bool = False
     ) -> Candidate:

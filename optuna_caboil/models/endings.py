@@ -6,15 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
+from optuna_caboil.models.gains import LateGains
 from optuna_caboil.models.lengths import Lengths
 from optuna_caboil.models.run import Outcome, Run
 from optuna_caboil.models.runs import RECENT, Runs
 
 _LEAST_REPORTS = 4  # Fewer show no noise.
+_EARLY = np.array([1 / 8, 1 / 4, 1 / 2])  # The progress from which runs' gains are compared.
+_SMALL_GAIN = 0.07  # Of the way from a usual first report to the lead's best.
+_PACE_SINCE = 0.6  # Of a run's progress.
 
 
 class Endings:
-    """The *lead* is the best finished run. Any other is taken to keep its gap to the lead.
+    """The *lead* is the best finished run. Any other is forecast by its gap to the lead.
 
     Args:
         among: Sets of run numbers. Only a run that is in all of them is a lead or a rival.
@@ -43,15 +47,30 @@ class Endings:
     def gap(self, run: Run) -> float:
         """How far it is behind where the lead was at the same progress."""
         assert self.lead is not None
-        progress = self.lengths.reached(run)
-        if progress < self.lengths.progress(self.lead)[0]:
-            return 0.0  # The lead had not reported yet.
-        return self._best_at(self.lead, progress) - run.peak
+        return self._best_at(self.lead, self.lengths.reached(run)) - run.peak
 
-    def gain_left(self, progress: float) -> float:
-        """What the lead still gained from there."""
+    def catch_up(self, run: Run, optimism: float) -> float:
+        """How much more than the lead it gains from here on, going by its parameters.
+
+        Args:
+            optimism: In standard deviations above the expected.
+        """
         assert self.lead is not None
-        return self._best_at(self.lead, math.inf) - self._best_at(self.lead, progress)
+        progress = self.lengths.reached(run)
+        left = self._best_at(self.lead, math.inf) - self._best_at(self.lead, progress)
+        ratio = float(self._late_gains.ratios(self.runs.units([run]), optimism)[0])
+        return (ratio - 1) * (left + self._small_gain * (1 - progress))
+
+    def keeps_pace(self, run: Run) -> bool:
+        """Whether it moves along the lead's curve fast enough to reach the top by its own end."""
+        assert self.lead is not None
+        assert self.lead.curve is not None
+        now, first = self.lengths.reached(run), self.lengths.progress(run)[0]
+        then = max(_PACE_SINCE * now, first)
+        levels, steps = np.unique(self.lead.curve.best, return_index=True)
+        times = self.lengths.progress(self.lead)[steps]
+        was, has = np.interp([self._best_at(run, then), run.peak], levels, times)
+        return bool(has > was and (has - was) * (1 - now) >= (times[-1] - has) * (now - then))
 
     def share_ahead(self, run: Run, progress: float) -> float:
         """Of the latest runs that came so far, the lead aside, the share that was as good there.
@@ -60,8 +79,8 @@ class Endings:
         """
         bests = [
             np.interp(progress, theirs, best)
-            for number, theirs, best, end in self._rivals
-            if theirs[0] <= progress <= end and number != run.number
+            for rival, theirs, best, end in self._rivals
+            if theirs[0] <= progress <= end and rival.number != run.number
         ]
         return (int((np.array(bests) >= self._best_at(run, progress)).sum()) + 1) / (len(bests) + 2)
 
@@ -113,6 +132,32 @@ class Endings:
         wobble = float(np.median([curve.wobble for curve in curves]))
         return spread and (spread / wobble if wobble else math.inf)
 
+    @cached_property
+    def _small_gain(self) -> float:
+        """Added to every gain, so that two tiny ones do not make a great ratio."""
+        assert self.lead is not None
+        firsts = [run.curve.first for run in (self.lead, *self.runs.all[-RECENT:]) if run.curve]
+        return _SMALL_GAIN * max(self._best_at(self.lead, math.inf) - float(np.median(firsts)), 0)
+
+    @cached_property
+    def _late_gains(self) -> LateGains:
+        assert self.lead is not None
+        runs, log_ratios, weights = [], [], []
+        for run, progress, _, end in self._rivals if self._small_gain else ():
+            since = _EARLY.clip(max(progress[0], self.lengths.progress(self.lead)[0]))
+            if len(since := since[since < end]):
+                own, leads = (self._gains(r, since, end) for r in (run, self.lead))
+                runs.append(run)
+                log_ratios.append(np.log(own / leads).mean())
+                weights.append((end - since[0]) / (1 - since[0]))
+        lead, units = self.runs.units([self.lead])[0], self.runs.units(runs)
+        return LateGains(self.runs.space, lead, units, np.array(log_ratios), np.array(weights))
+
+    def _gains(self, run: Run, since: np.ndarray, until: float) -> np.ndarray:
+        assert run.curve is not None
+        best = np.interp([*since, until], self.lengths.progress(run), run.curve.best)
+        return best[-1] - best[:-1] + self._small_gain
+
     def _competes(self, run: Run) -> bool:
         return bool(run.curve) and not run.violates and all(run.number in n for n in self._among)
 
@@ -121,9 +166,9 @@ class Endings:
         return float(np.interp(progress, self.lengths.progress(run), run.curve.best))
 
     @cached_property
-    def _rivals(self) -> list[tuple[int, np.ndarray, np.ndarray, float]]:
+    def _rivals(self) -> list[tuple[Run, np.ndarray, np.ndarray, float]]:
         return [
-            (run.number, self.lengths.progress(run), run.curve.best, self.lengths.reached(run))
+            (run, self.lengths.progress(run), run.curve.best, self.lengths.reached(run))
             for run in self.runs.informative[-2 * RECENT :]
             if run.curve and self._competes(run) and run is not self.lead
         ]

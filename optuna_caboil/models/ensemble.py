@@ -6,7 +6,6 @@ NumPy's lower overhead beats torch.
 """
 
 import math
-import re
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -15,14 +14,11 @@ import numpy as np
 
 from optuna_caboil.models.space import Axis, Space
 
-# Such as optimizer.lr, max_lr or learning_rate_init, but not min_lr or lr_decay.
-_LEARNING_RATE = re.compile(
-    r"(^|[./])(?!min|end|final|warm)([\w-]+[_-])?(lr|eta|learn(ing)?[_ -]?rate)(0|_init|_max)?$"
-)
 _RATE_DECADES = 3  # The width of a usual range.
 _MEMBERS = 24  # Drawn from the prior, and as many again near the likeliest few of those.
 _PARENTS, _NEARNESS = 3, 0.85
 _BOWL_POWER = 0.7  # Of a parameter's importance: minor ones have a bowl too.
+_LEAST_DAMPING = 0.005  # Of 1 minus the momentum.
 _KEPT = 6  # The others have next to no weight.
 # How far a member's lengthscale, slope, noise and bowl stray from the prior's, in log.
 _SHAPE_SPREADS = np.array([0.3, 0.75, 1.2, 0.45])
@@ -34,17 +30,20 @@ class Prior:
 
     importance_spread: float = 0.8  # The deviation of a parameter's log importance.
     rate_importance: float = 2.2  # Added to that of a parameter named as a learning rate.
-    lengthscale: float = 0.27
+    minor_importance: float = -0.8  # Added to that of a kind that seldom matters.
+    coupling: float = 0.7  # The rate acts as if it were divided by 1 - momentum to this power.
+    lengthscale: float = 0.33
     slope: float = 0.3  # The variance of a linear trend, for each parameter.
-    bowl: float = 4.5  # How steeply scores are expected to fall from the middle of the ranges.
-    curvature: float = 3.0  # The variance of that, for each parameter on its own.
+    bowl: float = 4.5  # How steeply scores are expected to fall away from the start.
+    curvature: float = 8.0  # The variance of that, for each parameter on its own.
     noise: float = 0.04  # The variance of a finished run.
-    shortness: float = 0.075  # Added to that for each factor of e that a run fell short.
 
 
-FLAT = Prior(rate_importance=0.0, bowl=0.0)
+FLAT = Prior(rate_importance=0.0, minor_importance=0.0, coupling=0.0, bowl=0.0)
 # A model's size or speed follows a few parameters steadily, with little noise.
-STEADY = replace(FLAT, importance_spread=1.5, lengthscale=1.0, slope=3.0, noise=0.005)
+STEADY = replace(
+    FLAT, importance_spread=1.5, lengthscale=1.0, slope=3.0, curvature=3.0, noise=0.005
+)
 
 
 class _Members(NamedTuple):
@@ -58,29 +57,18 @@ class _Members(NamedTuple):
 
 
 class Ensemble:
-    """Conditioned on ``(n,)`` standardised targets at ``(n, p)`` points.
-
-    Args:
-        noise: The variance that each target has beyond a run's usual noise.
-    """
+    """Conditioned on ``(n,)`` standardised targets at ``(n, p)`` points."""
 
     def __init__(
-        self,
-        space: Space,
-        units: np.ndarray,
-        targets: np.ndarray,
-        noise: np.ndarray | float = 0.0,
-        *,
-        prior: Prior,
+        self, space: Space, units: np.ndarray, targets: np.ndarray, *, prior: Prior
     ) -> None:
         self._space, self._prior = space, prior
-        names = [space.names[column] for column in space.config_columns]
-        self._is_rate = np.array([_as_a_rate(name, space.axes[name]) for name in names])
-        numeric = [not space.axes[name].categorical for name in names]
-        self._is_numeric = np.array(numeric, dtype=bool)[space.feature_groups]
-        self._x, self._targets = space.features(units), targets
-        self._noise = noise + np.zeros(len(targets))
-        draws, steps = _normal_draws(2, _MEMBERS, len(_SHAPE_SPREADS) + len(names))
+        axes = [space.axes[space.names[column]] for column in space.config_columns]
+        self._by_name = np.array([_importance_by_name(axis, prior) for axis in axes])
+        self._is_numeric = np.array([not a.categorical for a in axes], bool)[space.feature_groups]
+        self._start = space.features(space.start[None])
+        self._x, self._targets = self._features(units), targets
+        draws, steps = _normal_draws(2, _MEMBERS, len(_SHAPE_SPREADS) + len(axes))
         evidence = self._evidence(draws)
         # How much likelier the targets are than as noise, in log.
         self.log_odds = float(
@@ -101,7 +89,7 @@ class Ensemble:
 
     def predict(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ``(m,)`` means and deviations of the noise-free function."""
-        x, members = self._space.features(units), self._members
+        x, members = self._features(units), self._members
         cross = self._covariance(members, self._x, x)
         means = self._mean(members, x) + (self._solved.swapaxes(1, 2) @ cross)[:, 0]
         explained = (cross * (self._precision @ cross)).sum(1)
@@ -113,13 +101,23 @@ class Ensemble:
     def expect(self, units: np.ndarray) -> None:
         """Assume that these points score as predicted: the same mean, with less doubt."""
         self._targets = np.append(self._targets, self.predict(units)[0])
-        self._noise = np.append(self._noise, np.zeros(len(units)))
-        self._x = np.vstack([self._x, self._space.features(units)])
+        self._x = np.vstack([self._x, self._features(units)])
         self._solve()
 
     def errors(self) -> np.ndarray:
         """By how much each ``(n,)`` target would be missed, were it predicted from the others."""
         return self._weights @ (self._solved[..., 0] / self._precision.diagonal(0, 1, 2))
+
+    def _features(self, units: np.ndarray) -> np.ndarray:
+        """The space's, but with the rate as it acts under each point's momentum."""
+        space, rate, momentum = self._space, self._space.rate, self._space.first_of("momentum")
+        if rate is not None and momentum is not None and self._prior.coupling:
+            axes, units = list(space.axes.values()), units.copy()
+            values = axes[momentum].from_unit(np.append(units[:, momentum], space.start[momentum]))
+            damping = np.log10((1 - values).clip(_LEAST_DAMPING))
+            shift = np.nan_to_num(damping[-1] - damping[:-1]) / axes[rate].decades
+            units[:, rate] += self._prior.coupling * shift * axes[rate].log
+        return space.features(units)
 
     def _solve(self) -> None:
         self._precision = np.linalg.inv(self._noisy_covariance(self._members))
@@ -139,19 +137,19 @@ class Ensemble:
     def _members_of(self, draws: np.ndarray) -> _Members:
         prior, (shapes, logs) = self._prior, np.hsplit(draws, [len(_SHAPE_SPREADS)])
         length, slope, noise, bowl = np.exp(_SHAPE_SPREADS * shapes).T[..., None, None]
-        importance = np.exp(prior.importance_spread * logs + prior.rate_importance * self._is_rate)
+        importance = np.exp(prior.importance_spread * logs + self._by_name)
         importance /= importance.sum(1, keepdims=True)
         return _Members(
             importance[:, None, self._space.feature_groups],
             prior.lengthscale * length,
-            prior.slope * len(self._is_rate) * slope,
+            prior.slope * len(self._by_name) * slope,
             prior.noise * noise,
             prior.bowl * bowl,
         )
 
     def _noisy_covariance(self, members: _Members) -> np.ndarray:
         covariance, diagonal = self._covariance(members, self._x, self._x), range(len(self._x))
-        covariance[:, diagonal, diagonal] += members.noise[:, 0] + self._noise
+        covariance[:, diagonal, diagonal] += members.noise[:, 0]
         return covariance
 
     def _covariance(self, members: _Members, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -165,26 +163,24 @@ class Ensemble:
 
     def _trend(self, members: _Members, x: np.ndarray) -> np.ndarray:
         linear = np.sqrt(members.slope * members.importance) * x
-        curved = np.sqrt(self._prior.curvature * members.importance) * self._middleness(x)
+        curved = np.sqrt(self._prior.curvature * members.importance) * self._bowl(x, 0.0)
         return np.concatenate([linear, curved], axis=-1)
 
     def _mean(self, members: _Members, x: np.ndarray) -> np.ndarray:
         """``(k, m)``"""
-        return (members.bowl * members.importance**_BOWL_POWER)[:, 0] @ self._middleness(x).T
+        steepness = (members.bowl * members.importance**_BOWL_POWER)[:, 0]
+        return steepness @ self._bowl(x, self._start).T
 
-    def _middleness(self, x: np.ndarray) -> np.ndarray:
-        """Highest in the middle of a numeric range, and 0 on average."""
-        return (1 / 12 - np.square(x.clip(-0.5, 0.5))) * self._is_numeric
+    def _bowl(self, x: np.ndarray, top: np.ndarray | float) -> np.ndarray:
+        """Falls away from the top along each numeric range. Around the middle it averages 0."""
+        return (1 / 12 - np.square(x.clip(-0.5, 0.5) - top)) * self._is_numeric
 
 
-def _as_a_rate(name: str, axis: Axis) -> float:
-    """From 0 to 1. A learning rate whose range is narrow matters no more than the others."""
-    if not _LEARNING_RATE.search(name.lower()):
-        return 0.0
-    decades = (
-        math.log10(axis.high / axis.low) if axis.low > 0 and not axis.categorical else math.inf
-    )
-    return min(decades / _RATE_DECADES, 1.0)
+def _importance_by_name(axis: Axis, prior: Prior) -> float:
+    """In log. A learning rate whose range is narrow matters no more than the others."""
+    if axis.kind and axis.kind.is_rate:
+        return prior.rate_importance * min(axis.decades / _RATE_DECADES, 1.0)
+    return prior.minor_importance if axis.kind and axis.kind.matters == 1 else 0.0
 
 
 @cache

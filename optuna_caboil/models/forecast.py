@@ -25,7 +25,7 @@ from optuna_caboil.models.front import learning, undominated
 from optuna_caboil.models.gp import Normal
 from optuna_caboil.models.run import Outcome, Run
 from optuna_caboil.models.runs import RECENT, Runs, representative
-from optuna_caboil.models.scores import MODELLED, RankedScores, normal_ranks
+from optuna_caboil.models.scores import MODELLED, CloseUp, RankedScores, normal_ranks
 from optuna_caboil.models.transfer import EarlierStudy, Source
 from optuna_caboil.models.utility import Utility
 
@@ -120,6 +120,12 @@ class Forecast:
         acquisition = log_gain + self._log_caution(units, costs) - costs.log_divisor
         return Assessment(acquisition.numpy(), costs.log_cost)
 
+    def assess_among_the_best(self, units: np.ndarray, close_up: CloseUp) -> np.ndarray:
+        """The acquisition of `assess`, with the scores that a close-up predicts."""
+        score, costs = Normal(*map(torch.from_numpy, close_up.predict(units))), self._cost_of(units)
+        log_gain = log_expected_improvement(score, close_up.incumbent)
+        return (log_gain + self._log_caution(units, costs) - costs.log_divisor).numpy()
+
     def promise(self, units: np.ndarray) -> np.ndarray:
         """The predicted score, with the same caution."""
         caution = self._log_caution(units, self._cost_of(units))
@@ -135,7 +141,10 @@ class Forecast:
         return learning([list(filter(None, own)) for own in curves])
 
     def _sources_of(self, objective: int) -> list[Source]:
-        return [source for source in self._models.sources if source.objective == objective]
+        # The ensemble's prior leans to the user's values already.
+        keeps_guess = self._models.compresses_curves
+        sources = (s for s in self._models.sources if keeps_guess or isinstance(s, EarlierStudy))
+        return [source for source in sources if source.objective == objective]
 
     def _scores_of(self, objective: int) -> RankedScores:
         if objective not in self._scores:
@@ -220,6 +229,9 @@ class Forecast:
         # A budget that is spent already belongs to an earlier call of `optimize`.
         if self.knows_cost and 0 < left < math.inf:
             mean, std = costs.log_cost
-            headroom = (math.log(_OVERSHOOT * left) - mean) / std.clamp_min(0.1)
+            # With next to nothing left, the cheapest corner would be taken, however poor it is.
+            paid = [self.runs.costs.get(run.number) for run in self.runs.finished[-RECENT:]]
+            allowed = max(_OVERSHOOT * left, min(filter(None, paid), default=0))
+            headroom = (math.log(allowed) - mean) / std.clamp_min(0.1)
             caution = caution + torch.special.log_ndtr(headroom)
         return caution

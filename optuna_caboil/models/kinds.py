@@ -21,10 +21,14 @@ class Kind:
         limits: No search should go beyond these of its own accord.
         typical: A range that people search, for when there is no value to start from.
         step: A move that makes a difference: a factor, or on a linear scale a distance.
-        matters: 3 is tuned first and 2 next. 1 is not worth tuning in under about 20 runs.
+        matters: 3 is tuned first and 2 next. 1 is not worth tuning in under about 20 runs,
+            and 0 is searched only if the user gives it a range.
         usual: A value that is good in most tasks. Few kinds have one, as a wrong one costs much.
         can_be_off: Whether 0 switches it off.
         is_rate: Whether it sets how fast a run learns.
+        late_gain: How much more a run gains late at the top of a wide range than at its bottom, as
+            the logarithm of a ratio. The runs of a study soon overrule it.
+        length_power: A run's number of steps may go with this power of it.
         ambiguous: Spellings that count only in the ``field`` and with the ``values`` given here.
     """
 
@@ -39,6 +43,8 @@ class Kind:
     integer: bool = False
     can_be_off: bool = False
     is_rate: bool = False
+    late_gain: float = 0.0
+    length_power: int = 0
     ambiguous: str | None = None
     field: str | None = None
     values: tuple[float, float] | None = None

@@ -11,6 +11,7 @@ import numpy as np
 
 _MAX_CURVE_POINTS = 100
 _TREND_REPORTS = 5  # Noise alone often rises over fewer.
+_ROUGH = 0.1  # Of what a curve gains.
 # Differences and squares of larger scores would overflow.
 SCORE_LIMIT = 1e150
 
@@ -65,6 +66,12 @@ class Curve:
     def wobble(self) -> float:
         """How far, on average, it lies below its best so far."""
         return float((self.best - self.scores).mean())
+
+    @cached_property
+    def is_rough(self) -> bool:
+        """Whether it peaks in its first half or wobbles much, as under too high a rate."""
+        peaks_early = 2 * (self.scores.argmax() + 1) <= len(self.scores)
+        return bool(peaks_early or self.wobble > _ROUGH * (self.peak - self.first))
 
     @classmethod
     def of(cls, reports: Mapping[int, float], sign: float) -> Self | None:

@@ -101,6 +101,25 @@ class Runs:
     def best(self, count: int) -> list[Run]:
         return heapq.nlargest(count, filter(self.is_feasible, self.scored), key=lambda r: r.peak)
 
+    def best_if_stopped(self) -> Run | None:
+        """The run with the best report, if it was stopped, as when the one it lost to failed."""
+        if any(run.repeats is not None and run.is_exempt for run in self.pending):
+            return None
+        # A run that could not be stopped and still ended early would do so again.
+        peaks = {
+            run: (run.curve.peak, run.outcome is not Outcome.STOPPED)
+            for run in self.informative
+            if run.curve and self.is_feasible(run) and not self.is_dead(run)
+            if run.outcome is not Outcome.STOPPED or run.is_paused or not run.is_exempt
+        }
+        best = max(peaks, key=peaks.__getitem__, default=None)
+        return best if best and best.outcome is Outcome.STOPPED else None
+
+    def distance_from_finished(self, units: np.ndarray) -> np.ndarray:
+        """How far ``(m, p)`` points lie from the nearest run that has finished or may."""
+        seen = self.space.features(self.units([*self.finished, *self.pending]))
+        return np.square(self.space.features(units)[:, None] - seen).sum(2).min(1, initial=np.inf)
+
     def stopped_without_score(self, curves_count: bool) -> list[Run]:
         """Somebody judged them poor, and left out they would be proposed again and again."""
         return [

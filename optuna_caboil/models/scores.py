@@ -3,19 +3,23 @@
 import heapq
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.models.ensemble import Ensemble, Prior
+from optuna_caboil.models.ensemble import FLAT, Ensemble, Prior
 from optuna_caboil.models.run import Outcome, Run
+from optuna_caboil.models.space import Space
 from optuna_caboil.models.transfer import Source, Trust
 from optuna_caboil.models.warp import Warp, as_sizes, quantise
 
 MODELLED = 60  # Runs, to bound think time.
 _CONSIDERED = 200  # Of the stopped runs, the latest.
+_CLOSE_UP_RUNS, _CLOSE_UP_RUNS_A_PARAMETER = 8, 3
+_PROBES = 32
 _POOR = 0.25  # The quantile of a poor run.
 _BELOW_THE_WORST = 0.5  # In standard deviations, so that the ends of a front have some volume.
 
@@ -79,17 +83,13 @@ class RankedScores:
         rows = [(run, config) for run in scores for config in (run.config, run.meant) if config]
         owners, configs = zip(*rows, strict=True)
         units, values = runs.space.to_units(configs), np.array([scores[run] for run in owners])
-        shortness = learns * -np.log([endings.lengths.reached(run) for run in owners])
-        if shortness.any() and not front:
+        if learns and not front and any(endings.lengths.reached(run) < 1 for run in scores):
             targets = standardised(normal_ranks(values))
         else:
             targets = standardised(Warp(values, values)(values) if learns else as_sizes(values))
         self.trust = Trust(sources, runs.space, units, targets)
         residuals = targets - self.trust.mean(units)
-        models = (
-            Ensemble(runs.space, units, residuals, prior.shortness * shortness, prior=prior)
-            for prior in priors
-        )
+        models = (Ensemble(runs.space, units, residuals, prior=prior) for prior in priors)
         self._model = max(models, key=lambda model: model.log_odds)
         self.skill = 1 - float(np.mean(self._model.errors() ** 2))
         means = self.predict(units)[0]
@@ -97,6 +97,9 @@ class RankedScores:
         # A front is of use down to here. Among poor curves, it is easy to be the smallest.
         has_curves = learns and endings.lead is not None
         self.floor = np.quantile(means, _POOR) if has_curves else means.min() - _BELOW_THE_WORST
+        if not learns:  # Sizes that are larger than any so far may be of use too.
+            anywhere = np.random.default_rng(0).random((_PROBES, len(runs.space.names)))
+            self.floor = min(self.floor, self.predict(anywhere)[0].min())
         # While nothing is feasible, any feasible result is an improvement.
         self.incumbent = float(allowed.max() if len(allowed) else means.min() - 3)
         if settled := [
@@ -112,3 +115,39 @@ class RankedScores:
     def predict(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, std = self._model.predict(units)
         return mean + self.trust.mean(units), std
+
+
+class CloseUp:
+    """Predicts new runs among the best ones, whose differences the whole study's model blurs.
+
+    Its `space` has the ranges narrowed to where those runs lie, and so shrinks as they gather.
+    """
+
+    def __init__(self, endings: Endings) -> None:
+        runs, scores = endings.runs, final_scores(endings)
+        self._whole = whole = runs.space
+        (best,) = runs.best(1)
+        count = _CLOSE_UP_RUNS + _CLOSE_UP_RUNS_A_PARAMETER * len(whole.names)
+        kept = heapq.nlargest(min(count, MODELLED // 2), scores, key=scores.__getitem__)
+        centre = runs.units([best])[0]
+        reaches = np.quantile(np.nan_to_num(np.abs(runs.units(kept) - centre)), 0.75, axis=0)
+        axes = dict(whole.axes)
+        for (name, axis), middle, reach in zip(whole.axes.items(), centre, reaches, strict=True):
+            if reach > 0 and not axis.categorical:
+                low, high = axis.from_unit(np.array([middle - reach, middle + reach])).tolist()
+                axes[name] = replace(axis, low=low, high=high)
+        self.space = Space(axes, whole.fidelity)
+        units, values = self._narrowed(runs.units(kept)), np.array([scores[run] for run in kept])
+        targets = standardised(Warp(values, values)(values))
+        self._model = Ensemble(self.space, units, targets, prior=replace(FLAT, lengthscale=0.6))
+        if runs.pending:
+            self._model.expect(self._narrowed(runs.units(runs.pending)))
+        self.incumbent = float(self.predict(runs.units([best]))[0][0])
+
+    def predict(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of points in the whole space's coordinates."""
+        return self._model.predict(self._narrowed(units))
+
+    def _narrowed(self, units: np.ndarray) -> np.ndarray:
+        pairs = zip(self.space.axes.values(), self._whole.axes.values(), units.T, strict=True)
+        return np.column_stack([own.units_from(whole, column) for own, whole, column in pairs])

@@ -3,14 +3,18 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from optuna_caboil.models.kinds import Kind, kind_of
+
 # Old trials may lie far outside a range that has since been narrowed.
 _UNIT_LIMITS = (-2.0, 3.0)
+_kind_of = lru_cache(maxsize=1024)(kind_of)
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,36 @@ class Axis:
     step: float | None = None
     categorical: bool = False
     choices: Sequence[Any] = field(default=(), compare=False)
+    kind: Kind | None = field(default=None, compare=False)
+    own: float = field(default=math.nan, compare=False)  # The user's value.
+
+    def named(self, name: str, neighbours: Sequence[str] = (), own: Any = math.nan) -> "Axis":
+        """The same range, with what its name tells and with the user's own value."""
+        sample = next(iter(self.choices), (self.low + self.high) / 2)
+        kind = _kind_of(name, tuple(neighbours), sample) if isinstance(sample, Real) else None
+        return replace(self, kind=kind, own=self.value_of(own))
+
+    @cached_property
+    def start(self) -> float:
+        """The unit coordinate of the user's value, or else of a usual one, or else the middle."""
+        value = self.own
+        if math.isnan(value) and self.kind and self.kind.usual is not None:
+            value = self.value_of(self.kind.usual)
+        if math.isnan(value):
+            return 0.5
+        return float(self.to_unit(np.clip(value, self.low, self.high)))
 
     @property
     def size(self) -> float:
         if self.low == self.high:
             return 1
         return round((self.high - self.low) / self.step) + 1 if self.step else math.inf
+
+    @property
+    def decades(self) -> float:
+        """The factors of ten that it spans. Infinite if that cannot be said."""
+        is_positive = self.low > 0 and not self.categorical
+        return math.log10(self.high / self.low) if is_positive else math.inf
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:
         start, end = self._ends()
@@ -76,17 +104,40 @@ class Axis:
 
 
 class Space:
-    """Named axes, one of which may be the fidelity: the length of a run."""
+    """Named axes, one of which may be the fidelity: the length of a run.
 
-    def __init__(self, axes: Mapping[str, Axis], fidelity: str | None = None) -> None:
-        self.axes = dict(axes)
-        self.names = list(axes)
+    Args:
+        own: The user's own values of some of the parameters.
+    """
+
+    def __init__(
+        self,
+        axes: Mapping[str, Axis],
+        fidelity: str | None = None,
+        own: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.names, own = list(axes), own or {}
+        self.axes = {n: a.named(n, self.names, own.get(n, math.nan)) for n, a in axes.items()}
+        self.start = np.array([axis.start for axis in self.axes.values()])
         self.fidelity = fidelity if fidelity in axes else None
         self.config_columns = [i for i, name in enumerate(axes) if name != self.fidelity]
         configured = [axis for name, axis in axes.items() if name != self.fidelity]
         widths = [int(axis.size) if axis.categorical else 1 for axis in configured]
         # Which parameter each feature belongs to: a parameter has one lengthscale.
         self.feature_groups = np.repeat(np.arange(len(widths)), widths)
+
+    @cached_property
+    def rate(self) -> int | None:
+        """The column of the learning rate, if one is searched over a decade or more."""
+        column = self.first_of("learning_rate", "shrinkage")
+        return column if column is None or self.axes[self.names[column]].decades >= 1 else None
+
+    def first_of(self, *kinds: str) -> int | None:
+        """The column of the first numeric parameter of one of these kinds."""
+        axes = enumerate(self.axes.values())
+        return next(
+            (c for c, a in axes if a.kind and a.kind.name in kinds and not a.categorical), None
+        )
 
     def config_of(self, params: Mapping[str, Any]) -> dict[str, float]:
         """The values of those parameters that the space has, moved into their ranges."""

@@ -1,19 +1,23 @@
 """What to run next, unless the sampler chooses run lengths."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from optuna_caboil.models.candidates import Candidate
-from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Outcome, Role, Run
+from optuna_caboil.models.scores import CloseUp
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.settings import Settings
-from optuna_caboil.policy.start import first_point
+from optuna_caboil.policy.start import opening_point
 from optuna_caboil.policy.stop import can_judge, may_learn_late, verdict
 
 _RECONSIDERED = 5  # Of the paused runs, the most promising.
 _RUNS_TO_SHOW_SKILL = 6  # Fewer are often predicted by chance.
-_PROOF_OF_LENGTH = 24  # Finished runs. With four hedges among them, they show how long runs are.
+_FAR_HEDGES, _PROOF_OF_LENGTH = 4, 40  # So many hedges, or finished runs, show how long runs are.
+_REMEMBERED = 500  # Runs. So many have trained for longer than a search stays bold.
 
 
 def next_run(
@@ -28,18 +32,14 @@ def next_run(
     forecast, candidates = request.forecast, request.candidates()
     endings, runs = forecast.endings, forecast.runs
 
-    starts = sum(run.role is Role.START for run in runs.all)
-    # One other run may be the user's own values. With more to go by, the model can begin.
-    is_new = len(runs.all) <= starts + 1 and not forecast.has_earlier_studies
-    if n_startup_trials is None and is_new and starts < settings.start_runs:
-        point = first_point(request.seed, starts, runs.space, settings.start_reach)
+    opens = n_startup_trials is None and not forecast.has_earlier_studies
+    if opens and (point := opening_point(endings, request.seed, settings)) is not None:
         return Plan(Role.START, candidates.at(point))
 
-    has_rivals = endings.lead is not None or len(runs.all) >= settings.start_runs
-    if stops_runs and has_rivals and (best := _best_if_stopped(endings)):
+    if stops_runs and (best := runs.best_if_stopped()):
         return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
 
-    paused = _no_longer_behind(forecast, settings) if request.may_resume and has_rivals else None
+    paused = _no_longer_behind(forecast, settings) if request.may_resume else None
     # With other values, as in a narrower range, it would have to be trained again.
     if paused and (same := candidates.repeat(paused.config)).is_at(paused.config):
         return Plan(Role.SEARCH, same, repeats=paused.number)
@@ -49,17 +49,22 @@ def next_run(
         return Plan(Role.START, candidates.at(request.sobol_point()))
 
     can_stop = stops_runs and can_judge(endings, settings) and endings.lengths.have_steps
-    if can_stop and _hedge_is_due(endings, settings):
-        return Plan(Role.HEDGE, _far_from_the_finished(request, settings))
-    return Plan(Role.SEARCH, _most_promising(request, settings, can_stop))
+    if can_stop and (hedge := _hedge(request, settings)):
+        return Plan(Role.HEDGE, hedge)
+
+    age = sum(map(endings.lengths.reached, runs.ended[-_REMEMBERED:])) / settings.bold_for
+    may_refine = age >= 1 and not forecast.front and runs.best(1)
+    if may_refine and request.rng.random() < settings.refining_share:
+        return Plan(Role.SEARCH, _among_the_best(request))
+    margin = can_stop * settings.margin * max(1 - age, 0)
+    return Plan(Role.SEARCH, _most_promising(request, settings, margin))
 
 
-def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Candidate:
+def _most_promising(request: Request, settings: Settings, margin: float) -> Candidate:
     """By expected improvement for its cost. The model is trusted as far as it has predicted."""
     forecast, candidates = request.forecast, request.candidates()
     has_skill = forecast.scores.skill > settings.trusted_skill
     is_trusted = has_skill and len(forecast.runs.informative) >= _RUNS_TO_SHOW_SKILL
-    margin = can_stop * settings.margin
 
     def acquisition(units: np.ndarray) -> np.ndarray:
         return forecast.assess(units, margin).acquisition
@@ -67,7 +72,17 @@ def _most_promising(request: Request, settings: Settings, can_stop: bool) -> Can
     if is_trusted or (forecast.has_earlier_studies and forecast.scores.trust.weights):
         favourites = [*forecast.scores.trust.favourites(), *(run.config for run in forecast.front)]
         return candidates.maximise(acquisition, favourites, quickly=True)
-    return candidates.best_of_few(acquisition, settings.candidates)
+    if forecast.front or not (best := forecast.runs.best(1)):
+        return candidates.best_of_few(acquisition, settings.candidates)
+    return candidates.best_near(best[0].config, settings.reach, acquisition, settings.candidates)
+
+
+def _among_the_best(request: Request) -> Candidate:
+    close_up = CloseUp(request.forecast.endings)
+    acquisition = partial(request.forecast.assess_among_the_best, close_up=close_up)
+    narrowed = replace(request, limits={**close_up.space.axes, **request.limits})
+    best = narrowed.candidates().maximise(acquisition, quickly=True)
+    return request.candidates().maximise(acquisition) if best.is_repeat else best
 
 
 def _no_longer_behind(forecast: Forecast, settings: Settings) -> Run | None:
@@ -78,38 +93,15 @@ def _no_longer_behind(forecast: Forecast, settings: Settings) -> Run | None:
     return next((r for r in paused[:_RECONSIDERED] if not verdict(forecast, r, settings)), None)
 
 
-def _best_if_stopped(endings: Endings) -> Run | None:
-    """The run with the best report, if it was stopped, as when the run that it lost to failed."""
-    runs = endings.runs
-    if any(run.repeats is not None and run.is_exempt for run in runs.pending):
+def _hedge(request: Request, settings: Settings) -> Candidate | None:
+    """A run that is let finish, if one is due. Only such runs can show that stops were wrong."""
+    endings, runs = request.forecast.endings, request.forecast.runs
+    latest = runs.all[-settings.hedge_after :]
+    if len(runs.all) <= settings.hedge_after or any(run.role is Role.HEDGE for run in latest):
         return None
-    # A run that could not be stopped and still ended early would do so again.
-    reports = {
-        run: run.curve.peak
-        for run in runs.informative
-        if run.curve and runs.is_feasible(run) and not runs.is_dead(run)
-        if run.outcome is not Outcome.STOPPED or run.is_paused or not run.is_exempt
-    }
-    best = max(reports, key=lambda r: (reports[r], r.outcome is not Outcome.STOPPED), default=None)
-    return best if best and best.outcome is Outcome.STOPPED else None
-
-
-def _hedge_is_due(endings: Endings, settings: Settings) -> bool:
-    """Slow runs are stopped before they can show that they last longer, so some are let finish."""
-    runs, lengths = endings.runs, endings.lengths
-    if not lengths.may_be_longer or len(runs.finished) >= _PROOF_OF_LENGTH:
-        return False
-    if not any(run.outcome is Outcome.STOPPED for run in runs.ended):
-        return False
-    hedges = sum(run.role is Role.HEDGE for run in runs.all)
-    return hedges + 1 <= settings.hedge_share * sum(map(lengths.reached, runs.ended))
-
-
-def _far_from_the_finished(request: Request, settings: Settings) -> Candidate:
-    runs = request.forecast.runs
-    seen = runs.space.features(runs.units([*runs.finished, *runs.pending]))
-
-    def distance(units: np.ndarray) -> np.ndarray:
-        return np.square(runs.space.features(units)[:, None] - seen).sum(2).min(1)
-
-    return request.candidates().best_of_few(distance, settings.candidates)
+    outcomes, hedges = {run.outcome for run in latest}, sum(r.role is Role.HEDGE for r in runs.all)
+    is_open = hedges < _FAR_HEDGES and len(runs.finished) < _PROOF_OF_LENGTH
+    if is_open and endings.lengths.may_be_longer:
+        return request.candidates().best_of_few(runs.distance_from_finished, settings.candidates)
+    is_stalled = Outcome.STOPPED in outcomes and Outcome.FINISHED not in outcomes
+    return _most_promising(request, settings, margin=0.0) if is_stalled else None

@@ -5,10 +5,14 @@ from functools import lru_cache
 import numpy as np
 from scipy.stats import qmc
 
+from optuna_caboil.models.endings import Endings
+from optuna_caboil.models.run import Outcome, Role
 from optuna_caboil.models.space import Space
+from optuna_caboil.policy.settings import Settings
 
 # Optuna reveals parameters one at a time, so the sequence comes in blocks of dimensions.
 _BLOCK = 32
+_PAIR_REACH = 0.18  # Of each range, at least. A nearer run differs too little to teach much.
 
 
 @lru_cache(maxsize=64)
@@ -28,11 +32,35 @@ def sobol_point(seed: int, index: int, space: Space) -> np.ndarray:
     return np.array([sobol_coordinate(seed, index, column) for column in range(len(space.names))])
 
 
-def first_point(seed: int, number: int, space: Space, reach: float) -> np.ndarray:
-    """The centre, then pairs that face each other across it, ``reach`` to 1.5 times that away."""
-    if number == 0:
-        return np.full(len(space.names), 0.5)
-    draws = sobol_point(seed, (number + 1) // 2, space)
-    offsets = (np.sign(draws - 0.5) + draws - 0.5) * reach * (-1) ** number
+def opening_point(endings: Endings, seed: int, settings: Settings) -> np.ndarray | None:
+    """The start, and then other rates. Without a rate, two opposite points show every slope."""
+    runs, space = endings.runs.all, endings.runs.space
+    if not runs:
+        return space.start
+    if len(runs) > settings.opening_runs or any(run.role is not Role.START for run in runs[1:]):
+        return None
+    if space.rate is not None:
+        return _next_rate(endings, space.rate, settings.rate_step)
+    if len(runs) > 2:
+        return None
+    draws = sobol_point(seed, 1, space) - 0.5
+    offsets = (np.sign(draws) + draws) * _PAIR_REACH * (-1) ** len(runs)
     is_choice = [axis.categorical for axis in space.axes.values()]
-    return np.where(is_choice, sobol_point(seed, number, space), 0.5 + offsets)
+    return np.where(is_choice, sobol_point(seed, len(runs), space), space.start + offsets).clip(
+        0, 1
+    )
+
+
+def _next_rate(endings: Endings, column: int, step: float) -> np.ndarray | None:
+    """The best run's point with another learning rate, until its rate lies between two others."""
+    runs = endings.runs
+    best = max(runs.informative, key=endings.of, default=runs.all[0])
+    point, tried = np.nan_to_num(runs.units([best])[0], nan=0.5), runs.units(runs.all)[:, column]
+    rate = np.nanmin([*tried, point[column]]) if best.has_failed else point[column]
+    # A try above is cheap when it fails, so that comes first unless the rate looks too high.
+    is_rough = best.outcome is Outcome.FINISHED and best.curve and best.curve.is_rough
+    for way in [-1, 1] if is_rough or best.has_failed else [1, -1]:
+        point[column] = np.clip(rate + way * step, 0, 1)
+        if abs(point[column] - rate) > step / 8 and not (way * (tried - rate) > 0).any():
+            return point
+    return None

@@ -5,9 +5,12 @@ import math
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Run
+from optuna_caboil.models.runs import RECENT, Runs
 from optuna_caboil.policy.settings import Settings
 
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
+_LAST = 0.75  # With more than this share of the others ahead of it, a run is among the last.
+_UNDEFINED_SHARE = 0.25  # Of a run. So long may a metric stay undefined where others' did not.
 
 
 def verdict(forecast: Forecast, run: Run, settings: Settings) -> str | None:
@@ -26,33 +29,17 @@ def reason_to_stop(endings: Endings, run: Run, settings: Settings) -> str | None
     if twin := endings.twin_of(run):
         return f"it repeats the curve of trial {twin.number}"
 
-    if endings.lead is None:
-        return _without_a_lead(endings, run, settings)
-
-    gap, ahead = endings.gap(run), endings.share_ahead(run, progress)
-    is_early = progress < settings.spared_until
-    if gap <= 0 or (is_early and ahead < settings.spared_share):
+    lead, ahead = endings.lead, endings.share_ahead(run, progress)
+    if lead is None:  # As when several workers start at once. The best run always goes on.
+        return (
+            f"{ahead:.0%} of the runs that came so far were ahead of it" if ahead > _LAST else None
+        )
+    if progress < endings.lengths.progress(lead)[0] or (gap := endings.gap(run)) <= 0:
         return None
-    if gap > settings.catch_up * endings.gain_left(progress):
-        return f"it is too far behind trial {endings.lead.number} to catch up"
-    # Ranks count where the lead's own foretold its end, which after a long warm-up it does not.
-    ranks_tell = endings.share_ahead(endings.lead, progress) < settings.spared_share
-    if ranks_tell and ahead > settings.stopped_share:
-        return f"{ahead:.0%} of the runs that came so far were ahead of it"
-    return None
-
-
-def _without_a_lead(endings: Endings, run: Run, settings: Settings) -> str | None:
-    """Until a run has finished. The best of those that rise, or else the third, always does."""
-    assert run.curve is not None
-    shows_trend = (
-        endings.lengths.reached(run) >= 2 * settings.first_check and len(run.curve.steps) > 2
-    )
-    if shows_trend and not run.curve.rises and len(endings.runs.all) + 1 < settings.start_runs:
-        return "it is not improving, so others are tried first"
-    if (ahead := endings.share_ahead(run, endings.lengths.reached(run))) > settings.stopped_share:
-        return f"{ahead:.0%} of the runs that came so far were ahead of it"
-    return None
+    ranks_well = progress < settings.spared_until and ahead < settings.spared_share
+    if ranks_well or gap <= endings.catch_up(run, settings.optimism) or endings.keeps_pace(run):
+        return None
+    return f"it is too far behind trial {lead.number} to catch up"
 
 
 def can_judge(endings: Endings, settings: Settings) -> bool:
@@ -79,3 +66,12 @@ def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> st
     if own_magnitude and score < -_BLOW_UP * magnitude:
         return "the score has blown up"
     return None
+
+
+def may_become_finite(runs: Runs, step: int) -> bool:
+    """Whether a run that has had no finite score may get one, as a correlation soon does."""
+    curves = [run.curve for run in runs.ended[-RECENT:] if run.curve]
+    if not curves:
+        return True
+    usual = max(2 * curve.steps[0] for curve in curves)
+    return step < max(usual, _UNDEFINED_SHARE * max(curve.steps[-1] for curve in curves))

@@ -36,7 +36,7 @@ def matched(earlier: Sequence[EarlierStudy], study: Study) -> list[EarlierStudy]
 
     Places count if either study names none. Two studies of one objective match under any names.
     """
-    names, found = study.metric_names or [], []
+    names, found = storage.metric_names(study), []
     for old in earlier:
         if not names or not old.metrics or len(names) == len(old.metrics) == 1:
             found.append(old)

@@ -93,6 +93,11 @@ def study_attrs(study: Study) -> dict[str, Any]:
     return study._storage.get_study_system_attrs(study._study_id)
 
 
+def metric_names(study: Study) -> list[str]:
+    """``study.metric_names``, which a sampler cannot read under ``HyperbandPruner``."""
+    return study_attrs(study).get("study:metric_names") or []
+
+
 def set_study_attr(study: Study, key: str, value: Any) -> None:
     study._storage.set_study_system_attr(study._study_id, key, value)
 

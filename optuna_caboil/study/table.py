@@ -26,6 +26,7 @@ from optuna_caboil.study.resumption import RunHistory
 from optuna_caboil.study.trials import (
     earlier_attempts,
     numbered,
+    own_params,
     parameter_order,
     retried,
     signs_of,
@@ -138,7 +139,7 @@ class Table:
                 silent.add(number)
         axes = reader.axes()
         is_numeric = fidelity in axes and not axes[fidelity].categorical
-        space = Space(axes, fidelity if is_numeric else None)
+        space = Space(axes, fidelity if is_numeric else None, own_params(e.trial for e in entries))
         runs = [entry.run for entry in entries if entry.teaches and entry.run.number not in silent]
         known = {number: cost for number, cost in whole.items() if cost is not None}
         left = math.inf if budget is None else budget - self.tally.total

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
@@ -13,6 +14,8 @@ from optuna_caboil.models.run import SCORE_LIMIT, Curve, Outcome, Role, Run
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import last_report
 from optuna_caboil.study.resumption import RunHistory, continued
+
+_OPENING_TRIALS = 20  # A default that comes later joins a search that knows better.
 
 
 def signs_of(study: Study) -> list[float]:
@@ -42,6 +45,14 @@ def is_baseline(trial: FrozenTrial) -> bool:
 def baseline_of(trials: Sequence[FrozenTrial]) -> FrozenTrial | None:
     """In whatever state: of several attempts, the last."""
     return next(filter(is_baseline, reversed(trials)), None)
+
+
+def own_params(trials: Iterable[FrozenTrial]) -> dict[str, Any]:
+    """The values that the user began the study with: a default's, or those enqueued first."""
+    for trial in islice(trials, _OPENING_TRIALS):
+        if is_baseline(trial) or (trial.number == 0 and keys.FIXED_PARAMS in trial.system_attrs):
+            return dict(trial.params)
+    return {}
 
 
 def is_finishing_run(trial: FrozenTrial) -> bool:

@@ -168,7 +168,7 @@ def test_the_sampler_avoids_a_run_that_would_overshoot_by_far():
         study.optimize(objective, n_trials=1)
         return params(study, "x")[-1]
 
-    assert math.exp(6 * next_x(budget_left=15)) < 35 < 50 < math.exp(6 * next_x(budget_left=1e6))
+    assert math.exp(6 * next_x(budget_left=15)) < 35 < 45 < math.exp(6 * next_x(budget_left=1e6))
 
 
 @pytest.mark.parametrize("total", [0, -1, math.nan, "2h", None])

@@ -120,13 +120,12 @@ def test_four_trials_match_the_earlier_study_which_is_only_read(sqlite):
     assert before == (old.trials, {}, old._storage.get_study_system_attrs(old._study_id))
 
 
-def test_the_default_comes_first_then_each_studys_best_and_then_the_centre():
+def test_the_default_comes_first_and_then_each_studys_best():
     old = [run(hill, 5, RandomSampler(seed)) for seed in (0, 1)]
-    study = run(hill, 4, CABOILSampler(seed=0, default_params={"x": 0.9}, warm_start=old))
+    study = run(hill, 3, CABOILSampler(seed=0, default_params={"x": 0.9}, warm_start=old))
     assert [trial.params for trial in study.trials] == [
         {"x": 0.9, "y": 0.5},
         *(each.best_params for each in old),
-        {"x": 0.5, "y": 0.5},
     ]
 
 
@@ -165,7 +164,7 @@ def test_the_first_earlier_best_runs_in_full_and_a_poor_second_one_is_stopped():
     old = [earlier(learning, 15, direction) for direction in ("maximize", "minimize")]
     study = run(learning, 2, CABOILSampler(seed=0, warm_start=old), CABOILPruner(max_steps=20))
     assert [trial.params for trial in study.trials] == [each.best_params for each in old]
-    assert [trial.last_step for trial in study.trials] == [20, 2]
+    assert [trial.last_step for trial in study.trials] == [20, 3]
 
 
 def test_of_several_studies_the_one_that_predicts_is_trusted():

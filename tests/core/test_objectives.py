@@ -205,9 +205,24 @@ def test_a_paused_run_is_one_curve_with_its_successor():
 def test_a_value_that_is_not_finite_stops_the_run_at_once(values):
     study = create()
     trial = study.ask()
-    report(trial, values, 0)
+    report(trial, [0.1, 1], 0)
+    report(trial, values, 1)
     assert should_prune(trial)
     assert study.trials[0].user_attrs["stop_reason"].startswith("diverged")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_small_and_large_models_are_tried_with_good_rates(seed):
+    def objective(trial):
+        width = trial.suggest_int("width", 8, 256, log=True)
+        miss = math.log10(trial.suggest_float("lr", 1e-4, 1, log=True) / 0.004)
+        return train(trial, (0.9 - 1.2 / width**0.6) * math.exp(-(miss**2)), 800 * width)
+
+    study = create(CABOILSampler(seed=seed))
+    study.optimize(objective, callbacks=[CostBudget(12 * STEPS)])
+    good = [trial.params["width"] for trial in study.trials if 0.002 < trial.params["lr"] < 0.008]
+    assert min(good) < 14
+    assert max(good) > 70
 
 
 def test_reports_are_stored_in_format_3_and_a_steps_first_counts(sqlite):

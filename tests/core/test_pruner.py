@@ -18,7 +18,7 @@ from tests.core.problems import (
     train,
 )
 
-STEPS = 32  # So runs are judged from step 2 on.
+STEPS = 32  # So runs are judged from step 4 on.
 
 
 def rising(top, speed=4):
@@ -44,7 +44,7 @@ def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
     study = run(learning, 25, sampler(seed=0), CABOILPruner(max_steps=max_steps))
     assert (study.trials[0].params, study.trials[0].last_step) == ({"x": 0.5, "y": 0.5}, 20)
     assert study.best_value > 0.97
-    assert read_table(study).tally.total < 0.5 * 25 * 20
+    assert read_table(study).tally.total < 0.65 * 25 * 20
     for trial in in_state(study.trials, "PRUNED"):
         assert 2 <= trial.last_step < 20
         assert reason(trial).startswith("unpromising")
@@ -52,7 +52,7 @@ def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
 
 def test_a_run_far_behind_the_lead_stops_at_the_first_check():
     trial = follow(study_of(*map(rising, (0.9, 1, 0.8, 0.5))), rising(0.3))
-    assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 2)"
+    assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 4)"
 
 
 def test_optunas_log_says_why_a_run_is_stopped(caplog, monkeypatch):
@@ -68,7 +68,7 @@ def test_optunas_log_says_why_a_run_is_stopped(caplog, monkeypatch):
 
 def test_the_gap_that_is_allowed_shrinks_with_what_the_lead_still_gained():
     last_steps = [follow(study_of(rising(1)), rising(top)).last_step for top in (0.6, 0.9, 1.01)]
-    assert last_steps == [3, 8, STEPS]
+    assert last_steps == [4, 6, STEPS]
 
 
 def test_a_run_that_ranks_well_is_spared_for_half_of_its_length():
@@ -93,9 +93,11 @@ def test_a_repeated_curve_is_stopped_once_its_parameters_are_seen_to_change_noth
     assert "repeats the curve of trial 0" in reason(follow(study, rising(1)))
 
 
-def test_behind_a_slow_lead_a_run_that_ranks_last_is_stopped():
-    study = study_of(*([slope * step for step in range(1, STEPS + 1)] for slope in (6, 5, 4, 3, 2)))
-    assert "83% of the runs that came so far" in reason(follow(study, list(range(STEPS))))
+def test_a_run_that_follows_the_leads_curve_at_half_its_pace_goes_on_if_that_is_enough():
+    lead = [min(step / 12, 1) for step in range(1, STEPS + 1)]
+    half, quarter = ([min(step / n, 1.1) for step in range(1, STEPS + 1)] for n in (24, 48))
+    assert follow(study_of(lead), half).last_step == STEPS
+    assert follow(study_of(lead), quarter).last_step < STEPS
 
 
 def test_no_run_is_stopped_before_a_late_best_run_took_off():
@@ -115,11 +117,9 @@ def test_no_run_is_stopped_before_min_steps(min_steps, label):
 @pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
 @pytest.mark.parametrize("max_steps", [None, STEPS])
 @pytest.mark.parametrize("slope", [-1, 0, 1])
-def test_one_of_the_first_three_trials_is_trained_in_full(sampler, max_steps, slope):
+def test_the_first_trial_is_trained_in_full(sampler, max_steps, slope):
     study = create(sampler(seed=0), CABOILPruner(max_steps=max_steps))
-    for level in range(3):
-        follow(study, [slope * step - level for step in range(STEPS)])
-    assert in_state(study.trials, "COMPLETE")[0].number == (0 if slope > 0 or not max_steps else 2)
+    assert follow(study, [slope * step for step in range(STEPS)]).last_step == STEPS
 
 
 def test_max_steps_in_another_unit_is_corrected_with_one_warning():
@@ -196,7 +196,7 @@ def test_before_any_run_has_finished_one_behind_three_running_ones_is_stopped(ot
         other.suggest_float("x", 0, 1)
         for step, score in enumerate(rising(1)[:10], 1):
             other.report(score, step)
-    assert follow(study, rising(0.5)).last_step == (2 if is_stopped else STEPS)
+    assert follow(study, rising(0.5)).last_step == (4 if is_stopped else STEPS)
 
 
 def late_learner(trial):

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import qmc
 
 from optuna_caboil import BOILSampler, CABOILPruner, CABOILSampler
-from tests.core.problems import hill, in_state, params, run, saturating, train
+from tests.core.problems import create, hill, in_state, params, run, saturating, train
 
 both = pytest.mark.parametrize("sampler", [BOILSampler, CABOILSampler])
 
@@ -87,13 +87,52 @@ def test_a_stated_start_is_a_scrambled_sobol_sequence():
     assert params(run(hill, 1, CABOILSampler(seed=2, n_startup_trials=16)), "x")[0] != points[0, 0]
 
 
-@pytest.mark.parametrize("given", [None, {"x": 0.9}])
-def test_the_default_start_is_the_centre_and_two_opposite_points(given):
-    trials = run(hill, 3 + bool(given), CABOILSampler(seed=0, default_params=given)).trials[-3:]
-    centre, first, second = (np.array(list(trial.params.values())) for trial in trials)
+def test_without_a_rate_the_start_is_followed_by_two_opposite_points():
+    centre, first, second = (np.array(list(t.params.values())) for t in run(hill, 3).trials)
     assert centre.tolist() == [0.5, 0.5]
     np.testing.assert_allclose(first + second, 1)
     assert np.abs(first - 0.5).min() > 0.1
+
+
+def network(trial, best_rate=1e-2):
+    rate = trial.suggest_float("optimizer.lr", 1e-5, 1e-1, log=True)
+    momentum = trial.suggest_float("momentum", 0.5, 0.99)
+    trial.suggest_float("dropout", 0.2, 0.6)
+    trial.suggest_float("unknown", 0, 1)
+    top = -abs(math.log10(rate / best_rate)) - (momentum - 0.8) ** 2
+    return train(trial, lambda step: top - 1 / step, 8)
+
+
+def test_a_search_starts_at_usual_values_and_then_moves_the_rate_alone():
+    study = run(network, 4)
+    start = {"optimizer.lr": 1e-3, "momentum": 0.9, "dropout": 0.2, "unknown": 0.5}
+    expected = [start | {"optimizer.lr": rate} for rate in (1e-3, 1e-2, 1e-1)]
+    assert [trial.params for trial in study.trials[:3]] == list(map(pytest.approx, expected))
+    assert study.trials[3].params["unknown"] != 0.5
+
+
+@pytest.mark.parametrize("is_enqueued", [False, True])
+def test_the_users_own_values_overrule_usual_ones_and_the_rate_goes_down_too(is_enqueued):
+    own = {"optimizer.lr": 1e-2, "momentum": 0.6, "dropout": 0.5, "unknown": 0.1}
+    study = create(CABOILSampler(seed=0, default_params=None if is_enqueued else own))
+    if is_enqueued:
+        study.enqueue_trial(own)
+    study.optimize(lambda trial: network(trial, best_rate=1e-4), n_trials=5)
+    expected = [own | {"optimizer.lr": rate} for rate in (1e-2, 1e-1, 1e-3, 1e-4)]
+    assert [trial.params for trial in study.trials[:4]] == list(map(pytest.approx, expected))
+    assert study.trials[4].params["unknown"] < 0.4
+
+
+def test_a_misleading_name_rules_no_value_out():
+    def objective(trial):
+        trial.set_user_attr("cost", 1)
+        momentum, rate = (
+            trial.suggest_float("momentum", 0, 0.99),
+            trial.suggest_float("lr", 1e-4, 1, log=True),
+        )
+        return -((momentum - 0.1) ** 2) - 0.001 * math.log10(rate) ** 2
+
+    assert run(objective, 20).best_params["momentum"] == pytest.approx(0.1, abs=0.1)
 
 
 def sequence(sampler, fidelity, pruner, scale=1, offset=0, unit=1):

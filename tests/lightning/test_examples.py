@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from lightning_modules.fashion_mnist import _DEBIAN_DIR
-from optuna_caboil.policy.settings import Settings
 from optuna_caboil.study.trials import history_of
 from tests.tune.toy_model import first_runs_stopped
 
@@ -31,7 +30,7 @@ def test_an_example_searches_with_curves_and_costs(name, tmp_path, monkeypatch, 
         pytest.skip("needs two GPUs or none")
     path = Path(__file__).parents[2] / "examples" / name
     pauses = name == "lightning_resume.py"
-    n_trials = Settings().start_runs + 1 if pauses else 2  # New points come before paused runs.
+    n_trials = 4 if pauses else 2
     monkeypatch.setattr(sys, "argv", [name, str(n_trials), str(tmp_path)])
     with first_runs_stopped() if pauses else nullcontext():
         study = runpy.run_path(str(path), run_name="__main__")["study"]

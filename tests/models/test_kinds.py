@@ -30,7 +30,7 @@ def test_known_names(name, neighbours, value, expected):
     [
         *("min_lr", "warmup_lr", "lr_decay_iters", "lr_step_size", "anneal_lr", "log_lr"),
         *("gamma", "alpha", "eps", "tau", "rank", "depth", "bn_momentum", "batch_norm.momentum"),
-        *("eval_batch_size", "test.batch_size", "seed", "epochs", "x", ""),
+        *("eval_batch_size", "test.batch_size", "seed", "x", ""),
     ],
 )
 def test_names_that_mislead_have_no_kind(name):

@@ -12,7 +12,6 @@ import torch
 
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.policy.settings import Settings
 from optuna_caboil.runner import saver
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
@@ -145,7 +144,7 @@ def test_the_sampler_goes_on_with_a_run_that_a_timeout_cut(project, monkeypatch)
     late_once = itertools.chain([math.inf], itertools.repeat(0))
     monkeypatch.setattr(judge, "time", SimpleNamespace(time=lambda: next(late_once)))
     project.edit("toy_model.Line", "toy_model.FirstIsBest")
-    limits = (f"n_trials={Settings().start_runs + 2}", "timeout=1h", "pause=true")
+    limits = ("n_trials=5", "timeout=1h", "pause=true")
     project.tune("method=caboil_pruned", "task.seed=0", *limits)
     trials = project.study().trials
     assert trials[0].user_attrs["stop_reason"].startswith("timeout")

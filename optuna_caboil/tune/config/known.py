@@ -46,7 +46,7 @@ def range_for(
     name: str, values: Mapping[str, Value], others: Collection[str] = ()
 ) -> dict[str, Any] | None:
     """The same for one of a program's options, whose names are in ``values`` and ``others``."""
-    if (kind := kind_of(name, [*values, *others], values[name])) is None:
+    if (kind := kind_of(name, [*values, *others], values[name])) is None or not kind.matters:
         return None
     entry, length = range_around(kind, values[name]), _LENGTHS.get(kind.name)
     lengths = [v for other, v in values.items() if length and length.fullmatch(other) and v]
@@ -59,7 +59,7 @@ def range_for(
 
 def typical_range(name: str, neighbours: Collection[str] = ()) -> dict[str, Any] | None:
     """For a parameter whose own value is not known."""
-    if (kind := kind_of(name, neighbours)) is None:
+    if (kind := kind_of(name, neighbours)) is None or not kind.matters:
         return None
     low, high = map(int if kind.integer else float, kind.typical)
     return _entry(low, high, kind)
