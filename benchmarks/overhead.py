@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,9 +45,10 @@ class Search(NamedTuple):
 
 @contextmanager
 def searched(python: str, task: dict[str, Any], *overrides: str) -> Iterator[Search]:
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, ExitStack() as ending:
         folder, began, megabytes = Path(name), time.monotonic(), 0.0
         process = start_search(folder, task, *overrides, python=python)
+        ending.callback(process.kill)  # Ctrl-C does not reach its process group.
         while process.poll() is None and not (folder / "log.txt").stat().st_size:
             time.sleep(0.01)
         first_line = time.monotonic() - began
