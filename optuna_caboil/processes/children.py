@@ -12,13 +12,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 
@@ -26,6 +25,7 @@ from optuna_caboil.processes import script_objects
 from optuna_caboil.processes.errors import pack_error
 
 _EXIT_SECONDS = 30.0  # For a child to store how its trial ended.
+_POLL_SECONDS = 0.05
 
 # Ctrl-C and Slurm's warning reach every process, and are for the parent to act on.
 _BOOTSTRAP = """
@@ -44,48 +44,63 @@ serve(job, outcome, lifeline)
 """
 
 
-class Job(Protocol):
-    def run(self) -> Any: ...
-
-    def abandon(self) -> None:
-        """Tidy up, as the parent is done. Another thread calls this, and then ends the process."""
-
-
-class ChildLostError(RuntimeError):
-    """A child ended without a result or an error of its own."""
+class Job(NamedTuple):
+    name: str
+    environment: Mapping[str, str]
+    run: Callable[[], Any]
+    abandon: Callable[[], None]  # Tidies up before the child ends early. Any thread may call it.
 
 
-class Child:
-    def __init__(self, name: str, job: bytes, environment: Mapping[str, str], outcome: Path):
-        self._name, self.outcome = name, outcome
-        theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb")
+class _Child:
+    def __init__(self, job: Job, outcome: Path) -> None:
+        self.name, self.outcome = job.name, outcome
         try:
-            self.process = _start_python(environment, theirs)
+            pickled = script_objects.dumps(job)
+        except (pickle.PicklingError, TypeError) as error:
+            raise TypeError(
+                f"{job.name} is a new process, but the functions for it hold something that cannot "
+                f"be pickled ({error}). Create that inside the function."
+            ) from error
+        theirs, ours = os.pipe()
+        self.lifeline = os.fdopen(ours, "wb")
+        try:
+            self.process = _start_python({**os.environ, **job.environment}, theirs)
         finally:
             os.close(theirs)
         with suppress(BrokenPipeError):  # Its exit status will tell.
-            pickle.dump((sys.path, job, str(outcome)), self._lifeline)
-            self._lifeline.flush()
+            pickle.dump((sys.path, pickled, str(outcome)), self.lifeline)
+            self.lifeline.flush()
 
-    @property
-    def has_ended(self) -> bool:
-        return self.process.poll() is not None
 
-    def result(self) -> Any:
-        """Wait for the job's result, or raise its error."""
-        code = self.process.wait()
-        self.release()
-        if not self.outcome.exists():
-            raise ChildLostError(f"{self._name} {fate(code)}.")
-        result, error = pickle.loads(self.outcome.read_bytes())
-        if error is not None:
-            raise pickle.loads(error)
-        return result
+def run_together(jobs: Sequence[Job], folder: Path) -> Any:
+    """Return the first job's result when all have succeeded, or raise as soon as one has not.
 
-    def release(self) -> None:
-        with suppress(BrokenPipeError):
-            self._lifeline.close()
+    The children leave their outcomes in ``folder``, and remove it if this process is killed.
+    """
+    children: list[_Child] = []
+    try:
+        for job in jobs:
+            children.append(_Child(job, folder / f"outcome-{len(children)}"))
+        while True:
+            ended = [child for child in children if child.process.poll() is not None]
+            # One that died without a word is the cause of the others' errors.
+            for child in (child for child in ended if not child.outcome.exists()):
+                raise RuntimeError(f"{child.name} {fate(child.process.returncode)}.")
+            failed = (child.outcome for child in ended if child.process.returncode)
+            if first := min(failed, key=os.path.getmtime, default=None):
+                _result_in(first)
+            if len(ended) == len(children):
+                return _result_in(children[0].outcome)
+            time.sleep(_POLL_SECONDS)
+    finally:
+        _end(children)
+
+
+def _result_in(outcome: Path) -> Any:
+    result, error = pickle.loads(outcome.read_bytes())
+    if error is not None:
+        raise pickle.loads(error)
+    return result
 
 
 def _start_python(environment: Mapping[str, str], lifeline: int) -> subprocess.Popen:
@@ -100,32 +115,19 @@ def _start_python(environment: Mapping[str, str], lifeline: int) -> subprocess.P
     return subprocess.Popen([*command, str(lifeline)], env=environment, pass_fds=[lifeline])
 
 
-class Children:
-    """Starts children, and on ``close`` ends all that are left."""
-
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="caboil-"))
-        self._started: list[Child] = []
-
-    def start(self, name: str, job: Job, environment: Mapping[str, str]) -> Child:
-        outcome = self.folder / f"outcome-{len(self._started)}"
-        child = Child(name, script_objects.dumps(job), {**os.environ, **environment}, outcome)
-        self._started.append(child)
-        return child
-
-    def close(self) -> None:
-        deadline = time.monotonic() + _EXIT_SECONDS
-        try:
-            for child in self._started:
-                child.release()
-            for child in self._started:
-                with suppress(subprocess.TimeoutExpired):
-                    child.process.wait(max(0.0, deadline - time.monotonic()))
-        finally:
-            for child in self._started:
-                child.process.kill()
-                child.process.wait()
-            shutil.rmtree(self.folder, ignore_errors=True)
+def _end(children: Sequence[_Child]) -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
+    try:
+        for child in children:
+            with suppress(BrokenPipeError):
+                child.lifeline.close()
+        for child in children:
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(max(0.0, deadline - time.monotonic()))
+    finally:
+        for child in children:
+            child.process.kill()
+            child.process.wait()
 
 
 def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
@@ -136,6 +138,8 @@ def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
     def end_at_once() -> NoReturn:
         # A normal exit would wait for collectives that can no longer end.
         try:
+            if job is not None:
+                job.abandon()
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
@@ -146,11 +150,7 @@ def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
     def watch_lifeline() -> None:
         os.read(lifeline, 1)
         threading.Timer(_EXIT_SECONDS, os._exit, [1]).start()
-        try:
-            if job is not None:
-                job.abandon()
-        finally:
-            end_at_once()
+        end_at_once()
 
     def leave(result: Any, error: bytes | None) -> None:
         draft = path.with_suffix(".draft")
@@ -165,7 +165,7 @@ def serve(pickled_job: bytes, outcome: str, lifeline: int) -> None:
         leave(job.run(), None)
     except BaseException as error:
         try:
-            leave(None, pack_error(error, "in a child process"))
+            leave(None, pack_error(error, f"on {job.name.lower()}" if job else "in a child"))
         finally:
             end_at_once()
 

@@ -2,8 +2,8 @@
 
 import gc
 import re
-import sys
-from typing import Any
+
+import torch
 
 from optuna_caboil.processes.errors import causes
 
@@ -14,7 +14,7 @@ _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|ALLOC_FAILED")
 
 def breaks_device(error: BaseException) -> bool:
     """Whether this process can no longer use its device, as after a device-side assert."""
-    fault = getattr(_torch(), "AcceleratorError", ())
+    fault = getattr(torch, "AcceleratorError", ())
     return any(
         isinstance(cause, fault)
         or (isinstance(cause, RuntimeError) and _LASTING_FAULT.search(str(cause)) is not None)
@@ -24,9 +24,8 @@ def breaks_device(error: BaseException) -> bool:
 
 def lacks_memory(error: BaseException) -> bool:
     """Whether the device or the machine was full, which may pass."""
-    full = torch.cuda.OutOfMemoryError if (torch := _torch()) else MemoryError
     return any(
-        isinstance(cause, MemoryError | full)
+        isinstance(cause, MemoryError | torch.cuda.OutOfMemoryError)
         or (isinstance(cause, RuntimeError) and _NO_MEMORY.search(str(cause)) is not None)
         for cause in causes(error)
     )
@@ -35,10 +34,5 @@ def lacks_memory(error: BaseException) -> bool:
 def free_memory() -> None:
     """A Trainer and its model refer to each other, as do an error and its frames' activations."""
     gc.collect()
-    if (torch := _torch()) is not None and torch.cuda.is_initialized():
+    if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-
-
-def _torch() -> Any:
-    """None if this process has not loaded it, and so has used no device."""
-    return sys.modules.get("torch")

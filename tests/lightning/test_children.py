@@ -5,9 +5,9 @@ import sys
 
 SCRIPT = """
 import multiprocessing, pickle
-from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
-from optuna_caboil.processes.children import Children
+from optuna_caboil.processes.children import Job, run_together
 
 class Batch(NamedTuple):
     value: int
@@ -19,20 +19,18 @@ class Data:
 def load(data, pipe):
     pipe.send(data[21])
 
-class Job:
-    def run(self):
-        print(input(), type(pickle.loads(pickle.dumps(Data()))) is Data)
-        for method in multiprocessing.get_all_start_methods():
-            context = multiprocessing.get_context(method)
-            reader, writer = context.Pipe(duplex=False)
-            with writer:  # As a DataLoader starts a worker.
-                context.Process(target=load, args=(Data(), writer)).start()
-            assert type(batch := reader.recv()) is Batch
-        return batch
+def run():
+    print(input(), type(pickle.loads(pickle.dumps(Data()))) is Data)
+    for method in multiprocessing.get_all_start_methods():
+        context = multiprocessing.get_context(method)
+        reader, writer = context.Pipe(duplex=False)
+        with writer:  # As a DataLoader starts a worker.
+            context.Process(target=load, args=(Data(), writer)).start()
+        assert type(batch := reader.recv()) is Batch
+    return batch
 
 print("once", flush=True)
-with closing(Children()) as children:
-    print(children.start("The child", Job(), {}).result())
+print(run_together([Job("The child", {}, run, print)], Path(__file__).parent))
 """
 
 

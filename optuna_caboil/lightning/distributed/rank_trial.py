@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from optuna.distributions import BaseDistribution
 from optuna.study import StudyDirection
-from optuna.trial import BaseTrial, Trial
+from optuna.trial import BaseTrial, FixedTrial, Trial
 
 from optuna_caboil.adapters import reporting
 from optuna_caboil.lightning.distributed.group import Group
@@ -32,7 +31,7 @@ class TrialHeader:
         return cls(trial.number, trial.datetime_start, trial.user_attrs, trial.study.directions)
 
 
-class RankTrial(BaseTrial):
+class RankTrial(FixedTrial):
     """Rank 0 holds the real trial and shares its answers; what other ranks write is dropped.
 
     Every rank must make the same calls of ``suggest_*``, ``should_prune`` and ``resumed_from``, in
@@ -40,16 +39,14 @@ class RankTrial(BaseTrial):
     """
 
     def __init__(self, group: Group, header: TrialHeader, real: Trial | None) -> None:
+        super().__init__({}, header.number)
+        self.user_attrs.update(header.user_attrs)
         self.real = real
         self.directions = header.directions
         self.world_size = group.size
         self.told_to_prune = False
         self._group = group
         self._header = header
-        self._params: dict[str, Any] = {}
-        self._distributions: dict[str, BaseDistribution] = {}
-        self._user_attrs = dict(header.user_attrs)
-        self._constraints: dict[str, float] = {}
 
     def __getattr__(self, name: str) -> Any:
         real = self.__dict__.get("real")
@@ -60,24 +57,15 @@ class RankTrial(BaseTrial):
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
     ) -> float:
-        return self._suggest(name, lambda t: t.suggest_float(name, low, high, step=step, log=log))
+        return self._shared(name, lambda t: t.suggest_float(name, low, high, step=step, log=log))
 
     def suggest_int(
         self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
     ) -> int:
-        return self._suggest(name, lambda t: t.suggest_int(name, low, high, step=step, log=log))
+        return self._shared(name, lambda t: t.suggest_int(name, low, high, step=step, log=log))
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        return self._suggest(name, lambda trial: trial.suggest_categorical(name, choices))
-
-    def suggest_uniform(self, name: str, low: float, high: float) -> float:
-        return self.suggest_float(name, low, high)
-
-    def suggest_loguniform(self, name: str, low: float, high: float) -> float:
-        return self.suggest_float(name, low, high, log=True)
-
-    def suggest_discrete_uniform(self, name: str, low: float, high: float, q: float) -> float:
-        return self.suggest_float(name, low, high, step=q)
+        return self._shared(name, lambda trial: trial.suggest_categorical(name, choices))
 
     def should_prune(self) -> bool:
         self.told_to_prune = self.ask_rank_zero(reporting.should_prune)
@@ -88,57 +76,36 @@ class RankTrial(BaseTrial):
             reporting.report(self.real, value, step)
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        self._user_attrs[key] = value
+        super().set_user_attr(key, value)
         if self.real is not None:
             self.real.set_user_attr(key, value)
 
     def set_constraint(self, key: str, value: float) -> None:
-        self._constraints[key] = value
+        super().set_constraint(key, value)
         if self.real is not None:
             self.real.set_constraint(key, value)
 
-    # These two are abstract in Optuna 4.
     def set_system_attr(self, key: str, value: Any) -> None:
         set_system_attr(self, key, value)
 
     @property
     def system_attrs(self) -> dict[str, Any]:
         if self.real is None:
-            return {}
+            return super().system_attrs
         return storage.stored_trial(self.real.study, self.real).system_attrs
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return dict(self._params)
-
-    @property
-    def distributions(self) -> dict[str, BaseDistribution]:
-        return dict(self._distributions)
-
-    @property
-    def user_attrs(self) -> dict[str, Any]:
-        return dict(self._user_attrs)
-
-    @property
-    def constraints(self) -> dict[str, float]:
-        return dict(self._constraints)
 
     @property
     def datetime_start(self) -> datetime.datetime | None:
         return self._header.datetime_start
 
-    @property
-    def number(self) -> int:
-        return self._header.number
-
     def ask_rank_zero(self, question: Callable[[Trial], _Answer]) -> _Answer:
         return self._group.ask_rank_zero(cast(Trial, self.real), question)
 
-    def _suggest(self, name: str, suggest: Callable[[Trial], Any]) -> Any:
-        self._params[name], self._distributions[name] = self.ask_rank_zero(
+    def _shared(self, name: str, suggest: Callable[[Trial], Any]) -> Any:
+        self.params[name], self.distributions[name] = self.ask_rank_zero(
             lambda trial: (suggest(trial), trial.distributions[name])
         )
-        return self._params[name]
+        return self.params[name]
 
 
 @paused_trial_of.register
