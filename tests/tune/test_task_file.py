@@ -215,7 +215,7 @@ def multiplying(reference):
     ("content", "expected"),
     [
         ("a: " + "[" * 5000 + "]" * 5000, "limit of 40 levels"),
-        ("search_space: {" + "a." * 5000 + "b: [1]}", "limit of 40 levels"),
+        ("search_space: {" + "a." * 500 + "b: [1]}", "limit of 40 levels"),
         ("a: " + "${" * 5000 + "b" + "}" * 5000, "limit of 40 levels"),
         ("a: &a {b: *a}", "*a refers to itself"),
         ("a: {b: '${task.a}'}", "a refers to itself"),

@@ -1,13 +1,16 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import optuna
 import pytest
 import wandb
 
 from optuna_caboil.study import keys, resumption, storage
+from optuna_caboil.tune.config.settings import Wandb
 from optuna_caboil.tune.output.tracking import Tracker
+from tests.tune.test_command import settings_of
 
 SCORES = [0.5, 0.9, 0.7, 0.95]
 STORAGE_URL = "postgresql://me:hunter2@127.0.0.1/studies"
@@ -15,10 +18,15 @@ STORAGE_URL = "postgresql://me:hunter2@127.0.0.1/studies"
 pytestmark = pytest.mark.usefixtures("private_wandb")
 
 
-def tracker_for(study, directory, **changes):
-    options = {"mode": "offline", "entity": None, "project": "tests", "group": "a-method"}
-    options |= {"config": {"seed": 3, "storage": {"url": STORAGE_URL}}, "targets": [0.85, 0.99]}
-    return Tracker(study, directory=directory, **options | changes)
+def tracker_for(study, directory, mode="offline", project="tests"):
+    settings = settings_of("seed=3", "++task.targets=[0.85, 0.99]")
+    settings = replace(
+        settings,
+        method=replace(settings.method, label="a-method", options={"storage": STORAGE_URL}),
+        results_dir=directory,
+        wandb=Wandb(mode=mode, project=project),
+    )
+    return Tracker(study, settings)
 
 
 def search(study, tracker, n_trials):
@@ -32,7 +40,7 @@ def search(study, tracker, n_trials):
         storage.set_system_attr(study, trial, keys.EPOCHS, rows)
         return SCORES[trial.number]
 
-    study.optimize(objective, n_trials=n_trials, callbacks=[tracker])
+    study.optimize(objective, n_trials=n_trials, callbacks=[lambda *_: tracker.update()])
 
 
 def run_files(directory):
@@ -98,7 +106,7 @@ def test_a_resumed_study_continues_its_run_and_others_never_join_it(tmp_path):
 
 def test_workers_share_one_run_that_gets_each_trial_once(tmp_path):
     study = optuna.create_study(direction="maximize")
-    with tracker_for(study, tmp_path, worker=1) as outlives:
+    with tracker_for(study, tmp_path) as outlives:
         with tracker_for(study, tmp_path) as writer:
             search(study, outlives, 1)
             search(study, writer, 1)
@@ -123,9 +131,10 @@ def test_a_resumed_run_sends_each_epoch_once_and_sums_its_cost(tmp_path):
             tracker.log_epoch(trial.number, row)
         storage.set_system_attr(study, trial, keys.EPOCHS, rows[:last])
         trial.set_user_attr("cost", last - first + 1.0)
-        tracker(study, study.tell(trial, state=optuna.trial.TrialState.PRUNED))
+        study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        tracker.update()
 
-    with tracker_for(study, tmp_path, worker=1) as later:
+    with tracker_for(study, tmp_path) as later:
         with tracker_for(study, tmp_path) as writer:
             train(writer, None, 1, 1)
             train(writer, 0, 2, 2)
@@ -168,7 +177,7 @@ def test_wandb_waits_a_limited_time_and_an_unfinished_upload_is_told(tmp_path, m
 
 
 def test_the_objectives_error_is_not_swallowed(tmp_path):
-    with pytest.raises(ZeroDivisionError), tracker_for(optuna.create_study(), tmp_path, worker=1):
+    with pytest.raises(ZeroDivisionError), tracker_for(optuna.create_study(), tmp_path):
         raise ZeroDivisionError
 
 

@@ -1,12 +1,11 @@
 """The value of ``enqueue``, checked against the search space."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from optuna.distributions import FloatDistribution, IntDistribution
 
 from optuna_caboil.processes.environment import unresolved
-from optuna_caboil.tune.config.space import Parameter, SearchSpace
+from optuna_caboil.tune.config.space import Parameter, SearchSpace, dotted
 from optuna_caboil.tune.errors import BadKeyError, hint
 
 _KEY = "enqueue"
@@ -23,7 +22,9 @@ def read_enqueue(node: Any, space: SearchSpace) -> tuple[dict[str, Any], ...]:
 
 def _read(node: Any, space: SearchSpace) -> dict[str, Any]:
     parameters = {parameter.name: parameter for parameter in space.parameters}
-    given = dict(_flat("", node, parameters)) if isinstance(node, dict) else {}
+    given = dict(dotted(node, parameters)) if isinstance(node, dict) else {}
+    for name in (name for name in given if name not in parameters):
+        raise BadKeyError(f"{_KEY}.{name}", f"is not searched. {hint(name, parameters)}")
     if not given:
         first = space.parameters[0]
         example = f"'{_KEY}={{{first.name}: {first.examples()[0]}}}'"
@@ -37,18 +38,6 @@ def _read(node: Any, space: SearchSpace) -> dict[str, Any]:
                 raise BadKeyError(f"{_KEY}.{name}", problem)
             params[name] = _stored(parameter, unresolved(given[name]))
     return params
-
-
-def _flat(
-    prefix: str, node: dict[Any, Any], parameters: Mapping[str, Parameter]
-) -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if (name := f"{prefix}{key}") in parameters:
-            yield name, value
-        elif isinstance(value, dict):
-            yield from _flat(f"{name}.", value, parameters)
-        else:
-            raise BadKeyError(f"{_KEY}.{name}", f"is not searched. {hint(name, parameters)}")
 
 
 def _stored(parameter: Parameter, value: Any) -> Any:

@@ -150,36 +150,23 @@ def _read(config: dict[str, Any], given: set[str]) -> Settings:
     named_studies_in = storage_url(storage if warm_start else None, results_dir)
     if keys.trial_mode:
         results_dir, storage, wandb = results_dir / "trial_mode", None, Wandb(mode="disabled")
-    return Settings(
-        task=task,
-        method=method,
-        seed=keys.seed,
-        reseeds=not task.space.parameters and "seed" in given and "task.seed" not in given,
-        n_trials=n_trials,
-        budget=keys.budget,
-        timeout=keys.timeout,
-        trial_timeout=keys.trial_timeout,
-        tolerance=keys.tolerance,
-        workers=workers,
-        workers_per_gpu=keys.workers_per_gpu,
-        devices=keys.devices,
-        baseline=baseline,
-        warm_start=warm_start,
-        named_studies_in=named_studies_in,
-        same_code=keys.same_code,
-        enqueue=() if task.is_open else read_enqueue(keys.enqueue, task.space),
-        confirm=keys.confirm,
-        pause=keys.pause and method.name == "caboil_pruned",
-        checkpoint_every=keys.checkpoint_every,
-        checkpoint_space=math.inf if keys.checkpoint_space is None else keys.checkpoint_space,
-        results_dir=results_dir,
-        storage=storage_url(storage, results_dir),
-        heartbeat=keys.heartbeat,
-        trial_mode=keys.trial_mode,
-        wandb=wandb,
-        _config=config,
-        given=given,
-    )
+    worked_out: dict[str, Any] = {
+        "task": task,
+        "method": method,
+        "reseeds": not task.space.parameters and "seed" in given and "task.seed" not in given,
+        "n_trials": n_trials,
+        "workers": workers,
+        "baseline": baseline,
+        "warm_start": warm_start,
+        "named_studies_in": named_studies_in,
+        "enqueue": () if task.is_open else read_enqueue(keys.enqueue, task.space),
+        "pause": keys.pause and method.name == "caboil_pruned",
+        "checkpoint_space": math.inf if keys.checkpoint_space is None else keys.checkpoint_space,
+        "results_dir": results_dir,
+        "storage": storage_url(storage, results_dir),
+        "wandb": wandb,
+    }
+    return Settings(**dict(keys) | worked_out, _config=config, given=given)
 
 
 def _plain(cfg: DictConfig) -> dict[Any, Any]:

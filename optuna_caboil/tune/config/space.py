@@ -2,8 +2,7 @@
 
 import json
 import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -132,11 +131,9 @@ class SearchSpace:
     def record(self, trial: BaseTrial, params: Mapping[str, Any]) -> dict[str, Any]:
         """In place of ``suggest``, for a trial that was queued with the storable ones of these."""
         storable = self.storable(params)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Fixed parameter .* is out of range")
-            for parameter in self.parameters:
-                if parameter.name in storable:
-                    parameter.suggest(trial)
+        for parameter in self.parameters:
+            if parameter.name in storable:
+                parameter.suggest(trial)
         return dict(params)
 
     def arguments(self, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -259,7 +256,7 @@ def _read_when(
 ) -> dict[str, list[Any]]:
     parents = {name: parameter for name, parameter in parameters.items() if parameter.choices}
     when = {}
-    for name, wanted in _conditions("", node, parents):
+    for name, wanted in dotted(node, parents):
         if name not in parents:
             raise BadKeyError(key, f"{name!r} is not a searched choice. {hint(name, parents)}")
         parent = parents[name]
@@ -272,14 +269,15 @@ def _read_when(
     return when
 
 
-def _conditions(
-    prefix: str, node: dict[str, Any], parents: Mapping[str, Parameter]
+def dotted(
+    node: dict[Any, Any], names: Container[str], prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
-    for name, wanted in node.items():
-        if isinstance(wanted, dict) and f"{prefix}{name}" not in parents:
-            yield from _conditions(f"{prefix}{name}.", wanted, parents)
+    """A nested mapping's values by their dotted keys. What one of these names has stays whole."""
+    for key, value in node.items():
+        if isinstance(value, dict) and f"{prefix}{key}" not in names:
+            yield from dotted(value, names, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{name}", wanted
+            yield f"{prefix}{key}", value
 
 
 def _labels(choices: list[Any]) -> list[Any]:

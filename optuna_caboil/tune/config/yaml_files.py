@@ -1,7 +1,9 @@
 """Reading a user's YAML file, within limits that keep a mistake from taking all memory."""
 
+import functools
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ MAX_VALUES = 20_000  # With every alias and interpolation written out.
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
 
+_Path = tuple[str, ...]
+
 
 def read_yaml(path: Path, what: str) -> dict[str, Any] | None:
     """The file's mapping with its interpolations unresolved, or None if it holds no mapping."""
@@ -28,9 +32,7 @@ def read_yaml(path: Path, what: str) -> dict[str, Any] | None:
             raise _PastLimitError(f"is larger than the limit of {MAX_BYTES:,} bytes")
         if not _is_mapping_within_limits(data):
             return None
-        content: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)))
-        _count_resolved(content, (), content, {})
-        return content
+        return OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)))  # type: ignore[return-value]
     except OSError as error:
         raise TuneError(f"Cannot read {what} {path}: {error.strerror}.") from None
     except _PastLimitError as error:
@@ -51,46 +53,34 @@ class _PastLimitError(Exception):
     pass
 
 
-def _check(values: int, depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise _PastLimitError(_TOO_DEEP)
-    if values > MAX_VALUES:
-        raise _PastLimitError(
-            f"with its aliases and interpolations written out, it holds more than the limit of "
-            f"{MAX_VALUES:,} values"
-        )
-
-
-def _refuse_circle(name: str) -> _PastLimitError:
-    return _PastLimitError(f"{name} refers to itself, so it {_TOO_DEEP}")
-
-
 def _is_mapping_within_limits(data: bytes) -> bool:
-    """Goes by the parser's events, as building the document is what would not end."""
-    values, first = 0, None
-    anchors: dict[str, tuple[int, int]] = {}  # Values and height.
-    opened: list[tuple[str | None, int]] = []  # Anchor, and the values before it.
-    heights = [0]
-    for event in yaml.parse(data, yaml.SafeLoader):
-        first = first or (event if isinstance(event, yaml.NodeEvent) else None)
-        size = height = 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-            heights.append(0)
-            size = 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, before), height = opened.pop(), heights.pop() + 1
-            anchors[anchor or ""] = values - before, height
-        elif isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == anchor for anchor, _ in opened):
-                raise _refuse_circle(f"*{event.anchor}")
-            size, height = anchors.get(event.anchor or "", (1, 0))
-        elif isinstance(event, yaml.ScalarEvent):
-            size, height = 1, _nesting_in(event.value)
-            anchors[event.anchor or ""] = size, 0
-        values, heights[-1] = values + size, max(heights[-1], height)
-        _check(values, len(opened) + height)
-    return isinstance(first, yaml.MappingStartEvent)
+    """Goes by the parser's nodes, as building the document is what would not end."""
+    loader = yaml.SafeLoader(data)
+    anchors, root = loader.anchors, loader.get_single_node()
+    aliases = {node: f"*{name}" for name, node in anchors.items()}
+
+    def depths(node: yaml.Node, path: _Path, within: dict[yaml.Node, _Path]) -> Iterator[int]:
+        """Of each value, with aliases and references to other keys written out."""
+        if node in within:
+            name = aliases.get(node) or ".".join(within[node]) or "the file"
+            raise _PastLimitError(f"{name} refers to itself, so it {_TOO_DEEP}")
+        text = node.value if isinstance(node, yaml.ScalarNode) else ""
+        yield len(path) + max(map(_nesting_in, [text, *path[-1:]]))
+        for name, child in _children(node).items():
+            yield from depths(child, (*path, name), within | {node: path})
+        for target in _references_in(text, path):
+            if found := functools.reduce(lambda n, key: _children(n).get(key), target, root):
+                yield from depths(found, target, within | {node: path})
+
+    for count, depth in enumerate(depths(root, (), {}) if root else ()):
+        if depth > MAX_DEPTH:
+            raise _PastLimitError(_TOO_DEEP)
+        if count >= MAX_VALUES:
+            raise _PastLimitError(
+                "with its aliases and interpolations written out, it holds more than the limit of "
+                f"{MAX_VALUES:,} values"
+            )
+    return isinstance(root, yaml.MappingNode)
 
 
 def _nesting_in(text: str) -> int:
@@ -104,32 +94,15 @@ def _nesting_in(text: str) -> int:
     return deepest
 
 
-def _count_resolved(
-    node: Any, path: tuple[str, ...], root: Any, known: dict[tuple[str, ...], int | None]
-) -> int:
-    """How many values the node holds once its references to other keys are followed."""
-    if path in known:
-        if (count := known[path]) is None:
-            raise _refuse_circle(".".join(path) or "the file")
-        return count
-    known[path], count = None, 1
-    if isinstance(node, dict | list):
-        for name, child in _children(node).items():
-            count += _count_resolved(child, (*path, name), root, known)
-    elif isinstance(node, str):
-        for dots, name in _REFERENCE.findall(node):
+def _references_in(text: str, path: _Path) -> Iterator[_Path]:
+    for dots, name in _REFERENCE.findall(text):
+        if dots or name.startswith("task."):  # Others are the command's keys.
             start = path[: -len(dots)] if dots else ()
-            target, found = (*start, *name.removeprefix("task.").split(".")), root
-            for part in target:
-                found = _children(found).get(part)
-            is_ours = dots or name.startswith("task.")  # Others are the command's keys.
-            count += _count_resolved(found, target, root, known) if is_ours else 0
-    _check(count, 0)
-    known[path] = count
-    return count
+            yield (*start, *name.removeprefix("task.").split("."))
 
 
-def _children(node: Any) -> dict[str, Any]:
-    if isinstance(node, list):
-        node = dict(enumerate(node))
-    return {str(name): child for name, child in node.items()} if isinstance(node, dict) else {}
+def _children(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return {key.value: child for key, child in node.value if isinstance(key.value, str)}
+    items = node.value if isinstance(node, yaml.SequenceNode) else ()
+    return {str(index): child for index, child in enumerate(items)}

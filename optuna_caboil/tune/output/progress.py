@@ -1,15 +1,19 @@
 """What a running search shows. It is read from the study, so other commands' trials show too."""
 
 import math
+import os
 import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import optuna
 from optuna.exceptions import StorageInternalError
 from optuna.trial import FrozenTrial, TrialState
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 from optuna_caboil.analysis.records import (
     FAILED,
@@ -27,7 +31,6 @@ from optuna_caboil.study.trials import broken_by, has_score, is_baseline, is_con
 from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.output.live_table import LiveTable
-from optuna_caboil.tune.output.screen import Screen, open_screen
 from optuna_caboil.tune.output.words import (
     params_text,
     path_text,
@@ -55,8 +58,17 @@ def introduce(training: Training) -> None:
 
 @contextmanager
 def showing_progress(training: Training, study: optuna.Study) -> Iterator["Progress"]:
-    with open_screen(is_shared=training.settings.runs_beside_others) as screen:
-        progress = Progress(training, study, screen)
+    """Lines on standard error and, on a terminal of our own, a live table below them."""
+    is_terminal = os.isatty(2) and os.environ.get("TERM") not in ("dumb", "unknown")
+    with ExitStack() as stack:
+        live = None
+        if is_terminal and not training.settings.runs_beside_others:
+            # What we print meanwhile goes above the table. Children write to their logs.
+            console, prints = Console(file=sys.stderr), os.isatty(1)
+            live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=prints)
+            stack.enter_context(live)
+            console.show_cursor()  # Or a killed command would leave the shell without one.
+        progress = Progress(training, study, live)
         try:
             yield progress
         finally:
@@ -65,9 +77,9 @@ def showing_progress(training: Training, study: optuna.Study) -> Iterator["Progr
 
 
 class Progress:
-    def __init__(self, training: Training, study: optuna.Study, screen: Screen) -> None:
-        self._training, self._study, self._screen = training, study, screen
-        self._table = LiveTable(training, study) if screen.is_live else None
+    def __init__(self, training: Training, study: optuna.Study, live: Live | None) -> None:
+        self._training, self._study, self._live = training, study, live
+        self._table = LiveTable(training, study) if live else None
         self._told = {trial.number: trial for trial in _ended(storage.all_trials(study))}
         self._next_refresh = 0.0
 
@@ -82,26 +94,27 @@ class Progress:
             for row in read_table(self._study, trials).rows:
                 if row.trial.number in news:
                     self._tell(row)
-        if self._table is not None:
-            self._screen.draw(self._table.of(trials))
+        if self._live and self._table:
+            self._live.update(self._table.of(trials), refresh=True)
 
     def _tell(self, row: Row) -> None:
         training, trial = self._training, row.trial
-        is_best = training.confirms is None and is_new_best(
-            self._study, trial, [*self._told.values()]
-        )
         self._told[trial.number] = trial
+        is_best = self._is_new_best(trial)
         line = trial_line(training.settings.task, row, is_best=is_best)
         if training.settings.runs_beside_others:
             line = f"{printable(training.study_name)}: {line}"
-        self._screen.say(line, _NEW_BEST if is_best else _STYLES.get(state_of(trial), ""))
+        if self._live is None:  # One write, as a sweep's jobs may share the stream.
+            print(f"{line}\n", end="", file=sys.stderr, flush=True)
+        else:
+            style = _NEW_BEST if is_best else _STYLES.get(state_of(trial), "")
+            self._live.console.print(Text(line, style), soft_wrap=True)
 
-
-def is_new_best(study: optuna.Study, trial: FrozenTrial, before: Sequence[FrozenTrial]) -> bool:
-    if trial.state != TrialState.COMPLETE:
-        return False
-    front = front_trials(study, sorted([*before, trial], key=lambda each: each.number))
-    return any(member.number == trial.number for member in front)
+    def _is_new_best(self, trial: FrozenTrial) -> bool:
+        if self._training.confirms is not None or trial.state != TrialState.COMPLETE:
+            return False
+        front = front_trials(self._study, [self._told[number] for number in sorted(self._told)])
+        return any(member.number == trial.number for member in front)
 
 
 def trial_line(task: Task, row: Row, *, is_best: bool) -> str:

@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import shlex
-import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,6 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from optuna.study import Study
-from optuna.trial import FrozenTrial
 
 from optuna_caboil.analysis.records import RUNNING, StudyRecord, record_study
 from optuna_caboil.study import keys, storage
@@ -32,69 +30,24 @@ _WAIT_SECONDS = 60
 class Tracker:
     """Keeps one wandb run per study. A failure of wandb is one warning, never an exception.
 
-    ::
-
-        with Tracker(study, mode="offline", ...) as tracker:
-            study.optimize(objective, callbacks=[tracker])
-
-    **Several commands** on one study each enter a tracker, with the same arguments. One tracker at
-    a time writes, under a lock in ``directory``. It reads the others' trials and epochs from the
-    storage, and when it leaves or dies another takes over, so the run gets each trial once.
-
-    Args:
-        mode: ``"online"``, ``"offline"``, or ``"disabled"``, which does nothing at all.
-        group: The runs' group in wandb: the method.
-        config: Plain values, stored with the run. Passwords in URLs are hidden.
-        directory: Gets a ``wandb`` folder. It must be the same for all commands and each time the
-            study is resumed, such as the results folder: another one starts another run.
-        targets: The scores whose cost goes into the run's summary.
+    Several commands on one study each enter a tracker. One at a time writes, under a lock in the
+    results folder. It reads the others' trials and epochs from the storage, and when it leaves or
+    dies another takes over, so the run gets each trial once.
     """
 
-    def __init__(
-        self,
-        study: Study,
-        *,
-        mode: str,
-        entity: str | None,
-        project: str | None,
-        group: str | None,
-        config: Mapping[str, Any],
-        directory: str | Path,
-        targets: Sequence[float],
-    ) -> None:
-        self._study = study
-        self._destination: dict[str, Any] = {"mode": mode, "entity": entity, "project": project}
-        self._group = group
-        self._config = config
-        self._directory = Path(directory).absolute()
-        self._targets = targets
-        self._enabled = mode != "disabled"
-        self._threads = threading.RLock()
+    def __init__(self, study: Study, settings: Settings) -> None:
+        self._study, self._settings = study, settings
+        self._folder = settings.results_dir / "wandb"
+        self._enabled = settings.wandb.mode != "disabled"
         self._writer: FileLock | None = None
         self._run: Any = None
         self._ledger = Path()
         self._sent_trials: set[int] = set()
         # By run. A resumed trial's rows begin with those of the trials before it.
         self._sent_epochs: defaultdict[int, set[str]] = defaultdict(set)
-        self._first_trials: dict[int, int] = {}
-
-    @classmethod
-    def of(cls, study: Study, settings: Settings) -> Self:
-        return cls(
-            study,
-            mode=settings.wandb.mode,
-            entity=settings.wandb.entity,
-            project=settings.wandb.project,
-            group=settings.method.label,
-            config=settings.as_config(),
-            directory=settings.results_dir,
-            targets=settings.task.keys.targets,
-        )
 
     def __enter__(self) -> Self:
-        if self._enabled:
-            with self._surviving_failure():
-                self._catch_up()
+        self.update()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -110,23 +63,18 @@ class Tracker:
             self._catch_up(only_for_news=True)
             self._close(exit_code)
 
-    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+    def update(self) -> None:
         """Send the trials that have ended since the last call, other commands' too."""
         if self._enabled:
             with self._surviving_failure():
                 self._catch_up()
 
-    def log_epoch(self, trial_number: int, row: Mapping[str, Any]) -> None:
+    def log_epoch(self, trial: int, row: Mapping[str, Any]) -> None:
         """Send one epoch of a running trial, if this tracker is the one that writes."""
-        with self._surviving_failure():
-            if self._run is not None:
-                self._send_epoch(trial_number, self._first_trial(trial_number), row)
-
-    def _first_trial(self, number: int) -> int:
-        if number not in self._first_trials:
-            history = history_of(self._study, storage.all_trials(self._study)[number])
-            self._first_trials[number] = history.trials[0].number
-        return self._first_trials[number]
+        if self._run is not None:
+            with self._surviving_failure():
+                history = history_of(self._study, storage.all_trials(self._study)[trial])
+                self._send_epoch(trial, history.trials[0].number, row)
 
     def _send_epoch(self, trial: int, run: int, row: Mapping[str, Any]) -> None:
         if (digest := _row_digest(row)) not in self._sent_epochs[run]:
@@ -135,21 +83,19 @@ class Tracker:
 
     @contextmanager
     def _surviving_failure(self) -> Iterator[None]:
-        with self._threads:
-            try:
-                yield
-            except Exception as error:
-                self._enabled = False
-                missing = isinstance(error, ImportError)
-                cause = "install 'optuna-caboil[wandb]'" if missing else hide_passwords(str(error))
-                _logger.warning("wandb failed, and the search goes on without it: %s", cause)
-                with suppress(Exception):
-                    self._close(exit_code=1)
+        try:
+            yield
+        except Exception as error:
+            self._enabled = False
+            missing = isinstance(error, ImportError)
+            cause = "install 'optuna-caboil[wandb]'" if missing else hide_passwords(str(error))
+            _logger.warning("wandb failed, and the search goes on without it: %s", cause)
+            with suppress(Exception):
+                self._close(exit_code=1)
 
     def _lock(self, purpose: str) -> FileLock:
-        name = f"caboil-{_digest(self._study.study_name)}-{purpose}.lock"
-        (self._directory / "wandb").mkdir(parents=True, exist_ok=True)
-        return FileLock(self._directory / "wandb" / name, thread_local=False)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._folder / f"caboil-{_digest(self._study.study_name)}-{purpose}.lock")
 
     def _catch_up(self, only_for_news: bool = False) -> None:
         if self._writer is None and not self._become_writer():
@@ -162,7 +108,7 @@ class Tracker:
         for index in news:
             self._send_trial(record, index)
         if self._run is not None and record.trials:
-            self._run.summary.update(_summary(record, self._targets))
+            self._run.summary.update(_summary(record, self._settings.task.keys.targets))
 
     def _become_writer(self) -> bool:
         lock = self._lock("writer")
@@ -176,7 +122,7 @@ class Tracker:
             token = uuid.uuid4().hex
             storage.set_study_attr(self._study, keys.STUDY_TOKEN, token)
         # The run's id, then a line for each trial that it holds.
-        self._ledger = self._directory / "wandb" / f"caboil-{_digest(token, self._destination)}.txt"
+        self._ledger = self._folder / f"caboil-{_digest(token, dict(self._settings.wandb))}.txt"
         if not self._ledger.exists() or not self._ledger.read_text():
             self._ledger.write_text(f"{uuid.uuid4().hex[:16]}\n")
         self._sent_trials = set(map(int, self._ledger.read_text().split()[1:]))
@@ -185,18 +131,19 @@ class Tracker:
     def _open_run(self) -> None:
         import wandb
 
-        online = self._destination["mode"] == "online"
+        settings = self._settings
+        online = settings.wandb.mode == "online"
         shared = wandb.setup().settings  # A login does not look at a run's own settings.
         shared.login_timeout = shared.login_timeout or _WAIT_SECONDS
         self._run = wandb.init(
-            **self._destination,
+            **dict(settings.wandb),
             id=self._ledger.read_text().split()[0],
             resume="allow" if online else None,
             reinit="create_new",
             name=self._study.study_name,
-            group=self._group,
-            config=_without_passwords(self._config),
-            dir=self._directory,
+            group=settings.method.label,
+            config=_without_passwords(settings.as_config()),
+            dir=settings.results_dir,
             # The command line, the console and the git diff may all hold the storage's password.
             settings=wandb.Settings(
                 x_disable_meta=True,

@@ -59,7 +59,7 @@ class Loop:
         self._training, self._settings = training, training.settings
         self._database, self._study, self._admission = database, study, admission
         self._pruning = Pruning(training, database, study)
-        self._tracker, self._files = Tracker.of(study, self._settings), CurrentFiles(training)
+        self._tracker, self._files = Tracker(study, self._settings), CurrentFiles(training)
         self._open: dict[int, FrozenTrial] = {}  # Our trials by number, from ask to tell.
         self._runs: dict[int, TrialRun] = {}  # Those that have been given to the workers.
         self._latest_seconds: deque[float] = deque(maxlen=self._settings.workers)
@@ -173,7 +173,7 @@ class Loop:
         if self._training.confirms is None:  # First, as they name a checkpoint.
             self._files.update(study)
         self._admission.remove_beaten_files()
-        self._tracker(study, ended)
+        self._tracker.update()
         if error is not None:
             report_failure(self._settings, study, ended, error, self._training.seat(run.worker))
         elif self._training.confirms is None and not self._settings.trial_mode:

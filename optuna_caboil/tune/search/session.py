@@ -116,7 +116,7 @@ def _run_trials(training: Training, database: Database, study: optuna.Study) -> 
         print(f"{settings.task.source} has no search_space, so it is trained once.")
     admission = Admission(training, database, study)
     if is_over := admission.is_over():
-        Tracker.of(study, settings).finish()
+        Tracker(study, settings).finish()
     else:
         if training.spec.overrides:
             print(training.spec.overrides, flush=True)

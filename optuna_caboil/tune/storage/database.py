@@ -98,21 +98,17 @@ def _create_or_check_tables(url: str, options: dict[str, Any]) -> None:
         raise DatabaseError(str(error)) from error
 
 
-def storage_failure(error: BaseException, url: str) -> TuneError | None:
-    """A short account of ``error``, if the study's database or a full disk is behind it."""
-    for cause in causes(error):
-        if isinstance(cause, DatabaseError):
-            return TuneError(f"Cannot use the database {url}: {cause}\n{GOES_ON}")
-    return DiskFullError(unwritten) if (unwritten := full_disk(error)) else None
-
-
 @contextmanager
 def explaining_failures(url: str) -> Iterator[None]:
+    """Give a short account of an error that the study's database or a full disk is behind."""
     try:
         yield
     except TuneError:
         raise
     except Exception as error:
-        if failure := storage_failure(error, url):
-            raise failure from None
+        for cause in causes(error):
+            if isinstance(cause, DatabaseError):
+                raise TuneError(f"Cannot use the database {url}: {cause}\n{GOES_ON}") from None
+        if unwritten := full_disk(error):
+            raise DiskFullError(unwritten) from None
         raise

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 _LOCAL_FILE_SYSTEMS = {"btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 
 
@@ -35,13 +37,6 @@ def sync_at_checkpoints(connection: sqlite3.Connection, _record: object) -> None
 
 
 def is_on_local_disk(file: Path) -> bool:
-    return _file_system(file.resolve()) in _LOCAL_FILE_SYSTEMS
-
-
-def _file_system(file: Path) -> str | None:
-    try:
-        mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    except (OSError, UnicodeDecodeError):
-        return None
-    kinds = {Path(mount[1].replace("\\040", " ")): mount[2] for mount in mounts}
-    return next((kinds[folder] for folder in file.parents if folder in kinds), None)
+    kinds = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
+    nearest = (kinds[folder] for folder in file.resolve().parents if folder in kinds)
+    return next(nearest, None) in _LOCAL_FILE_SYSTEMS
