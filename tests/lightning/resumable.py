@@ -8,7 +8,7 @@ from optuna_caboil import CABOILPruner, CABOILSampler, resumed_from
 from optuna_caboil.lightning import CABOILCallback
 from optuna_caboil.study.trials import history_of
 from tests.lightning.toys import BATCHES, Counted
-from tests.tune.toy_model import first_runs_stopped
+from tests.tune.conftest import first_runs_stopped
 
 LENGTH = 8
 

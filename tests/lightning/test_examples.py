@@ -8,7 +8,7 @@ import torch
 
 from lightning_modules.fashion_mnist import _DEBIAN_DIR
 from optuna_caboil.study.trials import history_of
-from tests.tune.toy_model import first_runs_stopped
+from tests.tune.conftest import first_runs_stopped
 
 pytestmark = [
     pytest.mark.skipif(not _DEBIAN_DIR.exists(), reason="apt install dataset-fashion-mnist"),
