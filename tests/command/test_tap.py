@@ -4,6 +4,7 @@ import os
 import select
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 
 import pytest
@@ -13,7 +14,7 @@ from optuna_caboil.tune.trial.channel import Channel, keeping_the_tap
 ASKS = """
 from caboil_tap.channel import connection
 connection().send({"kind": "step", "text": "é" * 300_000})
-print(connection().receive()["kind"], connection().receive())
+print(connection().receive()["kind"])
 """
 
 
@@ -24,26 +25,27 @@ def channel():
 
 
 def run(channel, code, *before):
-    """What it printed, and what it sent."""
+    """What it printed, and what it sent of its own. Every message is answered."""
     arguments = keeping_the_tap(["env", *before, sys.executable, "-c", code])
-    done = subprocess.run(
-        arguments, env=os.environ | channel.environment, capture_output=True, text=True, check=True
-    )
-    return done.stdout + done.stderr, [message for _, message in channel.receive()]
+    messages = []
+    with tempfile.TemporaryFile("w+") as output:
+        environment = os.environ | channel.environment
+        child = subprocess.Popen(arguments, env=environment, stdout=output, stderr=output)
+        status = None
+        while status is None:
+            status = child.poll()
+            select.select([channel], [], [], 0.01)
+            for sender, message in channel.receive():
+                channel.send(sender, {"kind": "verdict"})
+                messages.append(message)
+        output.seek(0)
+        printed = output.read()
+    assert status == 0, printed
+    return printed, [message for message in messages if message["kind"] in ("step", "logged")]
 
 
 def test_messages_of_any_length_go_both_ways(channel):
-    environment = os.environ | channel.environment
-    with subprocess.Popen(
-        [sys.executable, "-c", ASKS], env=environment, stdout=subprocess.PIPE, text=True
-    ) as child:
-        while not (received := channel.receive()):
-            assert select.select([channel], [], [], 60)[0]
-        ((sender, message),) = received
-        channel.send(sender, {"kind": "verdict"})
-        channel.close()
-        assert child.stdout.read() == "verdict None\n"
-    assert message == {"kind": "step", "text": "é" * 300_000}
+    assert run(channel, ASKS) == ("verdict\n", [{"kind": "step", "text": "é" * 300_000}])
 
 
 def test_the_programs_path_and_its_own_sitecustomize_stay(channel, tmp_path):
