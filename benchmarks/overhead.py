@@ -66,7 +66,11 @@ def _own_megabytes(pid: int) -> float:
     search, total = psutil.Process(pid), 0
     for process in [search, *search.children(recursive=True)]:
         with suppress(psutil.Error):
-            total += process.memory_info().rss * (process.cmdline()[1:2] != [str(SCRIPT)])
+            words = process.cmdline()
+            # For a moment, a child that is being started shows its parent's memory.
+            is_starting = process is not search and words == search.cmdline()
+            if not is_starting and words[1:2] != [str(SCRIPT)]:
+                total += process.memory_info().rss
     return total / 1e6
 
 
