@@ -35,7 +35,7 @@ class Group:
         self._round = self._questions = 0
 
     def meet(self, occasion: str, seconds: float = math.inf) -> None:
-        self._store.set(f"{occasion}/{self.rank}", b"here")
+        self._set(f"{occasion}/{self.rank}", b"here")
         self._wait(lambda: self._store.check(self._of_each_rank(occasion)), seconds)
 
     def announce(self, news: Any = None) -> Any:
@@ -44,7 +44,7 @@ class Group:
         self._round, self._questions = self._round + 1, 0
         key = self._key("news")
         if self.rank == 0:
-            self._store.set(key, packed)
+            self._set(key, packed)
         self._wait(lambda: self._store.check([key]))
         return pickle.loads(self._store.get(key))
 
@@ -57,9 +57,9 @@ class Group:
         try:
             answer = question(subject)
         except Exception as error:
-            self._store.set(key, cloudpickle.dumps((None, pack_error(error, "on rank 0"))))
+            self._set(key, cloudpickle.dumps((None, pack_error(error, "on rank 0"))))
             raise
-        self._store.set(key, cloudpickle.dumps((answer, None)))
+        self._set(key, cloudpickle.dumps((answer, None)))
         return answer
 
     def end_trial(self, error: BaseException | None) -> BaseException | None:
@@ -67,9 +67,9 @@ class Group:
         store, verdict = self._store, self._key("verdict")
         is_cause = error is not None and store.add(self._key("failures"), 1) == 1
         if error is not None and is_cause:
-            self._store.set(self._key("cause"), pack_error(error, f"on rank {self.rank}"))
+            self._set(self._key("cause"), pack_error(error, f"on rank {self.rank}"))
         position = _UNUSABLE if error and breaks_device(error) else b"%d" % collectives_begun()
-        self._store.set(self._key(f"left/{self.rank}"), position)
+        self._set(self._key(f"left/{self.rank}"), position)
 
         everyone = self._of_each_rank(self._key("left"))
         patience = math.inf if error is None else GRACE_SECONDS
@@ -113,6 +113,9 @@ class Group:
 
     def _of_each_rank(self, prefix: str) -> list[str]:
         return [f"{prefix}/{rank}" for rank in range(self.size)]
+
+    def _set(self, key: str, value: Any) -> None:
+        self._store.set(key, value)  # It takes bytes, though its type says text.
 
     @staticmethod
     def _wait(is_done: Callable[[], bool], seconds: float = math.inf) -> None:
