@@ -6,8 +6,7 @@ public accessors show them one bracket only.
 
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from optuna.distributions import BaseDistribution
@@ -24,13 +23,6 @@ CachedStorage = _CachedStorage  # What Optuna puts around an RDBStorage.
 
 # What Optuna's cache calls on an RDBStorage in place of the public methods. 4.5 has the first two.
 CACHE_CALLS = ("_create_new_trial", "_get_trials", "_get_best_trial_id", "_set_trial_param")
-
-
-class HeartbeatStorage(RDBStorage):
-    """Lets a subclass decide which running trials have lost their worker."""
-
-    def stale_trial_ids(self, study_id: int) -> list[int]:
-        return super()._get_stale_trial_ids(study_id)
 
 
 def all_trials(study: Study) -> list[FrozenTrial]:
@@ -142,12 +134,9 @@ def record_heartbeat(database: RDBStorage, trial: FrozenTrial) -> None:
     database.record_heartbeat(trial._trial_id)
 
 
-def fail_stale(study: Study, database: HeartbeatStorage, trials: Iterable[FrozenTrial]) -> None:
-    """Those of these trials whose heartbeats have lapsed."""
-    stale = database.stale_trial_ids(study._study_id)
-    for trial in (trial for trial in trials if trial._trial_id in stale):
-        with suppress(RuntimeError):  # It has ended just now.
-            set_state(study, trial, TrialState.FAIL)
+def stale_trials(study: Study, database: RDBStorage) -> list[int]:
+    """The ids of the running trials whose heartbeats have lapsed."""
+    return database._get_stale_trial_ids(study._study_id)
 
 
 def unwrap_sampler(study: Study) -> tuple[BaseSampler, dict[str, Any]]:

@@ -6,10 +6,12 @@ import optuna
 import pytest
 import sqlalchemy
 
+from optuna_caboil.study import storage
 from optuna_caboil.tune.storage import outages
+from optuna_caboil.tune.storage.own_trials import OwnTrialsCache
 
 
-@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning", "ignore:Heartbeat")
 def test_every_statement_of_a_search_may_meet_an_outage(tmp_path, monkeypatch):
     monkeypatch.setattr(outages, "_RETRY_SECONDS", 0)
     optuna.storages.RDBStorage(url := f"sqlite:///{tmp_path}/studies.db").engine.dispose()
@@ -22,13 +24,14 @@ def test_every_statement_of_a_search_may_meet_an_outage(tmp_path, monkeypatch):
             failed.add(statement)
             raise sqlite3.InterfaceError("the connection is lost")
 
-    def objective(trial):
-        trial.set_user_attr("note", "kept")
-        trial.report(x := trial.suggest_float("x", 0, 1), 0)
-        return x
-
-    study = optuna.create_study(storage=database)
-    study.optimize(objective, 1)
+    study = optuna.create_study(storage=OwnTrialsCache(database))
+    running = study.ask()
+    storage.record_heartbeat(database, running)
+    running.set_user_attr("note", "replaced")
+    running.set_user_attr("note", "kept")
+    running.report(x := running.suggest_float("x", 0, 1), 0)
+    assert database.lost(study, study.trials) == []
+    study.tell(running, x)
     (trial,) = study.trials
     assert study.best_trial == trial
     assert trial.value == trial.params["x"] == trial.intermediate_values[0]

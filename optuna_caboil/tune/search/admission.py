@@ -103,10 +103,11 @@ class Admission:
             if keys.WORKER not in trial.system_attrs:
                 with suppress(UpdateFinishedTrialError):
                     self._start_heartbeat(trial, "unknown")
-        if foreign:
-            storage.fail_stale(self._study, self._database.storage, foreign)
-            trials = storage.all_trials(self._study)
-        return storage.all_trials(self._study) if retry_lost(self._study, trials) else trials
+        for trial in self._database.storage.lost(self._study, foreign) if foreign else ():
+            with suppress(UpdateFinishedTrialError):  # It has ended just now.
+                storage.set_state(self._study, trial, TrialState.FAIL)
+        retry_lost(self._study, storage.all_trials(self._study))
+        return storage.all_trials(self._study)
 
     def _start_heartbeat(self, trial: FrozenTrial, worker: str) -> None:
         storage.record_heartbeat(self._database.storage, trial)

@@ -161,12 +161,7 @@ class Loop:
             self._has_sampler = False  # It starts from those values.
         if error is not None:
             trial.set_user_attr(keys.ERROR, describe(error))
-        try:
-            ended = study.tell(trial, result.scores, result.state)
-        except ValueError:
-            if storage.stored_trial(study, trial).state.is_finished():
-                raise UpdateFinishedTrialError from None
-            raise
+        ended = study.tell(trial, result.scores, result.state, skip_if_finished=True)
         self._open.pop(trial.number)
         for other in self._runs.values():  # This may have been the first run to end.
             other.attempt.reading.settle(run.attempt.reading.choice)

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 
 from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.storages import BaseStorage, RDBStorage
-from optuna.trial import TrialState
+from optuna.study import Study
+from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import TextClause, exc
 
 from optuna_caboil.processes.errors import causes
 from optuna_caboil.study import clock
-from optuna_caboil.study.storage import CACHE_CALLS, HeartbeatStorage
+from optuna_caboil.study.storage import CACHE_CALLS, id_of, stale_trials
 from optuna_caboil.tune import interrupts
 
 _Result = TypeVar("_Result")
@@ -80,7 +81,7 @@ class RetryingConnection:
         time.sleep(_RETRY_SECONDS)
 
 
-class PatientStorage(HeartbeatStorage):
+class PatientStorage(RDBStorage):
     """Repeats any call that meets an outage. The tables must exist.
 
     A write whose answer was lost is then made twice. Only a new trial differs for that: it leaves a
@@ -129,11 +130,12 @@ class PatientStorage(HeartbeatStorage):
 
         return self._connection.call(write)
 
-    def stale_trial_ids(self, study_id: int) -> list[int]:
-        stale = self._connection.call(lambda: HeartbeatStorage.stale_trial_ids(self, study_id))
-        # After an outage every heartbeat is old, until the other workers are back too.
+    def lost(self, study: Study, running: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+        """Those whose heartbeats have lapsed."""
+        stale = self._connection.call(lambda: stale_trials(study, self))
+        # After an outage every heartbeat is old, until the other commands are back too.
         in_touch = time.monotonic() - self._connection.unbroken_since
-        return stale if in_touch > (self.grace_period or 0) else []
+        return [t for t in running if id_of(t) in stale and in_touch > (self.grace_period or 0)]
 
 
 def _patient(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,12 +12,10 @@ from optuna_caboil.study.resumption import continued
 from optuna_caboil.study.trials import earlier_attempts, has_score, retried, was_lost
 
 
-def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> bool:
-    """Queue the trials that are owed a retry, and say whether there were any. Needs the lock."""
-    lost = _owed(trials)
-    for trial in lost:
+def retry_lost(study: optuna.Study, trials: Sequence[FrozenTrial]) -> None:
+    """Queue the trials that are owed a retry. Needs the lock."""
+    for trial in _owed(trials):
         requeue(study, trial, died=True)
-    return bool(lost)
 
 
 def requeue_open(study: optuna.Study, own: Iterable[FrozenTrial]) -> None:

@@ -98,20 +98,32 @@ class Attempt:
                 if is_command:
                     yield Began(worker)
                 for event in child.events(job):
-                    if isinstance(event, Ready):
-                        yield from () if is_command else [Began(worker)]
-                    elif isinstance(event, Message):
-                        yield event
-                    if isinstance(event, dict) and event["kind"] == "file":
-                        yield from self._see_to(event)
-                    elif isinstance(event, Output):
-                        self.reading.add_output(*event)
-                    elif is_command:
-                        yield from self._read(event)
+                    yield from self._news_in(event, worker, is_command)
                 gone = Gone(child.status, child.seconds)
             finally:
                 self._hold(None)
         yield gone
+
+    def _news_in(self, event: Event, worker: int, is_command: bool) -> Iterator[News]:
+        match event:
+            case Output(stream, data):
+                self.reading.add_output(stream, data)
+            case Ready():
+                yield from () if is_command else [Began(worker)]
+            case Step() | Final() if is_command:  # Printed metrics may have to be set beside them.
+                logged = {"kind": "logged", "source": "Lightning", "values": event.metrics}
+                self.reading.add_logged(logged | {"step": getattr(event, "done", None)})
+                yield event
+            case Message():
+                yield event
+            case {"kind": "file"}:
+                yield from self._see_to(event)
+            case {"kind": "logged"} if is_command:
+                self.reading.add_logged(event)
+            case {"kind": "options"} if event not in self.options:
+                self.options.append(event)
+            case None if is_command:
+                yield from self.reading.steps()
 
     def _see_to(self, message: dict[str, Any]) -> Iterator[SourceRead]:
         path = Path(message["path"])
@@ -119,16 +131,6 @@ class Attempt:
             self.files.note(path, message["use"], message["was_read"])
         elif os.access(path, os.R_OK) and path.is_file() and path.stat().st_size < _LARGEST_SOURCE:
             yield SourceRead(path.resolve(), hash_source(path))
-
-    def _read(self, event: Event) -> list[ReadStep]:
-        if isinstance(event, Step | Final):
-            step = event.done if isinstance(event, Step) else None
-            event = {"kind": "logged", "source": "Lightning", "values": event.metrics, "step": step}
-        if isinstance(event, dict) and event["kind"] == "logged":
-            self.reading.add_logged(event)
-        elif isinstance(event, dict) and event["kind"] == "options":
-            self.options += [event] * (event not in self.options)
-        return self.reading.steps() if event is None else []
 
     def _hold(self, child: Child | None) -> None:
         with self._lock:
