@@ -101,7 +101,7 @@ def test_a_second_metric_begins_a_study_that_can_build_on_the_old_one(folder):
         ({"direction": ["minimize", "up"]}, (), "direction: 'up' is not known"),
         ({"metric": ["size", "size"]}, (), "metric: names 'size' twice"),
         ({"metric": list("abcde")}, (), "metric: names 5 metrics, but 4 is the most"),
-        ({"metric": []}, (), "metric: expected a list"),
+        ({"metric": []}, (), "metric: is missing"),
         ({}, ("tolerance=0.1",), "tolerance: judges one metric"),
         ({}, ("method=boil",), "method: boil chooses each run's epochs by one metric"),
     ],

@@ -12,7 +12,11 @@ from optuna_caboil.tune.cli import main
 from optuna_caboil.tune.config.methods import Method
 from tests.command.conftest import wait_until
 
-WAITS = "while not os.path.exists('leave'): time.sleep(0.05)\nprint('val_loss:', 1)"
+WAITS = """
+while not os.path.exists("leave"):
+    time.sleep(0.05)
+print("val_loss:", given.get("lr", 1))
+"""
 
 
 def started():
