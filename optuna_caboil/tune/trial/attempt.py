@@ -106,6 +106,8 @@ class Attempt:
 
     def _news_in(self, event: Event, worker: int, is_command: bool) -> Iterator[News]:
         match event:
+            case None:
+                yield from self.reading.steps() if is_command else ()
             case Output(stream, data):
                 self.reading.add_output(stream, data)
             case Ready():
@@ -122,8 +124,6 @@ class Attempt:
                 self.reading.add_logged(event)
             case {"kind": "options"} if event not in self.options:
                 self.options.append(event)
-            case None if is_command:
-                yield from self.reading.steps()
 
     def _see_to(self, message: dict[str, Any]) -> Iterator[SourceRead]:
         path = Path(message["path"])
