@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Literal
 
 # Under such a prefix a familiar name means something else, as in ``batch_norm.momentum``.
-_OTHER_OWNER = re.compile(r"bn|\w*norm|ema|eval\w*|val|valid\w*|test")
+_OTHER_OWNER = re.compile(r"bn|\w*norm|ema|eval\w*|valid\w*|(val|test)(_\w+)?")
 
 
 @dataclass(frozen=True)

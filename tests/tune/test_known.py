@@ -54,6 +54,13 @@ def test_lengths_seeds_and_ambiguous_names_are_never_searched():
     assert worth_searching(dict.fromkeys(names.split(), 0.9), 100) == {}
 
 
+def test_a_familiar_name_with_another_meaning_is_left_alone():
+    values = {"max_depth": 10, "batch_size": 8, "lr": 1e-4, "decay_lr": 3, "mc_dropout": 1}
+    found = worth_searching(values | {"head_lr": 300, "val_loader.batch_size": 8}, 100)
+    assert list(found) == ["lr", "batch_size"]
+    assert found["lr"]["low"] == 5e-7  # Not boosting's limit.
+
+
 def test_the_budget_decides_how_many_and_what_was_typed_comes_first():
     values = {"beta2": 0.99, "dropout": 0.1, "batch_size": 8, "momentum": 0.9, "wd": 0.1, "lr": 1}
     assert list(worth_searching(values, 2)) == ["lr"]

@@ -25,7 +25,7 @@ def tap_argparse(module: ModuleType) -> None:
         for action in parser._actions:
             takes_one = type(action) is module._StoreAction and action.nargs in (None, "?")
             value = getattr(parsed[0], action.dest, None) if takes_one else ""
-            if action.option_strings:
+            if action.option_strings and action.dest != "help":
                 known: dict[str, Any] = {"leads": leads, "has_choices": bool(action.choices)}
                 if action.choices and isinstance(value, str) and value:
                     known["value"] = value

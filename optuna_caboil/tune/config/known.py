@@ -46,7 +46,8 @@ def range_for(
     name: str, values: Mapping[str, Value], others: Collection[str] = ()
 ) -> dict[str, Any] | None:
     """The same for one of a program's options, whose names are in ``values`` and ``others``."""
-    if (kind := kind_of(name, [*values, *others], values[name])) is None or not kind.matters:
+    names = _neighbours([*values, *others])
+    if (kind := kind_of(name, names, values[name])) is None or not kind.matters:
         return None
     entry, length = range_around(kind, values[name]), _LENGTHS.get(kind.name)
     lengths = [v for other, v in values.items() if length and length.fullmatch(other) and v]
@@ -78,9 +79,15 @@ def worth_searching(
         typed: Those that the user gave, and so cares about.
         others: The names of its other options, which help to settle what an ambiguous name means.
     """
-    ranges = {name: entry for name in values if (entry := range_for(name, values, others))}
-    names = [*values, *others]
-    kinds = {name: kind for name in ranges if (kind := kind_of(name, names, values[name]))}
+    names = _neighbours([*values, *others])
+    known = {name: kind_of(name, names, values[name]) for name in values if name in names}
+    ranges = {name: entry for name in known if (entry := range_for(name, values, others))}
+    kinds = {
+        name: kind
+        for name, kind in known.items()
+        # Far beyond its limits, it is something else of that name.
+        if kind and name in ranges and (values[name] or 0) <= 2 * kind.limits[1]
+    }
     order, seen, ranks = list(KINDS.values()), Counter[str](), {}
     for name in sorted(kinds, key=lambda name: (name not in typed, not values[name])):
         kind = kinds[name]
@@ -94,6 +101,12 @@ def worth_searching(
     return {
         name: ranges[name] for name in sorted(ranks or kinds, key=lambda n: ranks.get(n, ()))[:most]
     }
+
+
+def _neighbours(names: list[str]) -> list[str]:
+    """Beside a batch size, ``max_depth`` is a distance in a scene, and no sign of boosting."""
+    has_batches = any(kind_of(name) is KINDS["batch_size"] for name in names)
+    return [name for name in names if not (has_batches and kind_of(name) is KINDS["tree_depth"])]
 
 
 def _reach(kind: Kind, value: float) -> tuple[float, float]:

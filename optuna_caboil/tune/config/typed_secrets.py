@@ -11,12 +11,16 @@ from typing import Any
 from optuna_caboil.processes.environment import typed_variable
 
 # Names are compared in lower case, with underscores between their words.
-_PASSWORD = re.compile(r"(\w*_)?([a-z]*(password|passwd|passphrase|secret)|pwd)")
+_PASSWORD = re.compile(r"(\w*_)?([a-z]*(password|passwd|passphrase|secret)|pwd?)")
 _ISSUER = "api|access|secret|private|auth|app|license|account|subscription|wandb|openai|comet"
 _OF_TEXT = "[be]os|eot|pad|unk|mask|sep|cls|start|end|stop|special|image|placeholder|initializer"
 _CREDENTIAL = re.compile(
     rf"(?!(\w*_)?({_OF_TEXT})_token)\w*token|\w*({_ISSUER})_?key(_id)?"
     r"|(\w*_)?(pass|pat|auth|credentials?|sig|signature|webhook(_url)?)"
+)
+# Anywhere in a name, such a word counts if the value looks random.
+_HINT = re.compile(
+    r"(?<![a-z])(token|secret|jwt|bearer|sas|api|login|cookie|auth)s?(?![a-z])|keys?$"
 )
 _NO_SECRET = re.compile(r"|true|false|none|null|yes|no|auto|\$\w+|.*\$\{.*|\{[\w.]+\}", re.I)
 _NO_CREDENTIAL = re.compile(r"[-+]?[\d.]{1,7}|<.*>|\[.*\]")  # A count, or a tokenizer's token.
@@ -35,7 +39,8 @@ _BY_FORM = {
     "PASSWORD": re.compile(r"://[^:/\s]*:(?!\d+/)(?P<value>\S+|[^@]+)@"),
     "TOKEN": re.compile(
         r"(?:Authorization['\"]?: *['\"]?\w+ |Bearer |://(?=\w{20,}@)"
-        r"|\b(?=(?:hf_|sk-(?:\w+-)*|gh[pousr]_|github_pat_|glpat-|xox[bp]-)[A-Za-z\d]{20}))"
+        r"|hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot\d+:"
+        r"|\b(?=(?:hf_|sk-(?:\w+-)*|gh[pousr]_|github_pat_|glpat-|xox[bp]-|AIza)[A-Za-z\d]{20}))"
         r"(?P<value>[\w.+/=-]+)"
     ),
 }
@@ -94,5 +99,5 @@ def _is_secret(name: str, value: str) -> bool:
     if _NO_CREDENTIAL.fullmatch(value) or os.path.exists(value):
         return False
     # A "key" is as often a column's or a metric's name.
-    is_key = words.endswith("key") and (name.endswith("_KEY") or bool(_RANDOM.fullmatch(value)))
+    is_key = name.endswith("_KEY") or bool(_HINT.search(words) and _RANDOM.fullmatch(value))
     return is_key or bool(_CREDENTIAL.fullmatch(words))

@@ -48,7 +48,8 @@ def first_run(training: Training) -> FirstRun:
         is_current = kept and (settings.same_code or not sources.edited(kept.sources))
         if kept and is_current and kept.folder.is_dir() and kept.lacks != settings.task.metric:
             return kept
-        folder = home / f"run-{sum(path.is_dir() for path in home.iterdir())}"
+        numbers = (re.match(r"run-(\d+)", path.name) for path in home.iterdir())
+        folder = home / f"run-{max((int(n[1]) + 1 for n in numbers if n), default=0)}"
         run = Run(params, seed, folder, training.accelerator, settings.devices, settings.trial_mode)
         seconds, options = _make(training, run)
         affordable = kept.affordable if kept else None

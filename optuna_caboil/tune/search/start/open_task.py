@@ -5,16 +5,15 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from optuna_caboil.models.kinds import KINDS, kind_of
+from optuna_caboil.models.kinds import KINDS, Kind, kind_of
 from optuna_caboil.tune.config.known import Value, range_for, typical_range, worth_searching
-from optuna_caboil.tune.config.ranges import is_entry
 from optuna_caboil.tune.config.settings import DEFAULT_N_TRIALS, Settings
-from optuna_caboil.tune.config.space import Parameter
+from optuna_caboil.tune.config.space import Parameter, dotted
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.config.task_file import as_node
 from optuna_caboil.tune.errors import BadKeyError, TuneError, blaming, hint
@@ -30,7 +29,7 @@ _DEFAULT_RUNS = 10  # The limit of a search with no task file, in first runs.
 # A limit that is so many times the earlier one shows that this was only a try. Under any other,
 # the same parameters are searched, so that the study goes on.
 _NEW_CHOICE = 4
-_SEED = re.compile(r"(.*\.)?(random_|manual_)?seed(_everything)?")
+_SEED = re.compile(r"(.*\.)?(random|manual)?_?seed(_everything)?", re.IGNORECASE)
 _LOSS = re.compile(r"loss|perplexity|ppl", re.IGNORECASE)  # Label smoothing changes what these are.
 
 
@@ -64,7 +63,8 @@ class _OneLine:
     ) -> None:
         self._settings, self._task, self._template = settings, settings.task, template
         self._run, self._options = run, options
-        self._left_out = set(map(name_of, _null_names(self._task.keys.search_space)))
+        entries = dotted(self._task.keys.search_space, self._task.space.names)
+        self._left_out = {name_of(name) for name, entry in entries if entry is None}
         self._cost = run.seconds * settings.devices
 
     def settings(self) -> Settings:
@@ -128,7 +128,7 @@ class _OneLine:
             name: value
             for name, value in _values(options).items()
             if name not in {*self._left_out, *map(name_of, named)}
-            and not (kind_of(name) is KINDS["label_smoothing"] and _LOSS.search(metric))
+            and _may_be_chosen(kind_of(name), options[name], metric)
         }
         typed = [name for name, option in options.items() if option.is_typed]
         found = worth_searching(values, runs, typed, options)
@@ -153,6 +153,13 @@ class _OneLine:
             keys = {"seed": self._task.config.get("seed", seed)}
         words = with_options(template.words, [(options[name], texts[name]) for name in texts])
         return {"command": words, **keys}
+
+
+def _may_be_chosen(kind: Kind | None, option: Option, metric: str) -> bool:
+    if kind is KINDS["label_smoothing"] and _LOSS.search(metric):
+        return False
+    # A rate or a share that is read as an integer is a switch or an epoch of that name.
+    return not (kind and option.is_whole and (kind.is_rate or kind.limits[1] <= 1))
 
 
 def _goal(task: Task, run: FirstRun) -> dict[str, Any]:
@@ -199,11 +206,3 @@ def _as_read(entry: dict[str, Any] | None, option: Option | None) -> dict[str, A
         return entry
     low, high = math.ceil(entry["low"]), math.floor(entry["high"])
     return entry | {"type": "int", "low": low, "high": high} if low < high else None
-
-
-def _null_names(space: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for name, entry in space.items():
-        if entry is None:
-            yield f"{prefix}{name}"
-        elif isinstance(entry, dict) and not is_entry(entry):
-            yield from _null_names(entry, f"{prefix}{name}.")
