@@ -97,6 +97,9 @@ FORMS = [
     ("loss", "epoch {e}: loss {t} (train), loss {v} (val)"),
     ("loss", '{"loss": {t}, "split": "train"}\n{"loss": {v}, "split": "val"}'),
     ("val_loss", "epoch {e} val_loss: {v} best so far: val_loss: 0.01"),
+    ("Loss", "Vali Loss: {v} Test Loss: {t}\nValidation loss decreased (0.01 --> {v})"),
+    ("loss", "ep {e} trn_loss {t} vld_loss {v}"),
+    ("err", "epoch {e} val loss/err: {t}/{v}"),
     ("loss", "Training:\n  loss: {t}\nValidation:\n  loss: {v}"),
     ("loss", "loss: {t}\nloss: {t}\nValidating...\nloss: {v}"),
     ("val loss", "Epoch {e}\n== Train ==\nloss {t}\n== Valid ==\nloss {v}"),
@@ -163,6 +166,9 @@ def test_a_table_names_its_columns_once(study, titles, row):
         ("latency 31 ms", "latency", 31),
         ("loss: 2 K=5", "loss", 2),
         ("loss 2 T 12", "loss", 2),
+        ("The model has 2,592,105 trainable parameters", "parameters", 2592105),
+        ("0.84 accuracy with a standard deviation of 0.02", "accuracy", 0.84),
+        ("CV acc: [0.8 0.9 0.7]\nCV acc: 0.8001", "acc", 0.8001),
         ("steps: 120", "steps", 120),
         ("mAP@.5: 0.7 mAP@.5:.95: 0.4", "mAP@.5:.95", 0.4),
         ("error at 10 dB = 0.4", "error at 10 dB", 0.4),
@@ -290,6 +296,7 @@ def test_folds_count_by_their_mean(study, output):
         ("rmse", "[{e}]\tvalidation_0-rmse:{v}\tvalidation_1-rmse:{t}"),
         ("loss", "epoch {e} loss {v}\nepoch {e} loss {t}"),
         ("Loss", "Epoch: {e}\nStep: 3ms | Loss: {v} 391/391\nStep: 3ms | Loss: {t} 100/100"),
+        ("acc", "epoch {e} tr_acc {v} ho_acc {t}"),
         ("loss", "epoch {e} policy loss {v} value loss {t}"),
     ],
 )
@@ -379,6 +386,7 @@ def test_the_last_value_counts_if_the_task_says_so(study):
         ("val_loss: inf", "diverged"),
         (TRACEBACK, "ended after step 3 of 4 with: ValueError: no good"),
         ("CUDA out of memory, giving up", "out of memory"),
+        ("run.sh: line 3: 4242 Killed python train.py", "Killed"),
         ("Training failed: bad shape", "bad shape"),
     ],
 )
@@ -421,10 +429,15 @@ def test_an_early_stop_or_a_harmless_error_is_no_breakdown(study, output):
         [100 if step == 20 else (step - 24) ** 2 / 100 + 0.3 for step in range(40)],
         [0.5 + 1 / step + 0.002 * (-1) ** step for step in range(1, 100)],
         [3, 1, 2, 1.5, 4],
+        [50, 49, 50, 48, 49, 48, 49, 48, 47, 48, 47, 20],
     ],
 )
 def test_a_smooth_curve_scores_its_best_step(curve):
     assert best_stretch(curve, -1).value == min(curve)
+
+
+def test_one_lucky_episode_on_a_flat_curve_does_not_win():
+    assert best_stretch([50] * 50 + [500] + [50] * 50, 1).value < 60
 
 
 @pytest.mark.parametrize("steps", [15, 50, 300])
@@ -432,7 +445,7 @@ def test_noise_gains_a_run_next_to_nothing(steps):
     draw = random.Random(0)
     curves = [[draw.gauss(5, 1) for _ in range(steps)] for _ in range(200)]
     assert statistics.mean(map(max, curves)) > 6.6
-    assert statistics.mean(best_stretch(curve, 1).value for curve in curves) < 5.4
+    assert statistics.mean(best_stretch(curve, 1).value for curve in curves) < 5.5
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from optuna_caboil.tune.trial.reading.series import Curve
 # These end a training. Other errors may be of what follows it, such as an upload.
 _GRAVE = re.compile(
     r"(?i)out.?of.?memory|\bOOM\b|(Memory|Runtime|FloatingPoint|Overflow|Assertion|Cuda).?Error"
+    r"|invalid loss|\d Killed|Segmentation fault"
     r"|diverg(ed|ing)|loss\b.{0,20}\b(nan|inf)\b|\b(nan|non-?finite)\b.{0,20}(loss|detected|grad)"
 )
 _TRACEBACK = "Traceback (most recent call last)"

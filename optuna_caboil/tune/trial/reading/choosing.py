@@ -28,6 +28,12 @@ def meant_by(name: str, candidates: Sequence[Candidate]) -> list[Candidate]:
         best = _likeliest(found, candidates, name)
     if len(best) == 1 and _may_be_training(best[0], found):
         best += [c for c in found if c.role == names.TEST]
+    elif (
+        len(best) == 1 and best[0].role == names.TRAINING and not names.role_in(names.tokens(name))
+    ):
+        # Beside tr_acc, an unknown word as in ho_acc may well name the held-out data.
+        ending = names.tokens(name)[-1:]
+        best += [c for c in candidates if not c.role and names.tokens(_name(c))[1:] == ending]
     return best
 
 

@@ -23,7 +23,7 @@ _VALUE = re.compile(
     (?P<number> [1-9]\d{{0,2}} (?:,\d{{3}})++ (?![\d.]) | 0,\d++ | {_NUMBER} )
     (?: \ ?/\ * (?P<total> {_NUMBER} ) )?
     # In "loss 0.3 T 12", T is the next name.
-    (?: (?: \ (?!\w+\ \d) )? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | %)?
+    (?: (?: \ (?!\w+\ \d) )? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | % (?:\ ?\(\d+/\d+\))? )?
     (?!\w | \.\d)
     (?: \ * \(\ * (?P<aside> {_NUMBER} ) \ ? (?P<percent> %)? \) )?
     """,
@@ -35,10 +35,12 @@ _CLUTTER = re.compile(
     | (?<![^\s'"=\[(|]) (?: [.~]{0,2}/[^\W\d]  # Paths.
                         | [^\s'"=\[(|]*? \.(?:py|pth?|ckpt|jsonl?|csv|ya?ml|txt)\b ) [^\s'",\]]*
     | \d+%\|[^|]*\|  # A bar.
+    | \([^()]*-->[^()]*\) | @\[[^\]]*\]  # An old and a new best, or COCO's thresholds.
+    | \[\ *-?\d+\.\d* (?:[,\ ]+-?[\d.]+(?:e-?\d+)?)++ \ *\]  # A list, of which no one item counts.
     """,
     re.VERBOSE,
 )
-_MAY_BE_CLUTTERED = re.compile(r"[-:]\d\d|[/|]|\.[a-z]")  # Far quicker to tell.
+_MAY_BE_CLUTTERED = re.compile(r"[-:]\d\d|[/|\[>]|\.[a-z]")  # Far quicker to tell.
 # Between a name and its number, as in "loss': tensor(" or "accuracy is ".
 _JOINT = re.compile(r"""(?:(?<=[:=])\s*[\w.]+\(|\s(?:is|was|of)\b|[\s"':=|│\[(])*+$""")
 _BORDER = re.compile(r"""[,;:=|│{}\[\]\t"*]|(?<!\w)'|'(?!s\b)|\s\s|(?<!\S)-+\s|\((?![^(]*\))""")
@@ -48,6 +50,9 @@ _TAG = re.compile(
     r"(?i)\b(?:split|phase|mode|stage|subset)['\"]?\s*[:=]\s*['\"]?([a-z]+)"
 )  # As in "phase=val".
 _SAID_AFTER = re.compile(r"^\s*(?:\(\w+\)|(?:on|for) (?:the )?\w+)")  # As in "0.3 (val)".
+# As in "55.1 K Total params", "The model has 128 parameters" or "0.84 accuracy with ...".
+_LACKS_A_NAME = re.compile(r"^\s*$|\b(?:has|with|achieved)\s+$")
+_NAME_AFTER = re.compile(r"\s+((?:[\w-]+ ){0,2}?(?:param(?:eter)?s|accuracy))(?:\W*$| with )")
 _WORD = re.compile(r"(?<![\w@-])[^\W\d]\w*")
 _NO_TITLES = re.compile(r"=|\s\d")
 _CELL_BORDER = re.compile(r"\s*[|│┃,\t]\s*|\s\s+")
@@ -82,9 +87,10 @@ def _named(gaps: tuple[str, ...]) -> list[Field]:
     for name, role, gap in zip(own_names, _roles(gaps, own_names), gaps, strict=False):
         before = (before + words_in(gap))[-_MOST_WORDS:]
         fields.append(Field(name, 0, before, role))
-    rest = words_in(gaps[-1])
-    if len(fields) == 1 and not before and 0 < len(rest) <= 3:  # As in "55.1 K Total params".
-        return [Field(" ".join(rest), 0, rest, names.role_in(rest))]
+    after = fields and _LACKS_A_NAME.search(gaps[0]) and _NAME_AFTER.match(gaps[1])
+    if after and (len(fields) == 1 or after[0].endswith(" with ")):
+        words = words_in(after[1])
+        fields[0] = Field(after[1], 0, words, names.role_in(words) or fields[0].role)
     return fields
 
 
@@ -207,6 +213,9 @@ def _read(match: re.Match[str], field: Field) -> list[Field]:
     if total is None:
         return [Field(field.name, value, field.before, field.role, unit, None, aside)]
     roles = [role for word in names.tokens(field.name) if (role := names.role_in([word]))]
+    if len(labels := label_of(field.name).split("/")) == 2 and all(map(names.sign_of, labels)):
+        both = zip(labels, (value, total), strict=True)  # As in "loss/acc: 0.3/0.9".
+        return [field._replace(name=label, value=v) for label, v in both]
     if len(roles) == 2:  # As in "loss (train/val): 0.1/0.3".
         pairs = zip(roles, (value, total), strict=True)
         return [field._replace(name=label_of(field.name), role=r, value=v) for r, v in pairs]

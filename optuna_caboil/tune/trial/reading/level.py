@@ -11,6 +11,7 @@ _CAUTION = 2.5  # Standard errors, on top of what the luckiest of so many stretc
 _HARMLESS_LUCK = 0.01  # Of the level. Within it, the score stays a number that the script gave.
 _LARGEST_GAP = 1e4  # Times the noise.
 _TO_DEVIATION = 1.5  # From how far steps stick out to the standard deviation of their noise.
+_LONG_CURVE, _LONE_JUMP = 30, 5  # Steps, and times the mean jump from one to the next.
 _GROWTH = 1.25  # From one length of a stretch to the next that is tried.
 
 
@@ -39,6 +40,9 @@ def best_stretch(values: Sequence[float], sign: float, prefers_later: bool = Fal
         return step
 
     scores = scores[finite]
+    is_improving = scores[-3] < scores[-2] < scores[-1] == scores.max()
+    if is_improving and len(scores) < _LONG_CURVE:  # A short one has too few steps at its level.
+        return step
     noise, luck = _noise(scores), math.sqrt(2 * math.log(len(scores)))
     if noise * luck <= _HARMLESS_LUCK * abs(step.value):
         return step
@@ -73,6 +77,9 @@ def _noise(scores: np.ndarray) -> float:
     near = scores[start : start + width]
     left, middle, right = near[:-2], near[1:-1], near[2:]
     out = np.abs(middle - middle.clip(np.minimum(left, right), np.maximum(left, right)))
+    jump = np.abs(np.diff(near)).mean()
+    if len(scores) >= _LONG_CURVE and out[near[1:-1].argmax()] > _LONE_JUMP * jump:
+        return float(out.max()) / math.sqrt(len(out))  # One lucky step on a flat curve.
     # A smooth curve may turn once, and have a spike, which makes two more turns.
     if np.count_nonzero(out) <= min(3, len(out) // 3):
         return 0.0

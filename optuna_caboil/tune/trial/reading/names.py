@@ -10,8 +10,8 @@ END = "end"  # Of a heading that says that the training is over.
 _ROLES = {
     TRAINING: "train training trn tr learn",
     VALIDATION: "val valid validation validating validate eval evaluation evaluating evaluate dev "
-    "holdout cv oof",
-    TEST: "test testing tst",
+    "vali vld holdout cv oof",
+    TEST: "test testing tst te",
 }
 _ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split()}
 
@@ -19,7 +19,7 @@ _ROLE_OF = {word: role for role, words in _ROLES.items() for word in words.split
 BEST, SPREAD, COPY, INITIAL = "best", "spread", "copy", "initial"
 _MARKS_IN_A_NAME = {
     BEST: "best max min highest lowest maximum minimum",
-    SPREAD: "std stdev stddev stderr sem var variance target threshold",
+    SPREAD: "std stdev stddev stderr sem var variance deviation target threshold",
 }
 _MARKS_IN_A_LINE = {COPY: "ema swa smoothed", INITIAL: "initial untrained sanity"}
 
@@ -50,7 +50,8 @@ _MERITS = _words(
 )
 _SECONDARY = _words("precision recall prec top5 ppl perplexity entropy")
 _NO_SCORES = _words(
-    "time runtime sec second seconds samples size len length lr tokens num count scale weight coef"
+    "time runtime sec second seconds samples size len length lr tokens num count scale weight coef "
+    "interval every freq iters"
 )
 
 

@@ -62,10 +62,10 @@ class Survey:
             orders = {candidate.point.order for candidate in chosen.values()}
             meant = [candidate for candidate in meant if candidate.point.order in orders] or meant
             if not meant:
-                raise missing(name, name in wanted.patterns, candidates)
+                raise missing(name, name in wanted.patterns, candidates, len(wanted.metrics) == 1)
             if len(meant) > 1:
                 what = f"{len(meant)} numbers that may be {name}"
-                raise ambiguous(what, meant, candidates, name == wanted.metrics[0])
+                raise ambiguous(what, meant, candidates, len(wanted.metrics) == 1)
             chosen[name] = meant[0]
         return chosen
 
@@ -75,7 +75,7 @@ class Survey:
         if metric is None:
             found, is_plain = choosing.validation_score(candidates)
             if not found:
-                raise missing("score that is known by its name", False, candidates)
+                raise missing("score that is known by its name", False, candidates, True)
             if len(found) > 1 or not is_plain:
                 what = (
                     f"{len(found)} validation scores" if is_plain else "no plain validation score"

@@ -59,7 +59,9 @@ def ambiguous(
     )
 
 
-def missing(name: str, has_pattern: bool, candidates: Sequence[Candidate]) -> UnclearScoreError:
+def missing(
+    name: str, has_pattern: bool, candidates: Sequence[Candidate], is_metric: bool
+) -> UnclearScoreError:
     def nearness(c: Candidate) -> float:
         own = c.point.field.name
         likeness = difflib.SequenceMatcher(None, name.lower(), own.lower()).ratio()
@@ -75,14 +77,14 @@ def missing(name: str, has_pattern: bool, candidates: Sequence[Candidate]) -> Un
     if not nearest:
         remedy = "Have the script print a line such as 'val_loss: 0.5', or give a pattern."
         return UnclearScoreError(f"{problem}, and no other named number. {remedy}", True)
-    remedy = _how_to_choose(choosing.name_for(nearest[0], candidates), True)
+    remedy = _how_to_choose(choosing.name_for(nearest[0], candidates), is_metric)
     listed = _listed(nearest, candidates)
     return UnclearScoreError(f"{problem}. The nearest that it gave:\n{listed}\n{remedy}", True)
 
 
 def _how_to_choose(example: str, is_metric: bool) -> str:
     if not is_metric:
-        return "Write one of these names in the task instead."
+        return "Write one of these names in the task instead, or give a pattern."
     is_plain = re.fullmatch(r"[\w@./ -]+", example, re.ASCII)
     override = shlex.quote(f"task.metric={example}" if is_plain else f'task.metric="{example}"')
     return f"Write one of these names in the task, or run the command again with, say, {override}."
