@@ -78,8 +78,8 @@ def _noise(scores: np.ndarray) -> float:
     left, middle, right = near[:-2], near[1:-1], near[2:]
     out = np.abs(middle - middle.clip(np.minimum(left, right), np.maximum(left, right)))
     jump = np.abs(np.diff(near)).mean()
-    if len(scores) >= _LONG_CURVE and out[near[1:-1].argmax()] > _LONE_JUMP * jump:
-        return float(out.max()) / math.sqrt(len(out))  # One lucky step on a flat curve.
+    if len(scores) >= _LONG_CURVE and out[middle.argmax()] > _LONE_JUMP * jump:
+        return _TO_DEVIATION * math.hypot(*out) / math.sqrt(len(out))  # A stroke of luck counts.
     # A smooth curve may turn once, and have a spike, which makes two more turns.
     if np.count_nonzero(out) <= min(3, len(out) // 3):
         return 0.0
