@@ -29,8 +29,8 @@ from optuna_caboil.runner.mistakes import MistakeError
 from optuna_caboil.runner.protocol import Ended, Job, Notice, Program
 from optuna_caboil.runner.wrapping import seed_generators, take_over
 
-_READERS = {
-    "module": module.ModuleConfigs,
+_READERS: dict[str, Callable[[Program], Any]] = {
+    "module": lambda _: module,
     "lightning_cli": CliConfigs,
     "hydra_config": HydraConfigs,
 }

@@ -166,8 +166,7 @@ class Rows(EpochLog):
         )
         self._directions = [StudyDirection.MAXIMIZE if job.maximizes else StudyDirection.MINIMIZE]
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        super().setup(trainer, pl_module, stage)
+    def _begin_fit(self, trainer: Trainer) -> None:
         self._is_first_rank = trainer.is_global_zero
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -64,8 +64,6 @@ def read_run(path: Path, rank: int) -> tuple[dict[str, Any], dict[str, Any]]:
         if archive.testzip() is not None:  # torch.load does not look at the checksums.
             raise ValueError("its checksum is wrong")
     checkpoint = torch.load(path, map_location="cpu", weights_only=False)
-    if _RANKS not in checkpoint:
-        raise ValueError("an earlier release saved it, without all of the run's state")
     ranks = checkpoint.pop(_RANKS)
     if rank >= len(ranks):
         raise ValueError("it was saved with another number of devices")

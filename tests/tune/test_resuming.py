@@ -261,7 +261,7 @@ def changing(change):
             (cut_short, "zip"),
             (flip_a_bit, "checksum"),
             (changing(lambda saved: saved["caboil_ranks"][0]["setup"].update(model={})), "model"),
-            (changing(lambda saved: saved.pop("caboil_ranks")), "earlier release"),
+            (changing(lambda saved: saved.pop("caboil_ranks")), "caboil_ranks"),
             (Path.unlink, None),
         ]
     ),

@@ -68,7 +68,7 @@ class HydraConfigs:
         groups = {name: chosen[name.lstrip("+")] for name in names if name.lstrip("+") in chosen}
         values = values_in(cfg, (name for name in names if name not in groups))
         # No override can choose a group's null.
-        return reading.own(
+        return reading.storable(
             values | {k: option for k, option in groups.items() if option is not None}
         )
 

@@ -69,7 +69,7 @@ class CliConfigs:
         classes = [*filter(callable, given), *named_in(config, "class_path")]
         trainer, seed = config.pop("trainer", {}), config.pop("seed_everything", None)
         groups = {name.partition(".")[0] for parser in self._parsers for name in parser.groups}
-        read = groups | _words_in_hooks(type(cli)) | self._words_after_the_call()
+        read = groups | _words_in_hooks(type(cli))
         sections = {
             key: node
             for key, node in config.items()
@@ -84,7 +84,7 @@ class CliConfigs:
         for name in choices:
             with suppress(KeyError):
                 values[name] = _as_chosen(_at(config, name), name, choices[name])
-        return reading.own(values)
+        return reading.storable(values)
 
     def whole_config(self, overrides: list[str]) -> str:
         cli = self._parse(overrides)
@@ -94,13 +94,6 @@ class CliConfigs:
             values = {value for name, value in os.environ.items() if name.startswith(f"{prefix}_")}
             config = _without(config, values)
         return yaml.safe_dump(config, sort_keys=False)
-
-    def _words_after_the_call(self) -> set[str]:
-        """The script may read any key itself, as in ``cli.config["size"]``."""
-        source = Path(script).read_bytes() if (script := self._program["script"]) else b""
-        return set(
-            re.findall(r"\w+", "".join(re.findall(r"\.config\b.*", source.decode("latin-1"))))
-        )
 
     def _parse(self, overrides: Sequence[str]) -> Any:
         """The project's CLI, once it has parsed."""

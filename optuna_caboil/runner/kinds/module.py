@@ -14,30 +14,25 @@ from omegaconf import OmegaConf
 from optuna_caboil.runner.kinds import reading
 from optuna_caboil.runner.kinds.targets import check_targets, instantiate, named_in, values_in
 from optuna_caboil.runner.mistakes import MistakeError
-from optuna_caboil.runner.protocol import Job, Program
+from optuna_caboil.runner.protocol import Job
 from optuna_caboil.runner.trainer import listed
 
 _TRAINER = {"_target_": "lightning.pytorch.Trainer"}
 _is_warm = False
 
 
-class ModuleConfigs:
-    """Each question brings its config."""
+def recipe(config: str, searched: list[str]) -> dict[str, Any]:
+    task = yaml.safe_load(config)
+    sections = {name: task.get(name) for name in ("module", "datamodule")}
+    nodes = sections | {"trainer": _trainer_in(task) | _TRAINER}
+    check_targets(nodes, searched, is_whole=True)
+    return reading.recipe(sections, _trainer_in(task), None, named_in(nodes, "_target_"))
 
-    def __init__(self, program: Program) -> None:
-        pass
 
-    def recipe(self, config: str, searched: list[str]) -> dict[str, Any]:
-        task = yaml.safe_load(config)
-        sections = {name: task.get(name) for name in ("module", "datamodule")}
-        nodes = sections | {"trainer": _trainer_in(task) | _TRAINER}
-        check_targets(nodes, searched, is_whole=True)
-        return reading.recipe(sections, _trainer_in(task), None, named_in(nodes, "_target_"))
-
-    def own_values(self, config: str, names: list[str]) -> dict[str, Any]:
-        task = yaml.safe_load(config)
-        task["trainer"] = (task.get("trainer") or {}) | _TRAINER
-        return reading.own(values_in(OmegaConf.create({"task": task}).task, names))
+def own_values(config: str, names: list[str]) -> dict[str, Any]:
+    task = yaml.safe_load(config)
+    task["trainer"] = (task.get("trainer") or {}) | _TRAINER
+    return reading.storable(values_in(OmegaConf.create({"task": task}).task, names))
 
 
 def fit(job: Job) -> None:

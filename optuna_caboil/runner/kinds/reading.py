@@ -37,15 +37,15 @@ def plain(node: Any) -> Any:
     return json.loads(json.dumps(node, default=str))
 
 
-def own(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The baseline's values, and the types of those that no config can hold."""
-    answer: dict[str, Any] = {"values": {}, "types": {}}
+def storable(values: dict[str, Any]) -> dict[str, Any]:
+    """The baseline's, which the study keeps as JSON."""
     for name, value in values.items():
         try:
-            answer["values"][name] = json.loads(json.dumps(value))
+            json.dumps(value)
         except (TypeError, ValueError):
-            answer["types"][name] = type(value).__name__
-    return answer
+            problem = f"its value is a {type(value).__name__}, which no config can hold."
+            raise MistakeError(name, problem) from None
+    return values
 
 
 def load_script(program: Program, name: str) -> None:

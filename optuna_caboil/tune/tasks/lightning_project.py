@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from optuna_caboil.processes.environment import variables_read_by
 from optuna_caboil.runner.protocol import Job, Program
 from optuna_caboil.tune.config.space import Parameter
 from optuna_caboil.tune.config.task import Task
-from optuna_caboil.tune.errors import BadKeyError, TuneError
+from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.tasks.project import (
     Ask,
     Launch,
@@ -66,7 +66,7 @@ class LightningProject(Project):
             *examples,
             *(point for own in tests.values() for test in own[:1] for point in test),
         ]
-        self._prepare([*self._first_questions(), *self._questions_on(points)])
+        self._prepare([*self._first_questions(), *map(self._recipe_question, points)])
         self._recipes = [self._answer(self._recipe_question(params)) for params in examples]
         self._refuse_idle_keys(tests)
         read = [a["value"] for a in self._answers.values() if "effect" in a.get("value", ())]
@@ -88,15 +88,7 @@ class LightningProject(Project):
         )
 
     def own_values(self) -> dict[str, Any]:
-        own = self._answer(self._own_question())
-
-        def value_of(parameter: Parameter) -> Any:
-            if kind := own["types"].get(name := parameter.name):
-                raise TuneError(f"the value of {name} is a {kind}, which no config can hold.")
-            return parameter.label_of(own["values"].get(name)) if parameter.choices else None
-
-        self.task.space.fill(value_of)  # It skips those that the baseline does not use.
-        return own["values"]
+        return self._answer(self._own_question())
 
     def seed_at(self, params: Params) -> int | None:
         return self._answer(self._recipe_question(params))["seed"]
@@ -145,16 +137,6 @@ class LightningProject(Project):
     def _first_questions(self) -> list[Question]:
         return [self._own_question()]
 
-    def _questions_on(self, points: Iterable[Params]) -> list[Question]:
-        """Less those that cannot be put, whose mistakes show when their answers are wanted."""
-        questions = []
-        for params in points:
-            try:
-                questions.append(self._recipe_question(params))
-            except BadKeyError:
-                continue
-        return questions
-
     def _prepare(self, questions: Sequence[Question]) -> None:
         keyed = {json.dumps(question): question for question in questions}
         if new := {key: question for key, question in keyed.items() if key not in self._answers}:
@@ -178,7 +160,7 @@ class LightningProject(Project):
         """The search would crown a value of such a key for nothing but its luck."""
         for name, own in tests.items():
             if own and self._are_alike(own[0]):
-                self._prepare(self._questions_on(point for test in own for point in test))
+                self._prepare([self._recipe_question(point) for test in own for point in test])
                 if all(map(self._are_alike, own)):
                     raise BadKeyError(
                         f"search_space.{name}",

@@ -1,6 +1,5 @@
 """The baseline: the trial that trains the task as it is written."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,11 +83,7 @@ def _own_values(project: Project) -> dict[str, Any]:
     def own(parameter: Parameter) -> Any:
         if (name := parameter.name) not in found:
             raise TuneError(f"{name} has neither a fixed value nor a default.")
-        try:
-            value = json.loads(json.dumps(unresolved(found[name])))
-        except (TypeError, ValueError):
-            kind = type(found[name]).__name__
-            raise TuneError(f"the value of {name} is a {kind}, which no config can hold.") from None
+        value = unresolved(found[name])
         return parameter.label_of(value) if parameter.choices else value
 
     if project.task.is_command:  # It has defaults of its own for the others.
