@@ -81,7 +81,12 @@ def _reading_own_files(load: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(load)
     def load_own(*arguments: Any, **options: Any) -> Any:
-        own = (path if (path := stand_in(each)) and path.exists() else each for each in arguments)
+        own = [path if (path := stand_in(each)) and path.exists() else each for each in arguments]
+        # Lightning 2.6 refuses many projects' own checkpoints, as it cannot know who wrote them.
+        paths = (Path(each) for each in own if isinstance(each, str | Path))
+        is_own = any(path.is_relative_to(_fits.job.folder) for path in paths)
+        if is_own and options.get("weights_only", False) is None:
+            options["weights_only"] = False
         return load(*own, **options)
 
     return load_own

@@ -220,7 +220,7 @@ def test_a_script_may_hold_a_dataclass_and_a_bad_corner_costs_only_its_trials(ow
 @pytest.mark.parametrize("own", ["template"], indirect=True)
 def test_what_a_hydra_projects_main_function_does_is_part_of_each_trial(own):
     edit("src/train.py", "    callbacks =", "    model.hparams.width = 77\n    callbacks =")
-    edit("src/train.py", "cfg.ckpt_path)", "cfg.ckpt_path)\n    trainer.test(model, data)")
+    edit("src/train.py", "cfg.ckpt_path)", "cfg.ckpt_path)\n    trainer.test(model, data, 'best')")
     own.edit("choice(sgd, adam)", "[sgd]")
     own.tune("n_trials=1", "task.metric=val/width")
     assert own.study().best_trial.intermediate_values == dict.fromkeys([1, 2, 3, 4], 77)
