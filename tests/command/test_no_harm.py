@@ -19,6 +19,15 @@ def test_forbidden_combinations_neither_end_the_search_nor_are_repeated(folder, 
     assert (len(folder.calls()), len(set(failed))) == (9, len(failed))
 
 
+@pytest.mark.slow
+def test_a_centre_that_fails_is_not_tried_once_more(folder):
+    folder.script("assert given['n'] != '50'\nprint('val_loss:', given['n'])")
+    folder.task("--n=1", search_space={"n": {"type": "int", "low": 0, "high": 100}})
+    folder.tune("method=caboil_pruned")
+    assert folder.calls().count(["--n=50"]) == 1
+
+
+@pytest.mark.slow
 def test_under_new_seeds_too_a_failed_point_is_not_run_again(folder):
     folder.script("assert given['lr'] == '1'\nprint('val_loss:', given['seed'])")
     folder.task("--seed={seed}", search_space={"lr": [1, 2]})
@@ -36,6 +45,7 @@ def test_a_grid_whose_first_point_fails_goes_on_to_the_next(folder):
 
 
 @pytest.mark.parametrize("n_trials", [4, 9])
+@pytest.mark.slow
 def test_the_same_command_runs_a_grids_failed_points_again(folder, n_trials):
     folder.script(
         "assert given['lr'] > '2' or os.path.exists('up')\nprint('val_loss:', given['lr'])"
@@ -62,6 +72,7 @@ def test_each_database_keeps_its_own_folder(folder):
     assert len(list(Path("results").glob("*seed0.2/trial-*/output.log"))) == 2
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_database_deletes_no_run(folder):
     folder.tune("n_trials=1")
     shutil.copy("results/studies.db", "copy.db")
