@@ -42,7 +42,7 @@ def test_it_is_paused_goes_on_in_its_own_folder_and_its_command_gives_the_curve(
     Path("checkpoints/best.ckpt").write_text("a week of work")
     before = files_outside_results()
     pause_at(2)
-    plain.tune("method=caboil_pruned", "baseline=false", "pause=true")
+    result = plain.tune("method=caboil_pruned", "baseline=false", "pause=true")
 
     assert files_outside_results() == before
     paused, finished = plain.study().trials
@@ -52,7 +52,7 @@ def test_it_is_paused_goes_on_in_its_own_folder_and_its_command_gives_the_curve(
     assert len(history_of(plain.study(), finished).epochs) == 4
     (record,) = Path("results").glob("*/best.json")
     best, curve = json.loads(record.read_text()), plain.best_curve()
-    saved = torch.load(record.with_name(best["checkpoint"]), weights_only=False)
+    saved = torch.load(result.line("Checkpoint"), weights_only=False)
     assert curve[saved["epoch"] + 1] == best["value"] == min(curve.values())
 
     shutil.rmtree("checkpoints")

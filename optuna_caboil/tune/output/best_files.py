@@ -42,7 +42,7 @@ class Winner(NamedTuple):
 
     @property
     def files(self) -> Path:
-        """A command leaves no checkpoint of ours, but its output and whatever it saved."""
+        """For a command, the folder with its output and whatever it saved."""
         if self.training.settings.task.is_command:
             return trial_folder(self.training.folder, self.run.number)
         return self.checkpoint

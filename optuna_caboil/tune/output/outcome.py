@@ -135,6 +135,7 @@ def _files_and_command(winner: Winner, record: dict[str, Any]) -> dict[str, str]
     missing = "not in this results_dir: another machine has it, or it was removed or not written"
     return {
         files: path_text(winner.files) if winner.files.exists() else missing,
+        **({"Checkpoint": path_text(winner.checkpoint)} if winner.checkpoint.exists() else {}),
         **({command: record["command"]} if "command" in record else {}),
         **({"Set first": f"{unset}, which the command reads"} if unset else {}),
     }
