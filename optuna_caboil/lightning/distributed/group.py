@@ -115,7 +115,7 @@ class Group:
         return [f"{prefix}/{rank}" for rank in range(self.size)]
 
     def _set(self, key: str, value: Any) -> None:
-        self._store.set(key, value)
+        self._store.set(key, value)  # It takes bytes, though its type says text.
 
     @staticmethod
     def _wait(is_done: Callable[[], bool], seconds: float = math.inf) -> None:
