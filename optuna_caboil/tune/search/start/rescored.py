@@ -22,7 +22,6 @@ from optuna_caboil.tune.trial.reading.points import BAR
 from optuna_caboil.tune.trial.reading.run_reading import Result, read_again
 from optuna_caboil.tune.trial.reading.transcript import recorded
 
-_ROUNDING = 1e-9
 _LIGHTNING_BANNER = b"TPU available: "
 
 
@@ -77,9 +76,7 @@ def _difference(training: Training, study: optuna.Study) -> str | None:
             return "they came from Lightning's progress bar, and now its exact values are read"
         now = _from_stored_curve(training, trial) if result is None else result.values
         for name, value in now.items():
-            if (old := stored.get(name)) is not None and not math.isclose(
-                old, value, rel_tol=_ROUNDING
-            ):
+            if (old := stored.get(name)) is not None and not math.isclose(old, value):
                 return f"trial {trial.number} has {name} {old:g}, and would have {value:g}"
     return None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from optuna_caboil.tune.trial.reading import names
 from optuna_caboil.tune.trial.reading.fields import Field, Tables, fields_in, label_of, words_in
 from optuna_caboil.tune.trial.reading.sieve import Sieve
-from optuna_caboil.tune.trial.reading.transcript import Line, as_shown
+from optuna_caboil.tune.trial.reading.transcript import Event, Line, as_shown
 
 PRINTED, BAR, PATTERN = "output", "progress bar", "pattern"  # Any other source is a logged one.
 
@@ -20,7 +20,6 @@ _OVER = re.compile(
 )
 _PROGRESS = re.compile(r"(?i)(epoch|step|iter|iteration|round)\W{1,4}\d|^\W?\d")
 _LONGEST_HEADING = 6  # Words.
-_CONTROL = re.compile(rb"[\x00\x08\r\x1b]")
 
 
 class Key(NamedTuple):
@@ -89,22 +88,18 @@ class Parser:
         self._gives_all = most is not None
         self._heading, self._under_heading = "", set[str]()
         self._counters_above: dict[str, float] = {}
-        self._has_other_names = bool(hints)
 
-    def read_output(self, lines: bytes) -> Iterator[Point]:
-        """Given whole lines."""
-        if not self._may_match_a_pattern(lines):
-            yield from self._parse(self._sieve.sift(lines))
-            return
-        for line in lines.split(b"\n")[:-1]:  # One by one, so that all points are in order.
-            yield from self._match_patterns(line)
-            if self._has_other_names:
-                yield from self._parse(self._sieve.sift(line + b"\n"))
+    def read(self, event: Event) -> Iterator[Point]:
+        if isinstance(event, bytes):
+            yield from self._match_patterns(event)
+            yield from self._parse(self._sieve.sift(event))
+        else:
+            yield from self._read_logged(event)
 
     def end(self) -> Iterator[Point]:
         return self._parse(self._sieve.last_skipped())
 
-    def read_logged(self, message: Mapping[str, Any]) -> Iterator[Point]:
+    def _read_logged(self, message: Mapping[str, Any]) -> Iterator[Point]:
         values, order = message["values"], next(self._order)
         counters = [value for name, value in values.items() if names.is_counter(name)]
         place = (*counters, message["step"]) if message.get("step") is not None else (*counters,)
@@ -118,7 +113,7 @@ class Parser:
 
     def _parse(self, lines: Iterable[tuple[bytes, bytes]]) -> Iterator[Point]:
         for kind, data in lines:
-            points, is_heading = [], False
+            points, is_heading = list[Point](), False
             # The summary that wandb prints is rounded, and the tap has all its values.
             for line in (line for line in as_shown(data) if not line.text.startswith("wandb:")):
                 if titles := self._tables.take_titles(line.text):
@@ -142,8 +137,8 @@ class Parser:
         batch = next((f for f in batches if f.total is not None or "batch" in f.name.lower()), None)
         for field in fields:
             label = label_of(field.name)
-            is_given = self._gives_all or self._wants(field.name)
-            if is_given and label and not names.is_counter(label):
+            is_other = self._gives_all and not names.is_counter(label)
+            if label and (is_other or self._wants(field.name)):
                 marks = names.marks_in(field.name, field.before)
                 key = Key(BAR if line.is_bar else PRINTED, label, field.role, marks)
                 # A heading is of the first number of each name below it.
@@ -164,9 +159,7 @@ class Parser:
         if not fields and not names.MEANS.isdisjoint(words):  # What follows is of no single fold.
             self._counters_above.clear()
         counters = {label_of(field.name).lower(): field.value for field in fields}
-        if not counters.keys() <= names.FOLDS | names.EPOCHS or not (
-            counters or names.role_in(words)
-        ):
+        if counters.keys() - names.FOLDS - names.EPOCHS or not (counters or names.role_in(words)):
             return False
         self._counters_above |= counters
         self._begin(names.role_in(words))
@@ -175,20 +168,17 @@ class Parser:
     def _begin(self, heading: str) -> None:
         self._heading, self._under_heading = heading, set()
 
-    def _may_match_a_pattern(self, lines: bytes) -> bool:
-        if not self._patterns or _CONTROL.search(lines):
-            return bool(self._patterns)
-        texts = lines.decode(errors="replace").split("\n")
-        return any(any(map(pattern.search, texts)) for pattern in self._patterns.values())
-
-    def _match_patterns(self, data: bytes) -> Iterator[Point]:
-        for line in as_shown(data):
+    def _match_patterns(self, lines: bytes) -> Iterator[Point]:
+        texts = lines.decode(errors="replace").split("\n") if self._patterns else []
+        # Most of a flood is passed over here, which is far quicker than to show each line.
+        is_plain = all(map(str.isprintable, texts))
+        if is_plain and not any(any(map(p.search, texts)) for p in self._patterns.values()):
+            return
+        for line in as_shown(lines):
             for name, pattern in self._patterns.items():
-                group = name if name in pattern.groupindex else 1
-                values = (_number(match[group]) for match in pattern.finditer(line.text))
-                if (
-                    value := next((value for value in values if value is not None), None)
-                ) is not None:
+                match = pattern.search(line.text)
+                value = match and _number(match[name if name in pattern.groupindex else 1])
+                if value is not None:
                     key = Key(PATTERN, name, "", (BAR,) if line.is_bar else ())
                     yield Point(key, Field(name, value), next(self._order), line.text)
 

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.trial.reading import choosing, names, survey
+from optuna_caboil.tune.trial.reading import choosing, names, telling
 from optuna_caboil.tune.trial.reading.breakage import breakage, errors_in, has_crashed
 from optuna_caboil.tune.trial.reading.files import Files
 from optuna_caboil.tune.trial.reading.points import BAR, PATTERN, PRINTED
 from optuna_caboil.tune.trial.reading.series import LINES, Candidate, Series
 from optuna_caboil.tune.trial.reading.steps import STAND_IN, Curves, Step, Steps
-from optuna_caboil.tune.trial.reading.survey import Survey, UnclearScoreError
+from optuna_caboil.tune.trial.reading.survey import Survey
+from optuna_caboil.tune.trial.reading.telling import UnclearScoreError
 from optuna_caboil.tune.trial.reading.transcript import LOG, Event, Transcript, last_lines, recorded
 from optuna_caboil.tune.trial.reading.wanted import Wanted
 
@@ -99,7 +100,7 @@ class Reading:
         """Raises ``UnclearScoreError`` only if the run is whole: it exited with 0 by itself."""
         self.close()
         self._follow_the_offer()
-        curves, lines, notice = self._curves, self._transcript.last_lines(), []
+        curves, lines, notice = self._curves, self._transcript.last_lines(), list[str]()
         if self.choice is None:
             try:
                 curves, notice = _first_run(self._wanted, self._survey, self._transcript.events)
@@ -125,7 +126,7 @@ class Reading:
 
     def _plain_candidates(self) -> dict[str, Candidate]:
         """Those that the rest of the run is unlikely to overturn, as steps cannot be taken back."""
-        candidates, chosen = self._survey.candidates(has_ended=False), {}
+        candidates, chosen = self._survey.candidates(has_ended=False), dict[str, Candidate]()
         for name in self._wanted.metrics:
             meant = self._survey.meant_by(name, candidates)
             if meant and (chosen or self._is_hasty or (len(meant) == 1 and _is_plain(meant[0]))):
@@ -137,7 +138,7 @@ class Reading:
 
 def suggest_metric(folder: Path, metric: str | None, direction: str | None) -> tuple[str, str]:
     """Complete a task from the record of its first run. Raises ``UnclearScoreError``."""
-    found = Survey(Wanted([metric] if metric else []), is_broad=True)
+    found = Survey(Wanted([metric] if metric else []))
     _feed(found, recorded(folder))
     return found.suggest(direction)
 
@@ -167,14 +168,10 @@ def _first_run(
 ) -> tuple[Curves, list[str]]:
     """Its curves, which a survey may have only in part, and what to tell the user of them."""
     candidates = found.candidates()
-    try:
-        chosen = found.choose(candidates)
-    except UnclearScoreError:  # Another look, for the names to offer.
-        _feed(found := Survey(wanted, is_broad=True), events())
-        chosen = found.choose(candidates := found.candidates())
+    chosen = found.choose(candidates)
     curves = Curves(wanted, _series_of(chosen, wanted, candidates))
     _feed(curves, events())
-    return curves, survey.notice(wanted, chosen, candidates)
+    return curves, telling.notice(wanted, chosen, candidates)
 
 
 def _verdict(wanted: Wanted, curves: Curves, choice: Choice | None, lines: list[str]) -> Result:
@@ -192,11 +189,8 @@ def _verdict(wanted: Wanted, curves: Curves, choice: Choice | None, lines: list[
 
 
 def _feed(reader: Survey | Curves, events: Iterable[Event]) -> None:
-    parser = reader.parser
     for event in events:
-        reader.add(
-            parser.read_output(event) if isinstance(event, bytes) else parser.read_logged(event)
-        )
+        reader.add(reader.parser.read(event))
 
 
 def _is_plain(candidate: Candidate) -> bool:
@@ -223,7 +217,7 @@ def _series_of(
     series = {name: candidate.series for name, candidate in chosen.items()}
     first = chosen[name := wanted.metrics[0]]
     if wanted.takes_last and first.series.key.source == "wandb":  # Whatever data it is of.
-        series[name] = first.series._replace(turn=None)
+        series[name] = Series(first.series.key, first.series.shape)
     if first.series.key.is_logged and len(first.values) > 1:
         printed = (
             c for c in candidates if c.series.key.source == PRINTED and len(set(c.values)) > 1

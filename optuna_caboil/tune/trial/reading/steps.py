@@ -14,8 +14,8 @@ from optuna_caboil.tune.trial.reading.wanted import Wanted
 
 STAND_IN = ""  # The name of a printed copy of the first metric, as a file may be written late.
 
-# Each step is a write to the storage. So beyond these, one is due only after such growth.
-_ALL_GIVEN, _GROWTH = 1000, 1.01
+# Each step is a write to the storage. So beyond these, one is given for each 1% of growth.
+_ALL_GIVEN, _THINNING = 1000, 100
 _NEW_LOOK = 1.1  # The growth after which a curve's noise is judged anew.
 
 
@@ -36,7 +36,7 @@ class Curves:
         def wants(name: str) -> bool:
             return not bare.isdisjoint(map(_without_digits, (name, label_of(name))))
 
-        self.parser = Parser(wants, labels, wanted.patterns)
+        self.parser = Parser(wants, labels, wanted.all_patterns)
 
     @classmethod
     def of(cls, wanted: Wanted, chosen: Mapping[str, Candidate]) -> "Curves":
@@ -116,15 +116,16 @@ class Steps:
             return []
         steps, length = [], len(curve.values)
         while self._given < length:
-            number = (
-                self._given + 1 if self._given < _ALL_GIVEN else math.ceil(_GROWTH * self._given)
-            )
+            number = self._given + (1 if self._given < _ALL_GIVEN else self._given // _THINNING)
             if number > length and not has_ended:
                 break
             number = min(number, length)
             values = {self._wanted.metrics[0]: self._level(curve.values, number)}
             for name, other in curves.others.items():
-                if given := bisect.bisect_right(other.orders, curve.orders[number - 1]):
+                given = bisect.bisect_right(other.orders, curve.orders[number - 1])
+                if other.series.key.source != curve.series.key.source:  # Their order is not known.
+                    given = min(number, len(other.values))
+                if given:
                     values[name] = other.values[given - 1]
             steps.append(Step(number, values))
             self._given = number
@@ -146,7 +147,7 @@ def _beside(other: Curve, curve: Curve, stretch: Stretch) -> float:
     """Another metric's value at these steps."""
     if len(other.values) == len(curve.values):
         return sum(other.values[stretch.start : stretch.stop]) / (stretch.stop - stretch.start)
-    if other.series.key.is_logged or curve.series.key.is_logged:
+    if other.series.key.source != curve.series.key.source:
         # Their order is not known, so both are taken to spread evenly over the run.
         return other.values[math.ceil(stretch.stop * len(other.values) / len(curve.values)) - 1]
     order = curve.orders[stretch.stop - 1]
