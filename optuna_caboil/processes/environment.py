@@ -38,8 +38,7 @@ def variables_read_by(config: str) -> tuple[str, ...]:
 
 def guard(names: Iterable[str]) -> None:
     """Take these variables for secrets whatever they are called, unless they hold a path."""
-    secret = (name for name in names if not os.path.exists(os.environ.get(name, "")))
-    os.environ[_GUARDED] = " ".join(secret)
+    os.environ[_GUARDED] = " ".join(names)
 
 
 def unresolved(node: Any, also: Collection[str] = ()) -> Any:
@@ -50,7 +49,9 @@ def unresolved(node: Any, also: Collection[str] = ()) -> Any:
 
 def hider(also: Collection[str] = ()) -> Callable[[str], str]:
     """``unresolved`` for many texts. One without a secret is returned itself."""
-    guarded = os.environ.get(_GUARDED, "").split()
+    # Only now is it known which hold a path: a project's script may set PROJECT_ROOT itself.
+    named = os.environ.get(_GUARDED, "").split()
+    guarded = [name for name in named if not os.path.exists(os.environ.get(name, ""))]
     variables: dict[str, str] = {}
     for name, value in os.environ.items():
         is_secret = len(value) >= _SHORTEST and (name in guarded or _SECRET_NAME.search(name))

@@ -96,11 +96,11 @@ def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, mor
     assert baseline.user_attrs["baseline"] == values
 
     edit("regression.py", "Dropout(0.1)", "Dropout(p=0.1)")
-    assert "last ran: regression.py." in own.tune(*arguments).out
+    assert " ran: regression.py. A new study begins." in own.tune(*arguments).out
 
     own.task.write_text(own.task.read_text().partition("search_space")[0])
     own.tune(*arguments)
-    assert own.studies()[1].trials[0].intermediate_values == baseline.intermediate_values
+    assert own.studies()[-1].trials[0].intermediate_values == baseline.intermediate_values
 
 
 @pytest.mark.slow
