@@ -115,6 +115,7 @@ def test_no_run_goes_on_from_anothers_file_and_the_winners_is_kept(folder, path)
     [
         "open('out/net.bin', 'w').write(given['lr'])",
         "open('out/draft', 'w').write(given['lr']); os.replace('out/draft', 'out/net.bin')",
+        "open('../n', 'w').write(given['lr']); os.system('rm out/*; cp ../n out/net.bin')",
         "shutil.rmtree('out'); os.mkdir('out'); open('out/net.bin', 'w').write(given['lr'])",
     ],
 )
@@ -127,6 +128,18 @@ def test_the_users_files_outlast_every_run(folder, saving):
     assert {path: path.read_text() for path in Path("out").iterdir()} == dict.fromkeys(mine, "mine")
     assert of_the_winner(folder, "project_files/out/net.bin") == "1"
     assert not Path("results/.originals").exists()
+
+
+@pytest.mark.slow
+def test_a_script_may_save_in_the_results_folder_but_not_remove_it(folder):
+    mine = users("results/model.pt", "mine")
+    folder.script(f"{SCORE}open('results/model.pt', 'w').write(given['lr'])")
+    folder.task(command=TAPPED, search_space=RATES)
+    folder.tune()
+    assert of_the_winner(folder, "project_files/results/model.pt") == "1"
+    folder.script("import shutil; shutil.rmtree('results')")
+    assert "results_dir=" in folder.tune(code=1)
+    assert mine.read_text() == "mine"
 
 
 def test_a_file_of_the_users_is_put_back_even_if_it_is_named_like_data(folder):

@@ -24,7 +24,7 @@ _LIBRARIES = (os.path.dirname(os.__file__) + "/", __file__.rsplit("/", 3)[0] + "
 _IGNORED = ("-packages/", "/__pycache__", "/proc/", "/sys/", "/dev/")
 _MOST_REMEMBERED, _MOST_SOURCES = 100_000, 500  # A data set may have millions of files.
 _CHANGES = {"os.rename": 2, "os.remove": 1, "shutil.rmtree": 1}  # With their numbers of paths.
-_EVENTS = {"open", "exec", "os.symlink", "os.mkdir", *_CHANGES}
+_EVENTS = {"open", "exec", "os.symlink", "os.mkdir", "os.system", "subprocess.Popen", *_CHANGES}
 
 _channel = os.environ.get("CABOIL_CHANNEL", "")  # Read now, as a runner removes it.
 _tells_writes = VARIABLE in os.environ
@@ -87,10 +87,30 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     elif event in _CHANGES and arguments[-1] in (None, -1, arguments[0]):  # No dir_fd.
         for path in arguments[: _CHANGES[event]]:
             _note_write(path, use="replace")
+    elif event == "os.system":
+        _hear_of_programs(os.fsdecode(arguments[0]))
+    elif event == "subprocess.Popen" and arguments[2] is None:  # In the same folder.
+        _hear_of_programs(" ".join(map(os.fsdecode, arguments[1])))
     elif event == "os.symlink":
         _note_write(arguments[1], use="replace")
     elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
         _note_write(arguments[0], use="mkdir")
+
+
+def _hear_of_programs(line: str) -> None:
+    """Scripts often leave removing and copying to the shell's own tools."""
+    import glob
+    import re
+
+    for tool, rest in re.findall(r"(?:^|[;&|]|-c )\s*(rm|mv|cp) ([^;&|<>]+)", line):
+        paths = [word.strip("'\"") for word in rest.split() if not word.startswith("-")]
+        target = paths.pop() if paths and tool != "rm" else None
+        for path in (found for pattern in paths for found in glob.glob(pattern)):
+            if tool != "cp":
+                _note_write(path, use="replace")
+            if target is not None:
+                into = os.path.join(target, os.path.basename(path))
+                _note_write(into if os.path.isdir(target) else target)
 
 
 def _note_read(path: Any, *_: Any) -> None:

@@ -27,6 +27,7 @@ from optuna_caboil.tune.output.words import path_text
 from optuna_caboil.tune.tasks.output_options import own_place
 from optuna_caboil.tune.trial.file_names import KEPT, Holds, holds
 
+_OURS = re.compile(r"[^/]*-[0-9a-f]{8}\b|(\.originals|first-runs|unread|trial_mode)/")
 _MODELS = (Holds.MODEL, Holds.TENSORS)
 _LARGEST_GUESSED = 500_000_000  # Bytes. Such a file is copied before each run.
 _REMEDY = "Give the script an option for where it saves, and set that to {folder} in the command"
@@ -109,7 +110,14 @@ class FileWatch:
         """Before the run does this: ``write`` the file, ``replace`` or remove it, or ``mkdir``."""
         path = path.resolve() if use == "write" else path.parent.resolve() / path.name
         results = self._files.results
-        is_ours = path.is_relative_to(results) or results.is_relative_to(path)
+        if use == "replace" and results.is_relative_to(path):
+            raise TuneError(
+                f"The script was about to remove {path_text(path)}, which holds the searches' "
+                "results. Give them another place, as with results_dir=tuning."
+            )
+        # A script may well have a folder called results too.
+        within = path.relative_to(results).as_posix() if path.is_relative_to(results) else ""
+        is_ours = path.is_relative_to(self._folder.resolve()) or _OURS.match(within)
         is_seen_to = is_ours or not self._was_read.keys().isdisjoint(path.parents)
         if use == "mkdir":
             self._new_folders.add(path)
