@@ -156,7 +156,7 @@ def test_workers_share_the_runs_and_repeat_none(project):
     runs = project.studies()[1].trials
     places = [(run.user_attrs["rerun"]["trial"], run.user_attrs["training_seed"]) for run in runs]
     assert len(runs) == len(set(places)) == 4
-    assert len(project.trainers()) == 2
+    assert len(project.trainers()) == 1 + 2
 
 
 @pytest.mark.parametrize(("left", "has_room"), [(95, True), (85, False)])
