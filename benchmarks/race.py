@@ -17,7 +17,7 @@ from benchmarks import standings
 from benchmarks.protocol import MAX_TRIALS, Meter
 from benchmarks.suites import SUITES, Folders, load_task, require_data, seed_for
 from benchmarks.suites.boosting import Boosting
-from benchmarks.tuners import ABLATIONS, PEERS, RACES, TUNERS
+from benchmarks.tuners import PEERS, RACES, TUNERS
 
 Job = tuple[str, str, str, int]  # Suite, tuner, task and seed.
 _KEY = ("suite", "tuner", "task", "seed")
@@ -75,7 +75,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--yahpo", type=Path, help="a clone of slds-lmu/yahpo_data")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(RACES))
     parser.add_argument("--tuners", nargs="+", choices=TUNERS, metavar="NAME", help="%(choices)s")
-    parser.add_argument("--ablations", action="store_true", help="race the ablations too")
     parser.add_argument("--seeds", type=int, help="for each task (default: the suite's own)")
     parser.add_argument(
         "--budget", type=int, choices=(5, 10, 50), help="instead of the suite's own"
@@ -95,10 +94,7 @@ def main() -> None:
     jobs = [
         (suite, tuner, task, seed)
         for suite in args.suites
-        for tuner in [
-            *(args.tuners or RACES[suite.removesuffix("-tuning")]),
-            *args.ablations * list(ABLATIONS),
-        ]
+        for tuner in args.tuners or RACES[suite.removesuffix("-tuning")]
         for seed, task in itertools.product(
             range(args.seeds or SUITES[suite].seeds), SUITES[suite].tasks
         )

@@ -1,4 +1,4 @@
-"""The tuners that race: ours, their careful and expert peers, and ours with one setting changed."""
+"""The tuners that race: ours, and their careful and expert peers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -72,34 +72,6 @@ def _wider(entries: dict[str, Entry]) -> dict[str, Entry]:
     }
 
 
-def _ablation(name: str, value: float, **entry: Any) -> dict[str, Entry]:
-    change: dict[str, Any] = {name: value}
-    usual, label = Settings(), f"{name}={value:g}"
-    if hasattr(usual.prior, name):
-        change = {"prior": replace(usual.prior, **change)}
-    return {label: Entry(label, settings=replace(usual, **change), **entry)}
-
-
-ABLATIONS = {
-    **_ablation("first_check", 1 / 2),
-    **_ablation("optimism", 0),
-    **_ablation("spared_share", 0),
-    **_ablation("spared_until", 1),
-    **_ablation("clear_signal", 0),
-    **_ablation("hedge_after", 10_000),
-    **_ablation("opening_runs", 0),
-    **_ablation("rate_step", 0.1),
-    **_ablation("candidates", 1),
-    **_ablation("reach", 1),
-    **_ablation("trusted_skill", 1),
-    **_ablation("margin", 0),
-    **_ablation("bold_for", 10_000),
-    **_ablation("refining_share", 0),
-    **_ablation("rate_importance", 0),
-    **_ablation("minor_importance", 0),
-    **_ablation("coupling", 0),
-    **_ablation("bowl", 0),
-}
 _CAREFUL_PEERS = {
     name: Entry(f"Careful {label}", sampler, pruner, _CAREFUL, returns, first=Task.centre)
     for name, label, sampler, pruner, returns in (
@@ -139,7 +111,7 @@ OURS = {
     "boil-fidelity": Entry("BOIL choosing the epochs", BOILSampler, _none, _EPOCHS),
     "kappa-0": Entry("Alone, kappa 0", pruner=_none, options={"kappa": 0}),
 }
-TUNERS = OURS | PEERS | ABLATIONS
+TUNERS = OURS | PEERS
 
 _WITH_CURVES = ["pruned", "tpe-halving", "tpe-median", "gp-halving", "random"]
 RACES = {

@@ -1,4 +1,4 @@
-"""The numbers of the search policy. ``benchmarks.race --ablations`` changes each in turn."""
+"""The numbers of the search policy. ``benchmarks.ablations`` measures what each earns."""
 
 from dataclasses import dataclass, field
 

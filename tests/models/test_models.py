@@ -12,6 +12,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Ma
 from optuna_caboil.models import augmentation, compression, cost, utility
 from optuna_caboil.models.acquisition import log_expected_improvement
 from optuna_caboil.models.compression import Trace
+from optuna_caboil.models.gains import LateGains
 from optuna_caboil.models.gp import Fitter, GaussianProcess, Normal, negative_log_likelihood
 from optuna_caboil.models.kernel import Kernel, Points
 from optuna_caboil.models.space import Axis, Space
@@ -189,3 +190,14 @@ def test_augmentation_stops_before_the_log_condition_number_passes_fifteen(monke
         for count in (len(added), len(added) + 1)
     )
     assert within <= 15 < beyond
+
+
+def test_late_gains_follow_the_name_until_runs_show_otherwise():
+    space = Space({"warmup_steps": Axis(0, 500, step=1), "other": Axis(0, 1)})
+    lead, moves = np.array([0.2, 0.2]), np.array([[0.7, 0.2], [0.2, 0.7]])
+    before = LateGains(space, lead, np.empty((0, 2)), np.empty(0), np.empty(0))
+    assert before.ratios(moves) == pytest.approx([np.exp(1.25), 1])
+    seen = np.random.default_rng(0).random((100, 2))
+    after = LateGains(space, lead, seen, seen[:, 1] - 0.2, np.ones(100))
+    assert after.ratios(moves) == pytest.approx([1, np.exp(0.5)], rel=0.1)
+    assert (after.ratios(moves, optimism=1) > after.ratios(moves)).all()
