@@ -9,6 +9,7 @@ from optuna_caboil.models.endings import Endings
 from optuna_caboil.models.run import Outcome, Role
 from optuna_caboil.models.space import Space
 from optuna_caboil.policy.settings import Settings
+from optuna_caboil.policy.stop import may_learn_late
 
 # Optuna reveals parameters one at a time, so the sequence comes in blocks of dimensions.
 _BLOCK = 32
@@ -40,6 +41,8 @@ def opening_point(endings: Endings, seed: int, settings: Settings) -> np.ndarray
     if len(runs) > settings.opening_runs or any(run.role is not Role.START for run in runs[1:]):
         return None
     if space.rate is not None:
+        if len(runs) > 1 and may_learn_late(endings, settings):
+            return None  # Two rates have learnt nothing, so the fault lies elsewhere.
         return _next_rate(endings, space.rate, settings.rate_step)
     if len(runs) > 2:
         return None

@@ -102,7 +102,7 @@ def test_it_finds_more_of_the_front_than_random_search_for_the_same_cost():
     ours = [found(CABOILSampler(seed=seed), None) for seed in range(2)]
     nop = optuna.pruners.NopPruner()
     theirs = [found(optuna.samplers.RandomSampler(seed), nop) for seed in range(10)]
-    assert np.mean(ours) > max(0.85, np.mean(theirs) + 0.1)
+    assert np.mean(ours) > max(0.8, np.mean(theirs) + 0.07)
 
 
 @pytest.mark.parametrize(

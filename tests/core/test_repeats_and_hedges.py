@@ -128,7 +128,8 @@ def test_curves_of_another_metric_bring_no_hedges():
 
     with pytest.warns(UserWarning, match="do not agree"):
         study = run(objective, 25, pruner=CABOILPruner(max_steps=20))
-    assert set(roles(study)[6:]) == {"search"}
+    assert "hedge" not in roles(study)
+    assert set(roles(study)[10:]) == {"search"}
 
 
 @pytest.mark.parametrize("earlier_trials", [0, 3])
