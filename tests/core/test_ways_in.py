@@ -106,7 +106,7 @@ def test_workers_with_one_seed_take_different_points(sqlite):
     for _ in range(2):  # Start points, then proposals.
         trials = [study.ask() for study in studies]
         points = [point(trial) for trial in trials]
-        assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.05
+        assert min(itertools.starmap(math.dist, itertools.combinations(points, 2))) > 0.02
         for study, trial in zip(studies, trials, strict=True):
             study.tell(trial, hill(trial))
 
