@@ -6,8 +6,7 @@ import optuna
 import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.cli import LightningCLI
-from lightning.pytorch.demos.boring_classes import BoringModel
+from lightning.pytorch.callbacks import LearningRateFinder
 from lightning.pytorch.loops import _FitLoop
 
 from optuna_caboil.lightning import CABOILCallback, internals
@@ -31,10 +30,13 @@ def test_lightning_has(name, trainer):
     internals.require([name], trainer)
 
 
-@pytest.mark.parametrize("name", internals.CLI_NAMES)
-def test_lightning_cli_has(name, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["main.py"])
-    internals.require([name], LightningCLI(BoringModel, seed_everything_default=False, run=False))
+def test_lightning_tells_a_tuner_and_spawned_ranks_from_a_plain_fit(trainer):
+    assert not internals.is_tuning(trainer)
+    assert not internals.spawns_ranks(trainer)
+    assert hasattr(LearningRateFinder(), "_early_exit")
+    assert hasattr(*internals.LOADER)
+    spawning = Trainer(accelerator="cpu", devices=2, strategy="ddp_spawn", logger=False)
+    assert internals.spawns_ranks(spawning)
 
 
 @pytest.mark.parametrize("name", TORCH_OWNERS)
@@ -44,21 +46,13 @@ def test_torch_has(name):
 
 def test_each_name_is_checked_and_no_other_file_uses_lightnings():
     checked = {part for name in internals.COMMAND_NAMES for part in name.split(".")}
-    assert private_names_in(internals.__file__) <= checked | set(TORCH_OWNERS)
+    assert private_names_in(internals.__file__) <= checked | {
+        *TORCH_OWNERS,
+        "_early_exit",
+        "_start_method",
+    }
     files = Path(internals.__file__).parents[1].rglob("*.py")
     assert [str(f) for f in files if private_names_in(f) & checked] == [internals.__file__]
-
-
-def test_a_cli_can_be_caught_in_its_constructor_and_is_then_as_before():
-    class Own(LightningCLI):
-        def __init__(self):
-            super().__init__(BoringModel, run=False)
-
-    calls, real = [], LightningCLI.__init__
-    with internals.replacing_constructor(LightningCLI, lambda *a, **k: calls.append((a, k))):
-        cli = Own()
-    assert calls == [((cli, BoringModel), {"run": False})]
-    assert LightningCLI.__init__ is real
 
 
 def test_lightning_keeps_its_cache_of_metrics_where_we_leave_it_alone():
