@@ -96,11 +96,11 @@ def test_the_baseline_is_the_project_as_written_and_its_code_is_watched(own, mor
     assert baseline.user_attrs["baseline"] == values
 
     edit("regression.py", "Dropout(0.1)", "Dropout(p=0.1)")
-    assert "last ran: regression.py." in own.tune(*arguments).out
+    assert " ran: regression.py. A new study begins." in own.tune(*arguments).out
 
     own.task.write_text(own.task.read_text().partition("search_space")[0])
     own.tune(*arguments)
-    assert own.studies()[1].trials[0].intermediate_values == baseline.intermediate_values
+    assert own.studies()[-1].trials[0].intermediate_values == baseline.intermediate_values
 
 
 @pytest.mark.slow
@@ -220,7 +220,7 @@ def test_a_script_may_hold_a_dataclass_and_a_bad_corner_costs_only_its_trials(ow
 @pytest.mark.parametrize("own", ["template"], indirect=True)
 def test_what_a_hydra_projects_main_function_does_is_part_of_each_trial(own):
     edit("src/train.py", "    callbacks =", "    model.hparams.width = 77\n    callbacks =")
-    edit("src/train.py", "cfg.ckpt_path)", "cfg.ckpt_path)\n    trainer.test(model, data)")
+    edit("src/train.py", "cfg.ckpt_path)", "cfg.ckpt_path)\n    trainer.test(model, data, 'best')")
     own.edit("choice(sgd, adam)", "[sgd]")
     own.tune("n_trials=1", "task.metric=val/width")
     assert own.study().best_trial.intermediate_values == dict.fromkeys([1, 2, 3, 4], 77)
