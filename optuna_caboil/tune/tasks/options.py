@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import PurePath
 from typing import Any
 
@@ -53,7 +54,7 @@ def name_of(spelling: str) -> str:
 
 def assignments(words: Sequence[str]) -> Iterator[tuple[str, int, int, str]]:
     """Each option's spelling, the indices of that and of its value, and the value's text."""
-    for index, (word, after) in enumerate(zip(words, [*words[1:], "--"], strict=True)):
+    for index, (word, after) in enumerate(zip_longest(words, words[1:], fillvalue="--")):
         if setting := _SETTING.fullmatch(word):
             yield setting[1], index, index, setting[2]
         elif _FLAG.fullmatch(word) and not re.match(r"-[-A-Za-z]", after):
