@@ -80,7 +80,7 @@ def of_boosting(seed: int) -> list[float]:
     runs = [list(task.run(task.config_at(point))) for point in points]
     scores = np.array([max(step.score for step in run) for run in runs])
     best = climbed(task, points, scores, _CHILDREN // 2)
-    return _rounded(np.median(scores), best, np.mean([run[-1].cost for run in runs]))
+    return _rounded(np.median(scores), best, float(np.mean([run[-1].cost for run in runs])))
 
 
 def _rounded(*numbers: float) -> list[float]:

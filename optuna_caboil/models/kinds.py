@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Literal
+from typing import Any, Literal
 
 # Under such a prefix a familiar name means something else, as in ``batch_norm.momentum``.
 _OTHER_OWNER = re.compile(r"bn|\w*norm|ema|eval\w*|valid\w*|(val|test)(_\w+)?")
@@ -52,9 +52,14 @@ class Kind:
 
 _TABLE = tomllib.loads(files(__package__).joinpath("kinds.toml").read_text(encoding="utf-8"))
 _FIELDS: dict[str, str] = _TABLE.pop("fields")
+
+
+def _as_field(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
 KINDS = {
-    name: Kind(name, **{key: tuple(v) if isinstance(v, list) else v for key, v in row.items()})
-    for name, row in _TABLE.items()
+    name: Kind(name, **{k: _as_field(v) for k, v in row.items()}) for name, row in _TABLE.items()
 }
 
 

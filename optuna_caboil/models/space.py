@@ -33,7 +33,9 @@ class Axis:
     def named(self, name: str, neighbours: Sequence[str] = (), own: Any = math.nan) -> "Axis":
         """The same range, with what its name tells and with the user's own value."""
         sample = next(iter(self.choices), (self.low + self.high) / 2)
-        kind = _kind_of(name, tuple(neighbours), sample) if isinstance(sample, Real) else None
+        kind = (
+            _kind_of(name, tuple(neighbours), sample) if isinstance(sample, int | float) else None
+        )
         return replace(self, kind=kind, own=self.value_of(own))
 
     @cached_property
