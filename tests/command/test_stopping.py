@@ -2,14 +2,19 @@
 
 import math
 import signal
+import sys
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
 import pytest
 
+from optuna_caboil.runner.protocol import Job, Step, Verdict
 from optuna_caboil.tune.output.tracking import Tracker
 from optuna_caboil.tune.trial import judge
+from optuna_caboil.tune.trial.child import Child
+from optuna_caboil.tune.trial.run import TrialRun
 from tests.command.conftest import is_alive, wait_until
 
 ABOVE_ONE = optuna.pruners.ThresholdPruner(upper=1)
@@ -123,3 +128,36 @@ def test_no_process_outlives_the_search(folder, number, workers):
     finally:
         search.kill()
     wait_until(lambda: not any(map(is_alive, folder.pids())))
+
+
+def test_a_run_that_exits_with_0_on_the_schedulers_signal_is_not_finished(folder, monkeypatch):
+    folder.script("print('val_loss: 1')")
+    end = TrialRun.end
+
+    def end_as_the_signal_comes(run, gone):
+        signal.raise_signal(signal.SIGINT)
+        return end(run, gone)
+
+    monkeypatch.setattr(TrialRun, "end", end_as_the_signal_comes)
+    folder.tune(code=130)
+    assert states(folder) == ["FAIL", "WAITING"]
+
+
+def test_each_of_two_processes_that_wait_for_a_verdict_gets_one(folder):
+    step = Step(1, {}, [], 0.0, False).as_json()
+    folder.script(f"""
+import socket
+both = [socket.socket(socket.AF_UNIX) for _ in range(2)]
+for each in both:
+    each.connect(os.environ["CABOIL_CHANNEL"])
+    each.sendall(json.dumps({step!r}).encode() + b"\\n")
+    each.settimeout(60)
+sys.exit(sum(b"verdict" in each.recv(999) for each in both))
+""")
+    with closing(Child([sys.executable, "-S", "train.py"], folder.path, {})) as child:
+        steps = (event for event in child.events(Job()) if isinstance(event, Step))
+        for count, _ in enumerate(steps, 1):
+            if count == 2:
+                child.answer(Verdict())
+                child.answer(Verdict())
+        assert child.status == 2

@@ -35,8 +35,7 @@ _REFUSES_AN_ARGUMENT = re.compile(
 def describe(error: BaseException) -> str:
     """One line, fit to be stored in the study."""
     kind = "" if isinstance(error, RunFailedError) else f"{type(error).__name__}: "
-    line = f"{kind}{error}".partition("\n")[0]
-    return unresolved(hide_passwords(line))[:500]
+    return unresolved(hide_passwords(f"{kind}{error}")).partition("\n")[0][:500]
 
 
 def report_failure(

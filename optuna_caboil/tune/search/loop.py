@@ -23,7 +23,7 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.study.trials import is_baseline
 from optuna_caboil.tune import interrupts
 from optuna_caboil.tune.config.task import EPOCHS
-from optuna_caboil.tune.errors import DiskFullError, RunLostError
+from optuna_caboil.tune.errors import DiskFullError, RunLostError, TuneError
 from optuna_caboil.tune.output.best_files import CurrentFiles
 from optuna_caboil.tune.output.progress import showing_progress
 from optuna_caboil.tune.output.tracking import Tracker
@@ -128,14 +128,20 @@ class Loop:
         self._load_sampler(run.trial.number)  # If this is the baseline, while it trains.
 
     def _poll(self, wait: float) -> None:
+        endings: list[TuneError] = []  # They wait, so that runs which have ended are still told.
         for number, news in self._workers.news(wait):
             if isinstance(news, Exception):
                 raise news
-            with self._unless_taken_away(number):
-                if isinstance(news, Gone):
-                    self._end(self._runs.pop(number), news)
-                else:
-                    self._runs[number].take(news)
+            try:
+                with self._unless_taken_away(number):
+                    if isinstance(news, Gone):
+                        self._end(self._runs.pop(number), news)
+                    else:
+                        self._runs[number].take(news)
+            except TuneError as error:
+                endings.append(error)
+        if endings:
+            raise endings[0]
         for number, run in self._runs.items():
             with self._unless_taken_away(number):
                 run.watch_the_time()
@@ -144,7 +150,10 @@ class Loop:
         self._next_ask = 0.0
         if (result := run.end(gone)) is None:
             self._start(run)
-        elif result.error is None or not interrupts.is_interrupted():  # Slurm signals children too.
+            return
+        # Slurm signals children too, and a command may then save and exit with 0 before its end.
+        is_doubtful = result.error is not None or self._settings.task.is_command
+        if not (is_doubtful and interrupts.is_interrupted()):
             self._latest_seconds.append(run.seconds)
             self._tell(run, result)
 

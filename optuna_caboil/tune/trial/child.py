@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -44,7 +45,7 @@ class Child:
             self._opened = opened.pop_all()
         self._is_runner, self._takes_more = is_runner, is_runner
         self._ready: socket.socket | None = None  # A runner's, once it has done its imports.
-        self._asking: tuple[socket.socket, float] | None = None  # Who waits, and since when.
+        self._asking: deque[tuple[socket.socket, float]] = deque()  # Who waits, and since when.
         self._uncharged = 0.0
 
     @property
@@ -79,17 +80,18 @@ class Child:
                     return
                 else:
                     if isinstance(message, Step):
-                        self._asking = sender, time.monotonic()
+                        self._asking.append((sender, time.monotonic()))
                     yield message or fields
                     if fields["kind"] == "file":  # It waits until that has been seen to.
                         self._channel.send(sender, {})
             yield None
 
     def answer(self, verdict: Verdict) -> None:
-        if (asking := self._asking) is not None:
-            self._asking = None
-            self._uncharged += time.monotonic() - asking[1]
-            self._channel.send(asking[0], verdict.as_json())
+        """The oldest step that waits. Several processes of a command may be fitting at once."""
+        if self._asking:
+            sender, since = self._asking.popleft()
+            self._uncharged += time.monotonic() - since
+            self._channel.send(sender, verdict.as_json())
 
     def stop(self) -> None:
         """All its processes get SIGTERM, and SIGKILL a little later."""
@@ -103,5 +105,6 @@ class Child:
     def _give(self, job: Job, receiver: socket.socket) -> Ready:
         if self._is_runner:
             self._ready, self._uncharged = receiver, self._program.seconds
+            self._asking.clear()
         self._channel.send(receiver, job.as_json())
         return Ready()
