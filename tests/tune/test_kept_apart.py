@@ -79,7 +79,12 @@ def test_callbacks_loggers_profilers_and_plugins_leave_the_users_files_alone(
         Path("tune.yaml").replace(project.task)
         monkeypatch.setenv("DATA_LICENCE", LICENCE)
     config = yaml.safe_load(Path(file).read_text())
-    (config.setdefault(section, {}) if section else config).update(trainer_in(kind))
+    trainer = trainer_in(kind)
+    if kind == "template":  # Its main function builds these from sections of their own.
+        callbacks = {f"callback_{at}": node for at, node in enumerate(trainer.pop("callbacks"))}
+        Path("configs/callbacks/default.yaml").write_text(yaml.safe_dump(callbacks))
+        Path("configs/logger/csv.yaml").write_text(yaml.safe_dump({"csv": trainer.pop("logger")}))
+    (config.setdefault(section, {}) if section else config).update(trainer)
     Path(file).write_text(yaml.safe_dump(config))
     Path("writers.py").write_text(WRITERS)
     Path("labels.txt").write_text("cat dog")

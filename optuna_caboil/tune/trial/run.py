@@ -103,7 +103,8 @@ class TrialRun:
         self._final: Final | None = None
         self._repeated: dict[int, float] = {}
         self._length: int | None = None
-        self._held: list[ReadStep] | None = None  # While a command's fit may yet send exact ones.
+        # While a command's fit may yet send exact ones. A run that goes on is sure to.
+        self._held: list[ReadStep] | None = [] if job.resumes else None
         return self.attempt
 
     def take(self, news: News) -> None:
