@@ -8,6 +8,7 @@ import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from optuna_caboil.adapters.reporting import report, should_prune
+from optuna_caboil.models.kinds import kind_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import steps_of
 from optuna_caboil.study.trials import is_baseline, is_finishing_run
@@ -39,7 +40,11 @@ class Pruning:
         if self._made_for != (self._steps, self.pauses):
             self._made_for, settings = (self._steps, self.pauses), self._settings
             min_steps = settings.task.keys.min_steps
-            self._study.pruner = settings.method.pruner(self._steps, min_steps, self.pauses)
+            # A command's length is only that of its first run, and some parameters draw runs out.
+            kinds = filter(None, map(kind_of, settings.task.space.names))
+            may_be_slow = any(kind.length_power or kind.late_gain > 0 for kind in kinds)
+            steps = None if settings.task.is_command and may_be_slow else self._steps
+            self._study.pruner = settings.method.pruner(steps, min_steps, self.pauses)
 
 
 class Judge:
