@@ -48,10 +48,10 @@ def opening_point(endings: Endings, seed: int, settings: Settings) -> np.ndarray
         return None
     draws = sobol_point(seed, 1, space) - 0.5
     offsets = (np.sign(draws) + draws) * _PAIR_REACH * (-1) ** len(runs)
+    # At an end of its range, a parameter has only one way to go, so it goes twice as far that way.
+    offsets[abs(space.start + offsets - 0.5) > 0.5] *= -2
     is_choice = [axis.categorical for axis in space.axes.values()]
-    return np.where(is_choice, sobol_point(seed, len(runs), space), space.start + offsets).clip(
-        0, 1
-    )
+    return np.where(is_choice, sobol_point(seed, len(runs), space), space.start + offsets)
 
 
 def _next_rate(endings: Endings, column: int, step: float) -> np.ndarray | None:

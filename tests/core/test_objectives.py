@@ -115,8 +115,10 @@ def test_it_finds_more_of_the_front_than_random_search_for_the_same_cost():
 )
 def test_units_directions_and_order_change_no_proposal(directions, arrange):
     plain, other = create(), create(directions=directions)
-    plain.optimize(trade, n_trials=9)
-    other.optimize(lambda trial: trade(trial, arrange=arrange), n_trials=9)
+    for study, objective in (plain, trade), (other, lambda trial: trade(trial, arrange=arrange)):
+        study.optimize(objective, n_trials=7)
+        study.enqueue_trial({"size": 1.0, "x": 1.0})  # A poor run, so that one is stopped.
+        study.optimize(objective, n_trials=3)
     assert params(other, "size") == pytest.approx(params(plain, "size"))
     assert [steps_of(t) for t in other.trials] == [steps_of(t) for t in plain.trials]
     assert in_state(other.trials, "PRUNED")

@@ -233,7 +233,9 @@ def test_a_constraint_that_is_set_only_when_broken_is_respected():
 
     study = run(objective, 30)
     assert 0.5 < best_trial(study).value <= 0.6
-    assert np.mean(np.array(params(study, "x")[10:]) > 0.6) < 0.4
+    late = np.array(params(study, "x")[10:])
+    assert np.mean(late > 0.6) < 0.5  # The best point lies on the limit, so near misses are due.
+    assert np.mean(late > 0.61) < 0.2
 
 
 def test_nothing_repeats_under_a_condition_on_two_parameters():

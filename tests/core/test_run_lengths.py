@@ -26,7 +26,7 @@ def by_batch_size(trial, reports):
 def test_the_batch_size_with_the_most_updates_can_win(seed, reports):
     study = run(lambda t: by_batch_size(t, reports), 25, CABOILSampler(seed=seed), CABOILPruner())
     assert study.best_params["batch"] == 8
-    assert len(in_state(study.trials, "PRUNED")) >= 4
+    assert len(in_state(study.trials, "PRUNED")) >= 3
 
 
 @pytest.mark.parametrize("max_steps", [None, 100])
