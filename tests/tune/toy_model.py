@@ -258,7 +258,7 @@ def _search():
     """Its process: that which started our keeper, or else the test's own."""
     lineage = psutil.Process().parents()
     keepers = (p for p in lineage if any(word.endswith("keeper.py") for word in p.cmdline()))
-    return next((keeper.ppid() for keeper in keepers), int(os.environ["TEST_SEARCH_PID"]))
+    return next((keeper.ppid() for keeper in keepers), 0) or int(os.environ["TEST_SEARCH_PID"])
 
 
 def _signal_search(number):
