@@ -23,7 +23,7 @@ def test_forbidden_combinations_neither_end_the_search_nor_are_repeated(folder, 
 def test_a_centre_that_fails_is_not_tried_once_more(folder):
     folder.script("assert given['n'] != '50'\nprint('val_loss:', given['n'])")
     folder.task("--n=1", search_space={"n": {"type": "int", "low": 0, "high": 100}})
-    folder.tune("method=caboil_pruned")
+    folder.tune("method=caboil_pruned", "baseline=false", "n_trials=5")
     assert folder.calls().count(["--n=50"]) == 1
 
 
