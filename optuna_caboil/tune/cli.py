@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-_NEEDED = ("hydra", "cloudpickle", "filelock", "pydantic", "rich")
+_NEEDED = ("hydra", "cloudpickle", "filelock", "psutil", "pydantic", "rich")
 _ONLY_PRINTS = re.compile(r"(-h|-c|-i|-sc)$|--(help|hydra-help|cfg|info|version|shell-completion)")
 _OF_TORCHRUN = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
