@@ -5,9 +5,8 @@ The process says `Ready` and is given a `Job`. It then sends each `Step` and wai
 """
 
 import dataclasses
-import re
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from dataclasses import field
+from typing import Any, Literal, TypedDict, dataclass_transform
 
 SMOKE_EPOCHS = 2  # The most that a run has under trial_mode.
 PARAMETERS, INFERENCE_SECONDS = "parameters", "inference_seconds"
@@ -22,21 +21,21 @@ def short(key: str) -> str:
     return key.replace(".init_args.", ".")
 
 
+@dataclass_transform()
 class Message:
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True)
+
     def as_json(self: Any) -> dict[str, Any]:
-        return {"kind": _kind_of(type(self)), **dataclasses.asdict(self)}
+        return {"kind": type(self).__name__.lower(), **dataclasses.asdict(self)}
 
 
 def from_json(fields: dict[str, Any]) -> Message | None:
     """None for a message of another part of the tap, such as a logged value."""
-    kinds = {_kind_of(kind): kind for kind in Message.__subclasses__()}
-    if (kind := kinds.get(fields["kind"])) is None:
-        return None
-    return kind(**{name: value for name, value in fields.items() if name != "kind"})
-
-
-def _kind_of(kind: type) -> str:
-    return re.sub(r"(?<=.)([A-Z])", r"_\1", kind.__name__).lower()
+    for kind in Message.__subclasses__():
+        if kind.__name__.lower() == fields["kind"]:
+            return kind(**{name: value for name, value in fields.items() if name != "kind"})
+    return None
 
 
 # From the search.
@@ -54,7 +53,6 @@ class Program(TypedDict, total=False):
     questions: list[tuple[str, dict[str, Any]]]  # Methods of the kind's reader, with arguments.
 
 
-@dataclass(frozen=True)
 class Job(Message):
     """
     Attributes:
@@ -86,7 +84,6 @@ class Job(Message):
     only_first_batch: bool = False  # The run is only to show that it can train.
 
 
-@dataclass(frozen=True)
 class Verdict(Message):
     stop: bool = False
     save_best: bool = False
@@ -96,26 +93,22 @@ class Verdict(Message):
 # From the trial's process. Of several ranks, only the first sends.
 
 
-@dataclass(frozen=True)
 class Ready(Message):
     """Lightning is imported, and the process waits for a job."""
 
 
-@dataclass(frozen=True)
 class Following(Message):
     """Whether a command's steps are to be expected as `Step`, and not read from its output."""
 
     is_on: bool
 
 
-@dataclass(frozen=True)
 class Length(Message):
-    """The run's first fit has begun."""
+    """A fit has begun, and the run has no step yet."""
 
     steps: int | None  # The ``done`` of its last step, if it has a known end.
 
 
-@dataclass(frozen=True)
 class Step(Message):
     """The first metric has a new value. Later fits of the same program count on from the first."""
 
@@ -124,9 +117,10 @@ class Step(Message):
     measured: list[str]  # Those of them that are ours, as the module has not logged them.
     seconds: float  # Since the job began, without the waits for verdicts.
     is_last: bool  # The fit ends here anyway, so stopping it saves nothing.
+    fit: int = 0  # Which of the program's fits it belongs to. Each has a best step of its own.
+    folds: list[int] = field(default_factory=list)  # The earlier fits to average with this one.
 
 
-@dataclass(frozen=True)
 class Final(Message):
     """A fit has ended. This is no step."""
 
@@ -137,14 +131,12 @@ class Final(Message):
     obstacle: str | None = None  # Why a metric could not be measured.
 
 
-@dataclass(frozen=True)
 class Row(Message):
     """One epoch, for whoever follows the search."""
 
     row: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class Attribute(Message):
     """A system attribute to store with the trial: its epochs' rows, or its confusion matrix."""
 
@@ -152,14 +144,12 @@ class Attribute(Message):
     value: Any
 
 
-@dataclass(frozen=True)
 class Saved(Message):
     """The run can now go on from ``latest``."""
 
     seconds: float
 
 
-@dataclass(frozen=True)
 class Resumed(Message):
     """The run has trained a batch since ``latest``. It comes before the next step."""
 
@@ -167,21 +157,18 @@ class Resumed(Message):
     is_exact: bool  # False if a loader's random stream may go on differently.
 
 
-@dataclass(frozen=True)
 class Unwritable(Message):
     """A checkpoint could not be written. The run goes on."""
 
     error: str
 
 
-@dataclass(frozen=True)
 class Notice(Message):
     """A warning, to be shown once in a search."""
 
     text: str
 
 
-@dataclass(frozen=True)
 class Ended(Message):
     """The last word. A command says it only if it is stopped, or cannot use its checkpoint.
 
