@@ -64,6 +64,9 @@ def test_a_sweep_file_runs_as_it_is(folder):
     folder.script("print('val_loss:', given['a.lr'])")
     printed = folder.tune()
     assert printed.count("are not used: method, early_terminate, metric.target.") == 1
+    lines = [line for line in printed.splitlines() if line.startswith("Trial ")]
+    assert "a.lr=" in lines[-1]
+    assert not [line for line in lines if "c=True" in line or "b.on" in line]  # Constants.
     rates = [float(call[0].removeprefix("--a.lr=")) for call in folder.calls()]
     assert folder.best()["value"] == min(rates)
     again = subprocess.check_output(folder.best()["command"], shell=True, text=True)

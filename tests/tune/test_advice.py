@@ -14,7 +14,7 @@ from optuna_caboil.study.outlook import is_settled
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.config.settings import read_settings
-from optuna_caboil.tune.config.widening import widening_override
+from optuna_caboil.tune.output.widen import widening_override
 
 
 @pytest.mark.slow

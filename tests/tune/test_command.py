@@ -93,7 +93,7 @@ def test_the_experiment_defaults_to_the_reference_protocol():
         ("method=cabiol", "Did you mean 'caboil'?"),
         ("method.kapa=2", "method.kapa: unknown key. Did you mean 'kappa'?"),
         ("method.kappa=-1", "method.kappa: must be at least 0"),
-        ("method.fidelity=steps", "method.fidelity: is epochs or null"),
+        ("method.fidelity=steps", "method.fidelity: 'steps' is not known. Choose from: epochs"),
         ("wandb.mode=of", "wandb.mode: 'of' is not known"),
         ("task=modula", "Did you mean 'modular'?"),
         ("task=absent.yaml", "Cannot read the task file absent.yaml"),

@@ -11,7 +11,7 @@ from optuna_caboil.tune.config.ranges import read_domain
 def test_each_kinds_range_holds_the_value_within_its_limits(kind):
     least, most = kind.limits
     for value in (*kind.typical, most, *[0] * kind.can_be_off):
-        known = read_domain("a", range_around(kind, value))
+        known = read_domain("a", range_around(kind, value)).distribution
         assert known.low < known.high <= most
         assert known.low >= least
         assert known.low <= value <= known.high or (value == 0 and known.log)

@@ -15,8 +15,9 @@ from optuna_caboil.tune.storage.own_trials import OwnTrialsCache
 def test_every_statement_of_a_search_may_meet_an_outage(tmp_path, monkeypatch):
     monkeypatch.setattr(outages, "_RETRY_SECONDS", 0)
     optuna.storages.RDBStorage(url := f"sqlite:///{tmp_path}/studies.db").engine.dispose()
-    connection = outages.RetryingConnection(waits=True, slow_seconds=600)
-    database, failed = outages.PatientStorage(url, connection, heartbeat_interval=600), set()
+    connection = outages.RetryingConnection(slow_seconds=600)
+    connection.wait_from_now_on()
+    database, failed = outages.PatientStorage(url, connection, 600, {}), set()
 
     @sqlalchemy.event.listens_for(database.engine, "do_execute")
     def fail_the_first_time(_cursor, statement, *_):

@@ -139,11 +139,13 @@ def test_a_lock_whose_holder_has_fallen_silent_is_freed(server, monkeypatch):
     monkeypatch.setattr(postgres, "SILENCE_SECONDS", 2)
     locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
     with closing(Database(server.url, 10)) as gone, closing(Database(server.url, 10)) as other:
-        gone.lock("study").acquire()  # Its connection stays open, and says no more.
+        held = gone.locked("study")
+        held.__enter__()  # Its connection stays open, and says no more.
         assert ask(server, locks) == 1
         wait_for(lambda: ask(server, locks) == 0, 60)
         with other.locked("study"):
             assert ask(server, locks) == 1
+        held.__exit__(None, None, None)
 
 
 @pytest.mark.parametrize("cut_at", [0, 1, 4])

@@ -50,7 +50,7 @@ def test_a_warm_start_from_the_server_keeps_its_password_to_itself(project, serv
     (old,) = studies_at(project, server, seed=9)
     itself = project.tune(f"storage={url}", *warm, f"warm_start=[{old.study_name},results]")
     assert itself.out.count("no search but this command's own") == 2
-    del os.environ["PGPASSWORD"]
+    del os.environ["CABOIL_DATABASE_SECRETS"]
 
     result = project.tune("-m", *warm, f"warm_start={url}")
     assert old.study_name in result.line("Starting warm from")
@@ -86,7 +86,7 @@ def test_a_password_from_the_environment(
 def test_the_report_takes_the_url_that_the_search_took(project, server, scheme):
     url = f"{scheme}://tuner:{PASSWORD}@{server}"
     project.tune(f"storage={url}", "n_trials=1", "seed=5")
-    del os.environ["PGPASSWORD"]
+    del os.environ["CABOIL_DATABASE_SECRETS"]
     assert 5 in [study.user_attrs["seed"] for study in load_studies(url)]
 
 

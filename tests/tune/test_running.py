@@ -85,7 +85,7 @@ def test_a_line_holds_no_password_and_no_control_character(project):
     choices = '  module.note: ["db://me:hunter2@host/db"]\n  module.shape: ["a\\e[2Jb"]\n'
     project.task.write_text(project.task.read_text() + choices)
     result = project.tune("n_trials=1")
-    assert "module.shape=a [2Jb" in trial_lines(result)[0]
+    assert result.line("  module.shape") == "a [2Jb"
     assert "hunter2" not in result.out + result.err
     assert "\x1b" not in result.out + result.err
 
@@ -116,7 +116,7 @@ def test_ctrl_c_while_confirming_goes_by_the_runs_that_there_are(project):
 
     assert "A confirming run of trial 0 finished: val_loss " in result.err
     assert result.line("  val_loss").endswith("as the mean of 2 fresh seeds")
-    assert result.line("Unfinished").startswith("The interruption left up to 1 runs.")
+    assert result.line("Unfinished").startswith("The interruption left up to 1 run.")
     assert len(json.loads(best_file("best.json"))["confirmed"]["values"]) == 2
 
 
@@ -149,7 +149,7 @@ def test_an_enqueued_run_is_trained_once_even_past_the_limit_and_behind_a_retry(
     accident = ("task.module.accident=SIGINT", "task.module.at=[1]")
     project.run(*accident)
     arguments = (*accident, "n_trials=1", "enqueue={module: {lr: 0.25}}")
-    assert "Not all that was enqueued" in project.tune(*arguments, "timeout=1e-9").out
+    assert "Some enqueued values are not trained" in project.tune(*arguments, "timeout=1e-9").out
 
     project.tune(*arguments)
     assert project.states() == ["COMPLETE", "FAIL", "COMPLETE", "COMPLETE"]

@@ -182,10 +182,10 @@ def test_bounds_that_are_no_exponents_are_refused(kind, low, high):
 @pytest.mark.parametrize(
     ("linear", "log"),
     [
-        ("interval(0.0001, 0.1)", "tag(log, interval(0.0001, 0.1))"),
-        ("range(1, 5001)", "tag(log, int(interval(1, 5000)))"),
-        ("{type: float, low: 1e-5, high: 1}", "{type: loguniform, low: 1e-05, high: 1.0}"),
-        ("{min: 0.001, max: 2}", "{distribution: log_uniform_values, min: 0.001, max: 2.0}"),
+        ("interval(0.0001, 0.1)", "{type: float, low: 0.0001, high: 0.1, log: true}"),
+        ("range(1, 5001)", "{type: int, low: 1, high: 5000, log: true}"),
+        ("{type: float, low: 1e-5, high: 1}", "{type: float, low: 1e-05, high: 1.0, log: true}"),
+        ("{min: 0.001, max: 2}", "{type: float, low: 0.001, high: 2.0, log: true}"),
     ],
 )
 def test_a_linear_range_over_three_decades_is_told_its_log_form(project, linear, log):
@@ -198,17 +198,17 @@ def test_a_linear_range_over_three_decades_is_told_its_log_form(project, linear,
     mended = load(project.task).space
     old, new = space.parameters[0].distribution, mended.parameters[0].distribution
     assert new == type(old)(old.low, old.high, log=True)
-    assert mended.advice() == []
+    assert list(mended.advice()) == []
 
 
 @pytest.mark.parametrize("entry", ["interval(0, 1)", "interval(0.01, 0.9)", "range(2, 9000, 2)"])
 def test_other_ranges_get_no_advice(entry):
-    assert read_space({"lr": entry}).advice() == []
+    assert list(read_space({"lr": entry}).advice()) == []
 
 
 def test_the_advice_comes_before_the_search(project):
     project.edit(RANGE, "interval(0.0001, 0.1)")
-    assert "tag(log, interval(0.0001, 0.1))" in project.tune("n_trials=1").out.splitlines()[0]
+    assert "high: 0.1, log: true}" in project.tune("n_trials=1").out.splitlines()[0]
 
 
 def test_the_points_of_a_space_with_steps_and_conditions():

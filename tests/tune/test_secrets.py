@@ -1,6 +1,5 @@
 """No piece of a password reaches Hydra, which saves and prints what it is given."""
 
-import os
 from pathlib import Path
 
 import hydra
@@ -11,7 +10,7 @@ from optuna_caboil.study.databases import read_url
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.storage.urls import reading_url, storage_url
+from optuna_caboil.tune.storage.urls import reading_url, secrets_for, storage_url
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -49,8 +48,9 @@ def test_both_commands_read_the_whole_password(url):
         typed = url.format(password)
         read = read_url(typed)
         assert (read.drivername, read.password) == ("postgresql+psycopg", password)
-        assert storage_url(typed, Path()) == read._replace(password=None).render_as_string()
-        assert os.environ["PGPASSWORD"] == password
+        stored = storage_url(typed, Path())
+        assert stored == read._replace(password=None).render_as_string()
+        assert secrets_for(stored) == {"password": password}
 
         first, source, last = composed(f"warm_start=[a,{typed},'b']").warm_start
         assert (first, read_url(reading_url(source)), last) == ("a", read, "b")

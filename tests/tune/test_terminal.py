@@ -50,8 +50,9 @@ def screen_of(output):
 def test_a_table_shows_the_search_below_all_other_output_and_then_goes(project):
     Path("chatty.py").write_text(CHATTY)
     project.edit("toy_model.Line", "chatty.Chatty\n  accident: wait\n  at: [1]")
-    project.edit("search_space:", "search_space:\n  module.note: ['[/red]:x:']")
-    queue = "enqueue=[{module.lr: 0.1}, {module.lr: 0.2}]"
+    choices = "\n  module.note: ['[/red]:x:', other]\n  module.shape: [constant]"
+    project.edit("search_space:", f"search_space:{choices}")
+    queue = "enqueue=[{module.lr: 0.1}, {module.lr: 0.2, module.note: '[/red]:x:'}]"
     arguments = ["task=line.yaml", "method=random", "n_trials=2", "budget=1h", "timeout=2h"]
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (24, 110))
@@ -84,6 +85,7 @@ def test_a_table_shows_the_search_below_all_other_output_and_then_goes(project):
     assert header.split() == ["Worker", "Trial", "Step", "val_loss", "Time", "Parameters"]
     assert row.split()[:4] == ["0", "1", "1/3", f"{second.intermediate_values[1]:.4g}"]
     assert "module.note=[/red]:x:" in row
+    assert "constant" not in row + best
     assert best.startswith(f"Best so far: val_loss {first.value:.4g} in trial 0, ")
     assert re.search(r"Left: 1 of 2 trials, .* of the budget, \dh \d\dm until the timeout", left)
 

@@ -149,16 +149,16 @@ def test_a_resumed_run_sends_each_epoch_once_and_sums_its_cost(tmp_path):
     assert logged["trial/cumulative_cost"] == [1, 2, 3, 5]
 
 
-def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, caplog):
+def test_a_wandb_failure_is_one_warning_and_the_search_goes_on(tmp_path, capsys):
     study = optuna.create_study(direction="maximize")
     with tracker_for(study, tmp_path, project="no/slashes") as tracker:
         search(study, tracker, 2)
     assert study.best_value == 0.9
-    (warning,) = [r for r in caplog.records if r.name == "optuna_caboil.tune.output.tracking"]
-    assert "no/slashes" in warning.getMessage()
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "wandb failed" in line]
+    assert "no/slashes" in warning
 
 
-def test_wandb_waits_a_limited_time_and_an_unfinished_upload_is_told(tmp_path, monkeypatch, caplog):
+def test_wandb_waits_a_limited_time_and_an_unfinished_upload_is_told(tmp_path, monkeypatch, capsys):
     finish, waits = wandb.Run.finish, []
 
     def finish_late(run, **options):
@@ -173,7 +173,7 @@ def test_wandb_waits_a_limited_time_and_an_unfinished_upload_is_told(tmp_path, m
     with tracker_for(study, tmp_path) as tracker:
         search(study, tracker, 1)
     assert [0 < seconds <= 300 for seconds in waits] == [True, True]
-    assert "To send the rest: wandb sync" in caplog.text
+    assert "To send the rest: wandb sync" in capsys.readouterr().err
 
 
 def test_the_objectives_error_is_not_swallowed(tmp_path):
@@ -182,10 +182,10 @@ def test_the_objectives_error_is_not_swallowed(tmp_path):
 
 
 @pytest.mark.parametrize(("mode", "warned"), [("disabled", False), ("offline", True)])
-def test_wandb_is_needed_only_when_enabled(tmp_path, monkeypatch, caplog, mode, warned):
+def test_wandb_is_needed_only_when_enabled(tmp_path, monkeypatch, capsys, mode, warned):
     monkeypatch.setitem(sys.modules, "wandb", None)
     study = optuna.create_study()
     with tracker_for(study, tmp_path, mode=mode) as tracker:
         search(study, tracker, 1)
-    assert ("optuna-caboil[wandb]" in caplog.text) == warned
+    assert ("optuna-caboil[wandb]" in capsys.readouterr().err) == warned
     assert (tmp_path / "wandb").exists() == warned

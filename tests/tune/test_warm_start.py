@@ -12,7 +12,7 @@ from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.search.start.earlier import find_earlier
-from optuna_caboil.tune.storage.urls import reading_url, storage_password_hidden
+from optuna_caboil.tune.storage.urls import reading_url
 from tests.tune.test_command import settings_of
 
 HOME = "sqlite:///results/studies.db"
@@ -79,11 +79,9 @@ def test_names_folders_and_urls_are_only_read_and_a_study_is_never_its_own(capfd
 @pytest.mark.usefixtures("project")
 def test_the_storages_secrets_go_to_its_own_server_only():
     prepare(["storage=postgresql://me:hunter2@ours/a?sslpassword=key"])
-    with storage_password_hidden():
-        assert "PGPASSWORD" not in os.environ
-        own, other = (reading_url(f"postgresql://me@{host}/b") for host in ("ours", "theirs"))
+    assert "PGPASSWORD" not in os.environ  # The driver would offer it to any server.
+    own, other = (reading_url(f"postgresql://me@{host}/b") for host in ("ours", "theirs"))
     assert [secret in url for url in (own, other) for secret in ("hunter2", "key")] == [1, 1, 0, 0]
-    assert os.environ["PGPASSWORD"] == "hunter2"
 
 
 def test_a_mistake_is_refused_before_anything_is_made(project):

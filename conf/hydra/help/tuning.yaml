@@ -57,6 +57,7 @@ template: |-
     devices=N         devices for each trial, with DDP (1)
     baseline=BOOL     first train the task's own values (true under caboil_pruned, else false)
     warm_start=FROM   learn from earlier studies: a name, results folder or URL, or [A,B]
+    same_code=true    go on with the study after an edit of your code that changes no score
     'enqueue={K: V}'  train these values in full; a running search takes them from a second terminal
     confirm=N         then train the best few under N fresh seeds, and choose by the mean (0)
     pause=true        under caboil_pruned, save stopped runs and go on with those that rank well

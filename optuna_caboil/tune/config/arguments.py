@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.types import ChoiceSweep
+from hydra.core.override_parser.types import ChoiceSweep, Glob, Sweep
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -19,7 +19,7 @@ from optuna_caboil.tune.config.conf_files import KEYS, option_names
 from optuna_caboil.tune.config.hydra_grammar import parse, quoted, unquoted, written
 from optuna_caboil.tune.config.secret_values import blank_variables, in_variables, is_secret
 from optuna_caboil.tune.errors import BadKeyError, TuneError
-from optuna_caboil.tune.storage.urls import move_secrets_to_environment, set_secrets_aside
+from optuna_caboil.tune.storage.urls import SHARING_REMEDY, set_secrets_aside
 
 _OVERRIDE = re.compile(r"([+~]*)([\w./@][\w./@-]*)=(.*)", re.DOTALL)
 # A range for a searched key, which Hydra would take for a sweep of the whole command.
@@ -50,6 +50,7 @@ def prepare(arguments: Sequence[str], defaults: Sequence[str] = ()) -> list[str]
         if flag.endswith(_YAML_SUFFIXES) and not {"-cn", "--config-name"} & set(flags):
             raise TuneError(f"To tune a task file, write task={flag}")
     overrides = [_override(*match.groups()) for match in given]
+    _refuse_sweep_on_one_file(overrides)
     if "--resolve" in flags:  # Hydra then prints the config's values, and trains nothing.
         blank_variables()
     return overrides + flags  # Hydra wants its overrides in one unbroken run.
@@ -65,9 +66,8 @@ def _with_command_as_task(arguments: list[str]) -> list[str]:
         return ours
     if any(word.startswith("task=") for word in ours):
         raise TuneError("Give either task=FILE or a command after --, but not both.")
-    from optuna_caboil.tune.config.task_file import (
-        one_line_task,
-    )  # Late, as --help needs no Optuna.
+    # Late, as --help needs no Optuna.
+    from optuna_caboil.tune.config.task_file import one_line_task
 
     try:
         ConfigStore.instance().store(_ONE_LINE, one_line_task(arguments[end + 1 :]), group="task")
@@ -76,16 +76,31 @@ def _with_command_as_task(arguments: list[str]) -> list[str]:
     return [f"task={_ONE_LINE}", *ours]
 
 
+def _refuse_sweep_on_one_file(overrides: Sequence[str]) -> None:
+    """Before Slurm queues jobs that would find the default file taken, perhaps hours later."""
+    given = {key.lstrip("+"): value for key, _, value in (o.partition("=") for o in overrides)}
+    if given.get("hydra/launcher") not in ("slurm", "submitit_slurm"):
+        return
+    swept = {key for key, value in given.items() if isinstance(parse(value), Sweep | Glob)}
+    has_storage = given.get("storage", "null") != "null"
+    has_own_folders = swept == {"results_dir"} or "${" in given.get("results_dir", "")
+    is_one_node = re.fullmatch(r"[\w.-]+", given.get("hydra.launcher.nodelist", ""))
+    if swept and not (has_storage or has_own_folders or is_one_node):
+        raise TuneError(
+            "Slurm may run this sweep's jobs on several machines, which cannot share one SQLite "
+            f"file. {SHARING_REMEDY} Or keep them on one with +hydra.launcher.nodelist=NODE."
+        )
+
+
 def _override(prefix: str, key: str, value: str) -> str:
     if key == "task":
         if holds_secret(value):
             raise BadKeyError(key, "expected a task's name or file. A database goes in storage=.")
         return f"{prefix}task={','.join(map(_task_option, _split_tasks(value)))}"
-    if key == "warm_start" and value != "null":
-        return f"{prefix}{key}={_sources(value)}"
-    if key == "storage" and value != "null":
-        url = move_secrets_to_environment(_resolve(key, _unquote(value)))
-        value = quoted(without_secrets(url))
+    if key == "warm_start":
+        value = _sources(value)
+    elif key == "storage":
+        value = _source(key, value)
     elif key == "task.command":
         value = _command(value)
     elif is_secret(key, value):
@@ -108,8 +123,7 @@ def _without_secret(key: str, value: str) -> str:
     """Hydra saves and prints what it is given, also under a key that turns out to be misspelt."""
 
     def read_from_variable(text: str) -> str:
-        text = unquoted(parse(text)) if re.fullmatch(_QUOTED, text) and _parses(text) else text
-        return quoted(in_variables(key, text))
+        return quoted(in_variables(key, _unquote(text)))
 
     is_several = value.startswith(("[", "{")) or re.search(r",\s*['\"]?[\w+]+://", value)
     if re.fullmatch(_QUOTED, value) or not is_several:
@@ -125,16 +139,20 @@ def _sources(value: str) -> str:
     is_one = os.path.exists(value) or bool(re.fullmatch(r"[\w+]+://(?:(?!://).)*", value))
     is_list = not is_one and value.startswith("[") and value.endswith("]")
     items = [value] if is_one else _SOURCE.findall(value[1:-1] if is_list else value)
-    text = ",".join(_source(item.strip()) for item in items)
+    text = ",".join(_source("warm_start", item.strip()) for item in items)
     return f"[{text}]" if is_list else text or "null"
 
 
-def _source(item: str) -> str:
+def _source(key: str, item: str) -> str:
+    """A database or a study's name, in quotes and with its secrets set aside."""
     if item == "null":
         return item
-    if re.fullmatch(_QUOTED, item) and _parses(item):
-        item = unquoted(parse(item))
-    return quoted(set_secrets_aside(_resolve("warm_start", item)))
+    item = _unquote(item)
+    try:
+        item = str(OmegaConf.create({key: item})[key]) if "${oc.env:" in item else item
+    except OmegaConfBaseException:
+        raise BadKeyError(key, "names an environment variable that is not set.") from None
+    return quoted(set_secrets_aside(item))
 
 
 def _split_tasks(value: str) -> list[str]:
@@ -159,15 +177,6 @@ def _task_option(value: str) -> str:
     return option
 
 
-def _resolve(key: str, value: str) -> str:
-    if "${oc.env:" not in value:
-        return value
-    try:
-        return str(OmegaConf.create({key: value})[key])
-    except OmegaConfBaseException:
-        raise BadKeyError(key, "names an environment variable that is not set.") from None
-
-
 def _parses(value: str) -> bool:
     try:
         parse(value)
@@ -177,4 +186,4 @@ def _parses(value: str) -> bool:
 
 
 def _unquote(value: str) -> str:
-    return value[1:-1] if re.fullmatch(r"'[^']*'|\"[^\"]*\"", value) else value
+    return unquoted(parse(value)) if re.fullmatch(_QUOTED, value) and _parses(value) else value

@@ -5,8 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from optuna_caboil.tune.config.secret_values import in_variables
-from optuna_caboil.tune.config.typed_secrets import hidden_in_command
+from optuna_caboil.tune.config.secret_values import hidden_in_command, in_variables
 from optuna_caboil.tune.errors import BadKeyError
 
 SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")

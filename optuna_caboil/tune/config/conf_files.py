@@ -3,21 +3,19 @@
 from importlib import resources
 from typing import Any
 
-from omegaconf import OmegaConf
+import yaml
 
 PACKAGE = "optuna_caboil.conf"
-KEYS = (  # Those of config.yaml.
-    *("task", "method", "seed", "n_trials", "budget", "timeout", "workers", "devices"),
-    *("baseline", "warm_start", "confirm", "tolerance"),
-    *("results_dir", "storage", "heartbeat", "trial_mode", "wandb"),
-)
+_FOLDER = resources.files(PACKAGE)
 
 
 def option_names(group: str) -> list[str]:
-    files = resources.files(PACKAGE).joinpath(group).iterdir()
+    files = _FOLDER.joinpath(group).iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
-def read_option(group: str, name: str) -> dict[str, Any]:
-    source = resources.files(PACKAGE).joinpath(group).joinpath(f"{name}.yaml").read_text("utf-8")
-    return dict(OmegaConf.to_container(OmegaConf.create(source)))  # type: ignore[arg-type]
+def read_conf(name: str) -> dict[str, Any]:
+    return yaml.safe_load(_FOLDER.joinpath(f"{name}.yaml").read_text("utf-8"))
+
+
+KEYS = ("task", "method", *(key for key in read_conf("config") if key not in ("defaults", "hydra")))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from optuna.distributions import FloatDistribution, IntDistribution
+from optuna.distributions import IntDistribution
 
 from optuna_caboil.processes.environment import unresolved
+from optuna_caboil.tune.config.ranges import Numbers
 from optuna_caboil.tune.config.space import Parameter, SearchSpace, dotted
 from optuna_caboil.tune.errors import BadKeyError, hint
 
@@ -43,7 +44,7 @@ def _read(node: Any, space: SearchSpace) -> dict[str, Any]:
 def _stored(parameter: Parameter, value: Any) -> Any:
     """A number may lie outside its range, as a baseline's may. A choice must be a listed one."""
     key, known = f"{_KEY}.{parameter.name}", parameter.distribution
-    if not isinstance(known, FloatDistribution | IntDistribution):
+    if not isinstance(known, Numbers):
         labels = parameter.examples()
         if (label := parameter.label_of(value)) not in labels:
             raise BadKeyError(key, f"{value!r} is not a choice. {hint(label, map(str, labels))}")

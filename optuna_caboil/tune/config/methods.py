@@ -10,7 +10,7 @@ from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.study import Study
 
 import optuna_caboil
-from optuna_caboil.tune.config.conf_files import option_names, read_option
+from optuna_caboil.tune.config.conf_files import option_names, read_conf
 from optuna_caboil.tune.config.schema import Index, NotNegative, Schema, one_of, refuse_unknown
 from optuna_caboil.tune.config.task import EPOCHS
 from optuna_caboil.tune.errors import BadKeyError
@@ -78,16 +78,14 @@ class _MethodKeys(Schema):
     name: Annotated[str, one_of(option_names("method"))]
     kappa: NotNegative | None = None
     n_startup_trials: Index | None = None
-    fidelity: Any = None
+    fidelity: Annotated[str, one_of([EPOCHS])] | None = None
 
 
-def read_method(node: dict[str, Any], *, for_front: bool = False) -> Method:
-    name = _MethodKeys.read("method", {"name": node.get("name")}).name
-    defaults = read_option("method", name)
+def read_method(node: Any, *, for_front: bool = False) -> Method:
+    name = _MethodKeys.read("method", node).name
+    defaults = read_conf(f"method/{name}")
     refuse_unknown("method", node, defaults)
     given = _MethodKeys.read("method", defaults | node)
-    if given.fidelity not in (None, EPOCHS):
-        raise BadKeyError("method.fidelity", f"is {EPOCHS} or null, got {given.fidelity!r}.")
     options = {key: getattr(given, key) for key in defaults if key != "name"}
     changes = [f"{key}={_show(value)}" for key, value in options.items() if value != defaults[key]]
     method = Method(name, options, " ".join([name, *changes]), for_front)

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -11,12 +12,14 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
-    ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
 from optuna_caboil.tune.errors import BadKeyError, hint
+
+_Section = TypeVar("_Section")
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PROBLEMS = {
@@ -47,16 +50,24 @@ class Schema(BaseModel):
     def read(cls, key: str, node: Any) -> Self:
         if isinstance(node, Mapping):
             refuse_unknown(key, node, cls.model_fields)
-            node = {name: value for name, value in node.items() if value is not None}
-        try:
-            return cls.model_validate(node)
-        except ValidationError as error:
-            found = error.errors()[0]
-        path = ".".join([key, *(part for part in found["loc"] if isinstance(part, str))])
-        problems = (text for kind, text in _PROBLEMS.items() if found["type"].startswith(kind))
-        problem = next(problems, "cannot be {got}.")
-        details = found.get("ctx", {})
-        raise BadKeyError(path.strip("."), problem.format(got=repr(found["input"]), **details))
+            node = without_nulls(node)
+        return validated(cls, key, node)
+
+
+def without_nulls(node: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in node.items() if value is not None}
+
+
+def validated(kind: type[_Section], key: str, node: Any) -> _Section:
+    try:
+        return TypeAdapter(kind).validate_python(node)
+    except ValidationError as error:
+        found = error.errors()[0]
+    path = ".".join([key, *(part for part in found["loc"] if isinstance(part, str))])
+    problems = (text for name, text in _PROBLEMS.items() if found["type"].startswith(name))
+    problem = next(problems, "cannot be {got}.")
+    details = found.get("ctx", {})
+    raise BadKeyError(path.strip("."), problem.format(got=repr(found["input"]), **details))
 
 
 def refuse_unknown(key: str, node: Mapping[Any, Any], known: Collection[str]) -> None:
@@ -96,20 +107,24 @@ def _seconds(value: Any) -> float:
     return float(match[1]) * _SECONDS_IN[match[2]]
 
 
-def _listed(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    return validate(value if isinstance(value, list) else [value])
+def _folder(value: Any) -> Path:
+    if not isinstance(value, str | int | float) or value == "":
+        raise ValueError(f"expected a folder, got {value!r}.")
+    return Path(str(value)).expanduser().absolute()
 
 
 _IS_NUMBER = BeforeValidator(_number)
-ONE_OR_MORE = WrapValidator(_listed)
+ONE_OR_MORE = WrapValidator(
+    lambda value, check: check(value if isinstance(value, list) else [value])
+)
 
 Number = Annotated[float, _IS_NUMBER]
 Positive = Annotated[float, Field(gt=0), _IS_NUMBER]
 NotNegative = Annotated[float, Field(ge=0), _IS_NUMBER]
-Whole = Annotated[int, _IS_NUMBER]
 Index = Annotated[int, Field(ge=0), _IS_NUMBER]
 Count = Annotated[int, Field(ge=1), _IS_NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**32), _IS_NUMBER]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
-Size = Annotated[ByteSize, BeforeValidator(str)]
+Size = Annotated[float, BeforeValidator(lambda v: TypeAdapter(ByteSize).validate_python(str(v)))]
 Text = Annotated[str, Field(min_length=1)]
+Folder = Annotated[Path, BeforeValidator(_folder)]

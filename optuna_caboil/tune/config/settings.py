@@ -3,28 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field
+from pydantic import InstanceOf, with_config
 
-from optuna_caboil.tune.config.conf_files import option_names
+from optuna_caboil.tune.config import schema
+from optuna_caboil.tune.config.conf_files import KEYS, option_names
 from optuna_caboil.tune.config.enqueue import read_enqueue
 from optuna_caboil.tune.config.methods import SINGLE_RUN, Method, read_method
-from optuna_caboil.tune.config.schema import (
-    ONE_OR_MORE,
-    Count,
-    Index,
-    NotNegative,
-    Schema,
-    Seconds,
-    Seed,
-    Size,
-    Text,
-    one_of,
-)
+from optuna_caboil.tune.config.schema import Count, Seconds, Text
 from optuna_caboil.tune.config.task import Task, TaskKeys, read_task
 from optuna_caboil.tune.errors import BadKeyError, TuneError
 from optuna_caboil.tune.storage.urls import set_secrets_aside, storage_url
@@ -33,88 +22,57 @@ DEFAULT_N_TRIALS = 40
 _SMOKE_TRIALS = 3
 
 
-class Wandb(Schema):
-    mode: Annotated[str, one_of(("online", "offline", "disabled"))]
+class Wandb(schema.Schema):
+    mode: Annotated[str, schema.one_of(("online", "offline", "disabled"))]
     entity: Text | None = None
     project: Text | None = None
 
 
-class _Keys(Schema):
-    task: dict[Any, Any]
-    method: dict[str, Any]
-    seed: Seed
+@with_config({"coerce_numbers_to_str": True})
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keys of ``config.yaml``. A default here is what a key means when it is null."""
+
+    task: InstanceOf[Task]
+    method: InstanceOf[Method]
+    seed: schema.Seed
     n_trials: Count | None = None
     budget: Seconds | None = None
     timeout: Seconds | None = None
     trial_timeout: Seconds | None = None
-    tolerance: NotNegative | None = None
+    tolerance: schema.NotNegative | None = None
     workers: Count
-    workers_per_gpu: Count = 1
+    workers_per_gpu: Count = 1  # At most.
     devices: Count
-    baseline: bool | None = None
-    warm_start: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
-    same_code: bool = False
-    enqueue: Any = None
-    confirm: Index = 0
-    pause: bool = False
+    baseline: bool
+    # Names, paths, and URLs without their secrets.
+    warm_start: Annotated[tuple[Text, ...], schema.ONE_OR_MORE] = ()
+    same_code: bool = False  # Whether edits of the code leave its scores as they were.
+    enqueue: tuple[dict[str, Any], ...]
+    confirm: schema.Index = 0
+    pause: bool = False  # Whether stopped runs are saved, and may go on.
     checkpoint_every: Seconds | None = None
-    checkpoint_space: Size | None = None
-    results_dir: Text
-    storage: Text | None = None
+    checkpoint_space: schema.Size = math.inf  # Bytes, for the files of stopped runs.
+    results_dir: schema.Folder
+    storage: Text = ""  # A URL without its secrets.
     heartbeat: Count
     trial_mode: bool
-    wandb: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Settings:
-    task: Task
-    method: Method
-    seed: int
-    reseeds: bool  # Whether that seed replaces one that the task fixes, as best.yaml does.
-    n_trials: int | None
-    budget: float | None
-    timeout: float | None
-    trial_timeout: float | None
-    tolerance: float | None
-    workers: int
-    workers_per_gpu: int  # At most.
-    devices: int
-    baseline: bool
-    warm_start: tuple[str, ...]  # Names, paths, and URLs without their secrets.
-    named_studies_in: str  # Where those names are looked up: the real storage, also in trial_mode.
-    same_code: bool  # Whether edits of the code leave its scores as they were.
-    enqueue: tuple[dict[str, Any], ...]
-    confirm: int
-    pause: bool  # Whether stopped runs are saved, and may go on.
-    checkpoint_every: float | None
-    checkpoint_space: float  # Bytes, for the files of stopped runs.
-    results_dir: Path
-    storage: str  # A URL without its secrets.
-    heartbeat: int
-    trial_mode: bool
     wandb: Wandb
-    _config: dict[str, Any]
+
+    config: dict[str, Any]  # As it was composed.
     given: set[str]  # The keys that the command line sets.
+    named_studies_in: str = ""  # The storage of warm_start's names, also in trial_mode.
     runs_beside_others: bool = False  # As a job of a parallel sweep, on the same terminal.
+
+    @property
+    def reseeds(self) -> bool:
+        """Whether ``seed`` replaces one that the task fixes, as best.yaml does."""
+        return not self.task.space.parameters and self.given & {"seed", "task.seed"} == {"seed"}
 
     def for_task(self, task: dict[str, Any], **defaults: Any) -> "Settings":
         """With these keys in its task, and these values for the keys that the user left open."""
-        left_open = {name: defaults[name] for name in defaults if self._config[name] is None}
-        config = self._config | left_open | {"task": self._config["task"] | task}
-        settings = _read(config, self.given)
-        return replace(settings, runs_beside_others=self.runs_beside_others)
-
-    def as_config(self) -> dict[str, Any]:
-        """What is worth recording about the search. It holds no secret."""
-        names: tuple[str, ...] = ("seed", "n_trials", "budget", "timeout", "workers", "devices")
-        names += ("tolerance", "baseline", "confirm", "pause", "trial_timeout", "workers_per_gpu")
-        return {
-            "task": self.task.config,
-            "method": {"name": self.method.name, **self.method.options},
-            "warm_start": list(self.warm_start),
-            **{name: getattr(self, name) for name in names},
-        }
+        config = defaults | self.config | {"task": self.config["task"] | task}
+        return replace(_read(config, self.given), runs_beside_others=self.runs_beside_others)
 
 
 def gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
@@ -127,46 +85,57 @@ def read_settings(cfg: DictConfig, overrides: Sequence[str] = ()) -> Settings:
 
 
 def _read(config: dict[str, Any], given: set[str]) -> Settings:
-    for name in config.keys() & TaskKeys.model_fields.keys() - _Keys.model_fields.keys():
+    for name in config.keys() & TaskKeys.model_fields.keys() - set(KEYS):
         raise BadKeyError(name, f"is one of the task's keys. Write task.{name}.")
-    keys = _Keys.read("", config)
-    task = read_task(keys.task)
-    method = read_method(keys.method, for_front=task.has_front and bool(task.space.parameters))
-    if task.has_front and keys.tolerance is not None:
-        problem = "judges one metric, but the task has several. Give n_trials, budget or timeout."
-        raise BadKeyError("tolerance", problem)
-    has_limit = keys.budget is not None or keys.timeout is not None or task.is_one_line
-    default_trials = _SMOKE_TRIALS if keys.trial_mode else None if has_limit else DEFAULT_N_TRIALS
-    run_cap = None if keys.trial_mode else task.keys.run_cap
-    n_trials, workers = keys.n_trials or run_cap or default_trials, keys.workers
-    baseline = method.name == "caboil_pruned" if keys.baseline is None else keys.baseline
-    warm_start = _warm_start(keys, method)
-    if not task.space.parameters and not task.is_one_line:
-        method, n_trials, baseline, warm_start = SINGLE_RUN, 1, False, ()
-        workers = min(workers, max(keys.confirm, 1))
-
-    results_dir = Path(keys.results_dir).expanduser().absolute()
-    storage, wandb = keys.storage, Wandb.read("wandb", keys.wandb)
-    named_studies_in = storage_url(storage if warm_start else None, results_dir)
-    if keys.trial_mode:
-        results_dir, storage, wandb = results_dir / "trial_mode", None, Wandb(mode="disabled")
-    worked_out: dict[str, Any] = {
+    schema.refuse_unknown("", config, KEYS)
+    config = schema.without_nulls(config)
+    task = read_task(config["task"])
+    is_search = bool(task.space.parameters)
+    method = read_method(config.get("method"), for_front=task.has_front and is_search)
+    worked_out = {
         "task": task,
         "method": method,
-        "reseeds": not task.space.parameters and "seed" in given and "task.seed" not in given,
-        "n_trials": n_trials,
-        "workers": workers,
-        "baseline": baseline,
-        "warm_start": warm_start,
-        "named_studies_in": named_studies_in,
-        "enqueue": () if task.is_open else read_enqueue(keys.enqueue, task.space),
-        "pause": keys.pause and method.name == "caboil_pruned",
-        "checkpoint_space": math.inf if keys.checkpoint_space is None else keys.checkpoint_space,
-        "results_dir": results_dir,
-        "storage": storage_url(storage, results_dir),
-        "wandb": wandb,
+        "baseline": config.get("baseline", method.name == "caboil_pruned"),
+        "enqueue": () if task.is_open else read_enqueue(config.get("enqueue"), task.space),
+        "wandb": Wandb.read("wandb", config.get("wandb")),
+        "config": config,
+        "given": given,
     }
-    return Settings(**dict(keys) | worked_out, _config=config, given=given)
+    settings = schema.validated(Settings, "", config | worked_out)
+    if task.has_front and settings.tolerance is not None:
+        problem = "judges one metric, but the task has several. Give n_trials, budget or timeout."
+        raise BadKeyError("tolerance", problem)
+    if settings.warm_start and not method.is_ours:
+        problem = f"method={method.name} cannot use it. Choose caboil_pruned, caboil or boil."
+        raise BadKeyError("warm_start", problem)
+    return _with_storage(_with_limits(settings))
+
+
+def _with_limits(settings: Settings) -> Settings:
+    task = settings.task
+    if not task.space.parameters and not task.is_one_line:
+        single = replace(settings, method=SINGLE_RUN, baseline=False, warm_start=(), pause=False)
+        return replace(single, n_trials=1, workers=min(settings.workers, settings.confirm or 1))
+    has_limit = settings.budget or settings.timeout or task.is_one_line
+    usual = task.keys.run_cap or (None if has_limit else DEFAULT_N_TRIALS)
+    n_trials = settings.n_trials or (_SMOKE_TRIALS if settings.trial_mode else usual)
+    pause = settings.pause and settings.method.name == "caboil_pruned"
+    return replace(settings, n_trials=n_trials, pause=pause)
+
+
+def _with_storage(settings: Settings) -> Settings:
+    storage, folder = settings.storage, settings.results_dir
+    named_studies_in = storage_url(storage if settings.warm_start else None, folder)
+    if settings.trial_mode:
+        storage, folder = "", folder / "trial_mode"
+    return replace(
+        settings,
+        results_dir=folder,
+        storage=storage_url(storage, folder),
+        warm_start=tuple(map(set_secrets_aside, settings.warm_start)),
+        named_studies_in=named_studies_in,
+        wandb=Wandb(mode="disabled") if settings.trial_mode else settings.wandb,
+    )
 
 
 def _plain(cfg: DictConfig) -> dict[Any, Any]:
@@ -185,10 +154,3 @@ def _plain(cfg: DictConfig) -> dict[Any, Any]:
         except OmegaConfBaseException as error:
             raise BadKeyError(key, str(error).splitlines()[0]) from None
     return config
-
-
-def _warm_start(keys: _Keys, method: Method) -> tuple[str, ...]:
-    if keys.warm_start and not method.is_ours:
-        problem = f"method={method.name} cannot use it. Choose caboil_pruned, caboil or boil."
-        raise BadKeyError("warm_start", problem)
-    return tuple(map(set_secrets_aside, keys.warm_start))

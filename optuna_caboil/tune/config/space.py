@@ -3,30 +3,27 @@
 import json
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.trial import BaseTrial, Trial
 
 from optuna_caboil.study import storage
 from optuna_caboil.tune.config.known import typical_range
 from optuna_caboil.tune.config.ranges import (
+    Numbers,
+    Range,
     is_auto,
     is_entry,
-    log_form,
-    log_step,
     nearest_multiple,
     read_domain,
 )
 from optuna_caboil.tune.config.task_file import GROUP
 from optuna_caboil.tune.errors import BadKeyError, hint
+
+_THREE_DECADES = 1000
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,13 @@ class Parameter:
     """One searched argument, named by its dotted path in the task."""
 
     name: str
-    distribution: BaseDistribution
-    choices: list[Any]  # As the task wrote them; the distribution holds their labels.
-    when: dict[str, list[Any]]  # Searched only if each of these parameters has one of the labels.
     path: tuple[str, ...]  # The keys that lead to its entry in the task's search_space.
     entry: Any
+    distribution: Numbers | CategoricalDistribution
+    choices: list[Any]  # As the task wrote them; the distribution holds their labels.
+    log_step: float | None = None  # The step of a log range, which Optuna's cannot hold.
+    # Searched only if each of these parameters has one of the labels.
+    when: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def has_range(self) -> bool:
@@ -49,60 +48,47 @@ class Parameter:
 
     def argument(self, param: Any) -> Any:
         """What the model is given for the value that the study stores."""
-        if isinstance(self.distribution, CategoricalDistribution) and self.can_store(param):
-            return self.choices[self.distribution.choices.index(param)]
-        return param
+        labels = _labels(self.choices)
+        return self.choices[labels.index(param)] if param in labels else param
+
+    def label_of(self, choice: Any) -> Any:
+        """What the study stores for a choice, or the choice itself if it is none of ours."""
+        labels = dict(zip(map(_as_written, self.choices), _labels(self.choices), strict=True))
+        return labels.get(_as_written(choice), choice)
 
     def can_store(self, param: Any) -> bool:
         """Whether Optuna can keep it as a trial's parameter, if only outside the range."""
-        known = self.distribution
-        if not isinstance(known, FloatDistribution | IntDistribution):
-            return param in self.examples()
+        if not isinstance(known := self.distribution, Numbers):
+            return param in known.choices
         if type(param) not in (int, float) or not math.isfinite(param):
             return False
-        return (param > 0 or not known.log) and (
-            isinstance(known, FloatDistribution) or param % 1 == 0
-        )
+        is_cut = isinstance(known, IntDistribution) and param % 1 != 0
+        return (param > 0 or not known.log) and not is_cut
 
     def examples(self) -> list[Any]:
-        if isinstance(self.distribution, FloatDistribution | IntDistribution):
-            return [self.distribution.low]
-        return _labels(self.choices)
+        return self.extremes() if self.choices else self.extremes()[:1]
 
     def extremes(self) -> list[Any]:
         """Both ends of a range, or every choice."""
-        if isinstance(self.distribution, FloatDistribution | IntDistribution):
-            return sorted({self.distribution.low, self.distribution.high})
-        return self.examples()
+        known = self.distribution
+        return sorted({known.low, known.high}) if isinstance(known, Numbers) else [*known.choices]
 
     def values(self, most: int) -> list[Any] | None:
         """All that it can be, unless they are more than so many."""
-        known = self.distribution
-        if not isinstance(known, FloatDistribution | IntDistribution) or known.single():
+        if not isinstance(known := self.distribution, Numbers) or known.single():
             return self.examples()
-        step = log_step(self.entry) or known.step
+        step = self.log_step or known.step
         if step is None or (steps := round((known.high - known.low) / step)) >= most:
             return None
         return [round(known.low + index * step, 14) for index in range(steps + 1)]
 
-    def label_of(self, choice: Any) -> Any:
-        """What the study stores for a choice, or the choice itself if it is none of ours."""
-        labels = dict(zip(map(_as_written, self.choices), self.examples(), strict=True))
-        return labels.get(_as_written(choice), choice)
-
     def suggest(self, trial: BaseTrial) -> Any:
-        known = self.distribution
-        if (q := log_step(self.entry)) and isinstance(trial, Trial):
-            storage.round_suggestion(trial, self.name, known, lambda v: nearest_multiple(v, q))
-        if isinstance(known, FloatDistribution):
-            return trial.suggest_float(
-                self.name, known.low, known.high, log=known.log, step=known.step
-            )
-        if isinstance(known, IntDistribution):
-            return trial.suggest_int(
-                self.name, known.low, known.high, log=known.log, step=known.step
-            )
-        return trial.suggest_categorical(self.name, self.examples())
+        if not isinstance(known := self.distribution, Numbers):
+            return trial.suggest_categorical(self.name, known.choices)
+        if (step := self.log_step) and isinstance(trial, Trial):
+            storage.round_suggestion(trial, self.name, known, lambda v: nearest_multiple(v, step))
+        ask: Any = trial.suggest_int if isinstance(known, IntDistribution) else trial.suggest_float
+        return ask(self.name, known.low, known.high, log=known.log, step=known.step)
 
 
 @dataclass(frozen=True)
@@ -130,9 +116,8 @@ class SearchSpace:
 
     def record(self, trial: BaseTrial, params: Mapping[str, Any]) -> dict[str, Any]:
         """In place of ``suggest``, for a trial that was queued with the storable ones of these."""
-        storable = self.storable(params)
         for parameter in self.parameters:
-            if parameter.name in storable:
+            if parameter.name in self.storable(params):
                 parameter.suggest(trial)
         return dict(params)
 
@@ -162,14 +147,19 @@ class SearchSpace:
                 return []
         return points
 
-    def advice(self) -> list[str]:
-        """A line for each range that is likely meant otherwise."""
-        return [
-            f"search_space.{p.name} is linear over three decades or more, so hardly any trial will "
-            f"be in its lowest ones. To search each decade alike, write: {form}"
-            for p in self.parameters
-            if not p.name.endswith("seed") and (form := log_form(p.entry, p.distribution))
-        ]
+    def advice(self) -> Iterator[str]:
+        """A line for each linear range over three decades, which is likely meant otherwise."""
+        for name, known in ((p.name, p.distribution) for p in self.parameters):
+            if not isinstance(known, Numbers) or known.log or known.low <= 0:
+                continue
+            kind, step = ("int", 1) if isinstance(known, IntDistribution) else ("float", None)
+            is_wide = round(known.high / known.low, 6) >= _THREE_DECADES
+            if is_wide and known.step == step and not name.endswith("seed"):
+                yield (
+                    f"search_space.{name} is linear over three decades or more, so hardly any "
+                    "trial will get a small value. To search each decade alike, write: "
+                    f"{{type: {kind}, low: {known.low}, high: {known.high}, log: true}}"
+                )
 
     def highest(self) -> dict[str, Any]:
         return self.fill(lambda parameter: parameter.extremes()[-1])
@@ -246,9 +236,10 @@ def _read_parameter(name: str, path: tuple[str, ...], entry: Any) -> Parameter:
     # Until its own value is known, any range will do with which the task can be checked.
     stand_in = typical_range(name) or "interval(0, 1)" if is_auto(entry) else entry
     domain = read_domain(f"search_space.{name}", stand_in)
-    if isinstance(domain, list):
-        return Parameter(name, CategoricalDistribution(_labels(domain)), domain, {}, path, entry)
-    return Parameter(name, domain, [], {}, path, entry)
+    if not isinstance(domain, Range):
+        return Parameter(name, path, entry, CategoricalDistribution(_labels(domain)), domain)
+    log_step = domain.step if domain.log and domain.step != 1 else None
+    return Parameter(name, path, entry, domain.distribution, [], log_step)
 
 
 def _read_when(

@@ -21,8 +21,7 @@ from optuna_caboil.tune.config.schema import (
     refuse_unknown,
 )
 from optuna_caboil.tune.config.space import SearchSpace, read_space
-from optuna_caboil.tune.config.sweep_file import UNUSED
-from optuna_caboil.tune.config.task_file import ONE_LINE, SOURCE, listed_names
+from optuna_caboil.tune.config.task_file import ONE_LINE, SOURCE, UNUSED, listed_names
 from optuna_caboil.tune.errors import BadKeyError, blaming
 
 EPOCHS = "epochs"  # The parameter through which a sampler chooses a run's length.
@@ -52,15 +51,16 @@ def _filled(what: str, other_kind: type) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+_Command = Annotated[str | list[Any], _filled("a command such as python train.py", list)]
+_Pattern = Annotated[str | dict[str, str], _filled("a regular expression in quotes", dict)]
+_Space = Annotated[dict[Any, Any], BeforeValidator(listed_names)]
+
+
 class TaskKeys(Schema):
-    command: (
-        Annotated[str | list[Any], _filled("a command such as python train.py", list)] | None
-    ) = None
+    command: _Command | None = None
     program: Text | None = None
     run_cap: Count | None = None
-    pattern: (
-        Annotated[str | dict[str, str], _filled("a regular expression in quotes", dict)] | None
-    ) = None
+    pattern: _Pattern | None = None
     module: dict[Any, Any] | None = None
     datamodule: dict[Any, Any] | None = None
     trainer: dict[Any, Any] = Field(default_factory=dict)
@@ -71,11 +71,9 @@ class TaskKeys(Schema):
     overrides: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     metric: Annotated[list[Text], ONE_OR_MORE] = Field(default_factory=list)
     direction: Annotated[list[_Direction], ONE_OR_MORE] = Field(default_factory=list)
-    search_space: Annotated[dict[Any, Any], BeforeValidator(listed_names)] = Field(
-        default_factory=dict
-    )
+    search_space: _Space = Field(default_factory=dict)
     constraints: dict[Any, Any] = Field(default_factory=dict)
-    score: Annotated[str, one_of({"best": "best", "last": "last"})] = "best"
+    score: Annotated[str, one_of(("best", "last"))] = "best"
     min_steps: Index = 0
     name: Text
     targets: Annotated[list[Number], ONE_OR_MORE] = Field(default_factory=list)

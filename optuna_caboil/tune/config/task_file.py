@@ -1,4 +1,4 @@
-"""Read a user's task file, however their editor saved it."""
+"""A task as Hydra carries it, from a task file, a W&B sweep file or the command after ``--``."""
 
 import re
 from itertools import chain, pairwise
@@ -11,14 +11,21 @@ from omegaconf.errors import OmegaConfBaseException
 from optuna_caboil.models.kinds import kind_of
 from optuna_caboil.tune.config.command_line import SOURCES, without_typed_secrets, words_of
 from optuna_caboil.tune.config.ranges import AUTO, is_entry
-from optuna_caboil.tune.config.sweep_file import UNUSED, as_task, is_sweep
+from optuna_caboil.tune.config.secret_values import hidden_value
 from optuna_caboil.tune.config.yaml_files import read_yaml
 from optuna_caboil.tune.errors import TuneError, blaming
 
 GROUP = "/"  # Ends the key of a searched choice that has other searched keys below it.
 SOURCE = "_file_"  # The key under which a task remembers its file while Hydra carries it.
 ONE_LINE = "command line"  # The source of a task that has no file.
+UNUSED = "_unused_"  # The key under which a task remembers what its sweep file had besides.
 
+# W&B's keys that mean the same in a task, and ours that may be added to a sweep file.
+_KEPT_OF_SWEEP = (
+    *("program", "command", "metric", "name", "run_cap", "search_space"),
+    *("direction", "pattern", "constraints", "min_steps", "targets", "seed", "code_dir"),
+)
+_DEFAULT_COMMAND = ("${env}", "${interpreter}", "${program}", "${args}")
 # Only negative exponents: "12e4" may well be somebody's run id.
 _QUOTED_SMALL_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)[eE]-\d+")
 
@@ -27,7 +34,9 @@ def read_task_file(path: Path) -> dict[str, Any]:
     content = read_yaml(path, "the task file")
     if not content:
         raise TuneError(f"{path}: expected a task, with keys such as command, metric, direction.")
-    return as_node(as_task(content) if is_sweep(content) else content, path)
+    has_sweeps_keys = content.keys() >= {"command", "parameters"} and "search_space" not in content
+    is_sweep = has_sweeps_keys or "program" in content
+    return as_node(_task_of_sweep(content) if is_sweep else content, path)
 
 
 def one_line_task(words: list[str]) -> dict[str, Any]:
@@ -96,3 +105,31 @@ def _unquote_numbers(node: Any, but: tuple[str, ...]) -> Any:
     if isinstance(node, str) and _QUOTED_SMALL_NUMBER.fullmatch(node):
         return float(node)
     return node
+
+
+def _task_of_sweep(sweep: dict[str, Any]) -> dict[str, Any]:
+    task = {key: value for key, value in sweep.items() if key in _KEPT_OF_SWEEP}
+    unused = [str(key) for key in sweep if key not in {*task, "parameters"}]
+    if isinstance(metric := sweep.get("metric"), dict):
+        task["metric"] = metric.get("name")
+        task.setdefault("direction", metric.get("goal") or (task["metric"] and "minimize"))
+        unused += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
+    if "parameters" in sweep:
+        task["search_space"] = _with_plain_constants(sweep["parameters"])
+    task["score"] = "last"  # W&B ranks runs by the last value.
+    return task | {"command": sweep.get("command") or list(_DEFAULT_COMMAND), UNUSED: unused}
+
+
+def _with_plain_constants(parameters: Any) -> Any:
+    def plain(name: str, entry: dict[str, Any]) -> Any:
+        if "parameters" in entry:
+            return entry | {"parameters": _with_plain_constants(entry["parameters"])}
+        if "value" not in entry:
+            return entry
+        entry = entry | {"value": hidden_value(name, entry["value"])}
+        # In a task, {value: "a,b"} would be the range of an argument that is called "value".
+        return entry if is_entry(entry) else {"distribution": "constant", **entry}
+
+    if not isinstance(parameters, dict):
+        return parameters
+    return {k: plain(str(k), e) if isinstance(e, dict) else e for k, e in parameters.items()}

@@ -17,7 +17,7 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
 MAX_VALUES = 20_000  # With every alias and interpolation written out.
 
-_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels."
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
 
 _Path = tuple[str, ...]
@@ -29,16 +29,14 @@ def read_yaml(path: Path, what: str) -> dict[str, Any] | None:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise _PastLimitError(f"is larger than the limit of {MAX_BYTES:,} bytes")
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
         if not _is_mapping_within_limits(data):
             return None
         return OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)))  # type: ignore[return-value]
     except OSError as error:
         raise TuneError(f"Cannot read {what} {path}: {error.strerror}.") from None
-    except _PastLimitError as error:
-        raise TuneError(f"{path}: {error}.") from None
     except RecursionError:
-        raise TuneError(f"{path}: {_TOO_DEEP}.") from None
+        raise TuneError(f"{path}: {_TOO_DEEP}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise TuneError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
@@ -47,10 +45,6 @@ def read_yaml(path: Path, what: str) -> dict[str, Any] | None:
         raise TuneError(f"{path}{where}: not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
         raise TuneError(f"{path}: not a valid config: {error}") from None
-
-
-class _PastLimitError(Exception):
-    pass
 
 
 def _is_mapping_within_limits(data: bytes) -> bool:
@@ -63,7 +57,7 @@ def _is_mapping_within_limits(data: bytes) -> bool:
         """Of each value, with aliases and references to other keys written out."""
         if node in within:
             name = aliases.get(node) or ".".join(within[node]) or "the file"
-            raise _PastLimitError(f"{name} refers to itself, so it {_TOO_DEEP}")
+            raise ValueError(f"{name} refers to itself.")
         text = node.value if isinstance(node, yaml.ScalarNode) else ""
         yield len(path) + max(map(_nesting_in, [text, *path[-1:]]))
         for name, child in _children(node).items():
@@ -74,12 +68,9 @@ def _is_mapping_within_limits(data: bytes) -> bool:
 
     for count, depth in enumerate(depths(root, (), {}) if root else ()):
         if depth > MAX_DEPTH:
-            raise _PastLimitError(_TOO_DEEP)
+            raise RecursionError
         if count >= MAX_VALUES:
-            raise _PastLimitError(
-                "with its aliases and interpolations written out, it holds more than the limit of "
-                f"{MAX_VALUES:,} values"
-            )
+            raise ValueError(f"written out, it has more than the limit of {MAX_VALUES:,} values.")
     return isinstance(root, yaml.MappingNode)
 
 

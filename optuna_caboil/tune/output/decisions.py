@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from optuna_caboil.analysis.text import counted, listed
 from optuna_caboil.processes.environment import with_public_names
 from optuna_caboil.tune.config.command_line import words_of
 from optuna_caboil.tune.config.hydra_grammar import written
@@ -38,15 +39,17 @@ def tell(
     task = settings.task
     alone = [name for name in options if name not in {*map(name_of, space), *with_more}]
     typed = [name for name in alone if options[name].is_typed and options[name].value is not None]
+    ranges = [range_text(name, entry, options) for name, entry in space.items()]
+    path = shlex.quote(f"task={path_text(Path(task.source))}")
     rows = {
-        "Searched": "; ".join(range_text(name, entry, options) for name, entry in space.items()),
+        "Searched": "\n".join(ranges),
         "No budget for": value_text(", ".join(with_more)),
         "Left alone": _some(typed, len(alone)),
         "Metric": ", ".join(map("{} ({})".format, map(value_text, task.metrics), task.directions)),
         "Limit": _limit(settings, first_runs),
-        "Task file": f"{path_text(Path(task.source))}, which you can edit and give as task=",
+        "Task file": f"To change any of this, edit the file and run: caboil-tune {path}",
     }
-    print(table_text({name: str(text) for name, text in rows.items() if text}), end="\n\n")
+    print(table_text(rows), end="\n\n")
 
 
 def range_text(name: str, entry: Any, options: Options) -> str:
@@ -65,7 +68,7 @@ def nothing_known(words: list[str], goal: Mapping[str, Any], options: Options) -
     task = _as_text({"command": words, **goal, "search_space": space})
     seen = f" It has: {_some(numbers, len(options))}." if options else ""
     return (
-        f"None of the command's options is of a kind that we know how to search.{seen}\n"
+        f"caboil-tune knows no range for any of the command's options.{seen}\n"
         f"Give one a range before the --, as in 'task.search_space.{name}=interval(0, 1)'. The "
         "first run is kept.\nOr edit this task, save it as tune.yaml, and run caboil-tune "
         f"task=tune.yaml:\n\n{textwrap.indent(task, '  ')}"
@@ -93,20 +96,14 @@ def _as_text(content: Mapping[str, Any]) -> str:
 
 
 def _some(names: Sequence[str], total: int) -> str:
-    shown = names[:_MOST_NAMES]
-    if (others := total - len(shown)) == 0:
-        return value_text(", ".join(shown))
-    rest = f"{others} {'other ' * bool(shown)}option{'s' * (others > 1)}"
-    return " and ".join(filter(None, [value_text(", ".join(shown)), rest]))
+    shown = list(map(value_text, names[:_MOST_NAMES]))
+    others = counted(total - len(shown), "other option" if shown else "option")
+    return listed(shown + [others] * (total > len(shown)))
 
 
 def _limit(settings: Settings, first_runs: float | None) -> str:
     if first_runs and settings.budget:
         return f"a budget of {time_text(settings.budget)}, {first_runs} times the first run"
-    limits = {
-        "n_trials": settings.n_trials,
-        "budget": settings.budget and time_text(settings.budget),
-        "timeout": settings.timeout and time_text(settings.timeout),
-        "tolerance": settings.tolerance,
-    }
-    return ", ".join(f"{name} {limit}" for name, limit in limits.items() if limit is not None)
+    given = {"n_trials": settings.n_trials} | settings.config  # As they were typed.
+    names = ("n_trials", "budget", "timeout", "tolerance")
+    return ", ".join(f"{name}={given[name]}" for name in names if given.get(name) is not None)

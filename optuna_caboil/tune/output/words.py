@@ -30,6 +30,12 @@ def params_text(params: Mapping[str, Any]) -> str:
     return " ".join(f"{printable(name)}={value_text(value)}" for name, value in params.items())
 
 
+def searched_text(task: Task, params: Mapping[str, Any]) -> str:
+    """Without the constants, of which a sweep file may have dozens."""
+    only = {p.name: p.extremes() for p in task.space.parameters}
+    return params_text({name: v for name, v in params.items() if only.get(name) != [v]})
+
+
 def time_text(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
@@ -42,5 +48,7 @@ def path_text(path: Path) -> str:
 
 
 def table_text(rows: Mapping[str, str], indent: str = "") -> str:
-    width = max(map(len, rows))
-    return "\n".join(f"{indent}{name:<{width}}  {value}" for name, value in rows.items())
+    """Those of the rows that say something. A text of several lines stays in its column."""
+    margin = len(indent) + max(len(name) for name in rows if rows[name]) + 2
+    lines = (f"{indent + name:<{margin}}{text}" for name, text in rows.items() if text)
+    return "\n".join(line.replace("\n", "\n" + " " * margin) for line in lines)

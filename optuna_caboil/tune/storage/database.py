@@ -1,101 +1,73 @@
 """The database that holds the studies and is the commands' only coordinator."""
 
 import math
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 from optuna.exceptions import ExperimentalWarning
 from optuna.storages import RDBStorage
 
 from optuna_caboil.processes.errors import causes, full_disk
+from optuna_caboil.study.databases import local_path
 from optuna_caboil.tune.errors import GOES_ON, DiskFullError, TuneError
-from optuna_caboil.tune.storage import postgres
-from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS
-from optuna_caboil.tune.storage.one_machine import claim_for_this_machine
+from optuna_caboil.tune.storage import postgres, sqlite
 from optuna_caboil.tune.storage.outages import DatabaseError, PatientStorage, RetryingConnection
-from optuna_caboil.tune.storage.sqlite_log import sync_at_checkpoints, write_ahead_log
-
-Lock = BaseFileLock | postgres.AdvisoryLock
 
 
 class Database:
     """Optuna's storage with heartbeats on, and locks that end with the process that holds them."""
 
     def __init__(self, url: str, heartbeat: int) -> None:
-        parsed = sqlalchemy.make_url(url)
-        self._file = Path(str(parsed.database)) if parsed.get_backend_name() == "sqlite" else None
-        self.is_server = self._file is None
-        options: dict[str, Any] = postgres.connection_options(parsed)
-        if self._file is not None:
-            options = {"connect_args": {"timeout": 120}}
-            options["pool_events"] = [(sync_at_checkpoints, "connect")]
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-        self._connection = RetryingConnection(
-            waits=False,  # Until it has answered, an error is no outage.
-            slow_seconds=heartbeat if self.is_server else math.inf,
-        )
-        pooled = options | postgres.POOL if self.is_server else options
-        self._engine = sqlalchemy.create_engine(url, **pooled)
-        template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats the URL.
-        with ExitStack() as opened, ExitStack() as opening:
-            opening.callback(self._engine.dispose)
-            if self._file is not None:
-                opened.enter_context(claim_for_this_machine(self._file, heartbeat))
-            opening.enter_context(warnings.catch_warnings())
+        self._file = local_path(url)
+        self._connection = RetryingConnection(slow_seconds=math.inf if self._file else heartbeat)
+        with ExitStack() as opened, warnings.catch_warnings():
             warnings.simplefilter("ignore", ExperimentalWarning)
-            # Optuna's creation of its tables is not safe against another process doing the same.
-            opening.enter_context(self.locked("tables"))
-            if (file := self._file) is not None:
-                self._connection.call(lambda: opened.enter_context(write_ahead_log(file)))
-            self._connection.call(lambda: _create_or_check_tables(template, options))
-            self.storage = self._connection.call(
-                lambda: PatientStorage(
-                    template,
-                    self._connection,
-                    engine_kwargs=pooled,
-                    heartbeat_interval=heartbeat,
-                    grace_period=MISSED_HEARTBEATS * heartbeat,
-                )
-            )
+            self.storage = self._connection.call(lambda: self._open(url, heartbeat, opened))
             opened.callback(self.storage.engine.dispose)
             opened.callback(self.storage.remove_session)
-            self._opened = opened.pop_all()
+            self.close = opened.pop_all().close
         self._engine = self.storage.engine
-        if self.is_server:
-            # For all this process knows, an outage has only just ended.
-            self._connection.waits, self._connection.unbroken_since = True, time.monotonic()
-
-    def lock(self, name: str) -> Lock:
-        if self._file is not None:
-            # One lock for the whole file: SQLite lets one process write at a time anyway.
-            return FileLock(f"{self._file}.lock")
-        return postgres.AdvisoryLock(self._engine, self._connection, name)
+        if self._file is None:
+            self._connection.wait_from_now_on()
 
     @contextmanager
-    def locked(self, name: str) -> Iterator[Lock]:
-        lock = self.lock(name)
+    def locked(self, name: str) -> Iterator[Any]:
+        """The lock's ``acquire`` may be called again, to be sure that it is still held."""
+        lock: Any
+        if self._file:  # One lock for the whole file, which one process writes at a time anyway.
+            lock = FileLock(f"{self._file}.lock")
+        else:
+            lock = postgres.AdvisoryLock(self._engine, self._connection, name)
         lock.acquire()
         try:
             yield lock
         finally:
             lock.release(force=True)
 
-    def close(self) -> None:
-        self._opened.close()
-
-
-def _create_or_check_tables(url: str, options: dict[str, Any]) -> None:
-    """Without a pool, as Optuna takes two connections at once for this."""
-    try:
-        RDBStorage(url, engine_kwargs=options | {"poolclass": sqlalchemy.NullPool})
-    except RuntimeError as error:  # They are of another version. Optuna's text has the remedy.
-        raise DatabaseError(str(error)) from error
+    def _open(self, url: str, heartbeat: int, opened: ExitStack) -> PatientStorage:
+        options = sqlite.engine_options() if self._file else postgres.engine_options(url)
+        pooled = options if self._file else options | postgres.POOL
+        if self._file:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            opened.enter_context(sqlite.claim_for_this_machine(self._file, heartbeat))
+        self._engine = sqlalchemy.create_engine(url, **pooled)
+        template = url.replace("{", "{{").replace("}", "}}")  # Optuna formats the URL.
+        try:
+            # Optuna's creation of its tables is not safe against another process doing the same.
+            with self.locked("tables"):
+                if self._file:
+                    opened.enter_context(sqlite.write_ahead_log(self._file))
+                # Without a pool, as Optuna takes two connections at once for this.
+                RDBStorage(template, engine_kwargs=options | {"poolclass": sqlalchemy.NullPool})
+                return PatientStorage(template, self._connection, heartbeat, pooled)
+        except RuntimeError as error:  # They are of another version. Optuna's text has the remedy.
+            raise DatabaseError(str(error)) from error
+        finally:
+            self._engine.dispose()
 
 
 @contextmanager

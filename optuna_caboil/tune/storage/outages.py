@@ -19,6 +19,7 @@ from optuna_caboil.processes.errors import causes
 from optuna_caboil.study import clock
 from optuna_caboil.study.storage import CACHE_CALLS, id_of, stale_trials
 from optuna_caboil.tune import interrupts
+from optuna_caboil.tune.storage.heartbeats import MISSED_HEARTBEATS
 
 _Result = TypeVar("_Result")
 
@@ -40,14 +41,18 @@ class RetryingConnection:
     """Makes calls to one database, from any thread, and knows since when it has been answering.
 
     Args:
-        waits: Whether an error may be an outage.
         slow_seconds: A call that takes longer has met an outage too, though it did not fail.
     """
 
-    def __init__(self, *, waits: bool, slow_seconds: float) -> None:
-        self.waits, self._slow_seconds = waits, slow_seconds
-        self.unbroken_since = -math.inf
+    def __init__(self, slow_seconds: float) -> None:
+        self._slow_seconds = slow_seconds
+        self._waits = False  # Until a server has answered, an error is no outage.
         self._lost_at: float | None = None
+        self.unbroken_since = -math.inf
+
+    def wait_from_now_on(self) -> None:
+        # For all this process knows, an outage has only just ended.
+        self._waits, self.unbroken_since = True, time.monotonic()
 
     def call(self, action: Callable[[], _Result]) -> _Result:
         with clock.stopped():
@@ -68,10 +73,9 @@ class RetryingConnection:
         known = (c for c in causes(error) if isinstance(c, exc.SQLAlchemyError | sqlite3.Error))
         cause = next(known, error)
         reason = str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
-        is_outage = isinstance(cause, _LOST_CONNECTION) or getattr(
-            cause, "connection_invalidated", False
-        )
-        if not self.waits or not is_outage or interrupts.is_interrupted():
+        is_cut = getattr(cause, "connection_invalidated", False)
+        is_outage = is_cut or isinstance(cause, _LOST_CONNECTION)
+        if not self._waits or not is_outage or interrupts.is_interrupted():
             raise DatabaseError(reason) from error
         if (lost_at := self._lost_at) is None:
             lost_at = self._lost_at = time.monotonic()
@@ -88,9 +92,18 @@ class PatientStorage(RDBStorage):
     twin without a worker, which is treated as any trial whose worker has died.
     """
 
-    def __init__(self, url: str, connection: RetryingConnection, **options: Any) -> None:
+    def __init__(
+        self, url: str, connection: RetryingConnection, heartbeat: int, options: dict[str, Any]
+    ) -> None:
         self._connection = connection
-        super().__init__(url, skip_compatibility_check=True, skip_table_creation=True, **options)
+        super().__init__(
+            url,
+            engine_kwargs=options,
+            skip_compatibility_check=True,
+            skip_table_creation=True,
+            heartbeat_interval=heartbeat,
+            grace_period=MISSED_HEARTBEATS * heartbeat,
+        )
 
     def record_heartbeat(self, trial_id: int) -> None:
         # An error would end Optuna's thread, and the trial would train on without a heartbeat.
@@ -114,21 +127,15 @@ class PatientStorage(RDBStorage):
                 return True
             raise
 
-    def select(self, query: TextClause, **values: object) -> Sequence[Any]:
-        def read() -> Sequence[Any]:
-            with self.engine.connect() as connection:
-                return connection.execute(query, values).all()
+    def execute(self, statement: TextClause, **values: object) -> Any:
+        """Returns the rows that it selects, or else how many it has added."""
 
-        return self._connection.call(read)
-
-    def insert(self, statement: TextClause, **values: object) -> int:
-        """Returns how many rows it has added."""
-
-        def write() -> int:
+        def attempt() -> Any:
             with self.engine.begin() as connection:
-                return connection.execute(statement, values).rowcount
+                result = connection.execute(statement, values)
+                return result.all() if result.returns_rows else result.rowcount
 
-        return self._connection.call(write)
+        return self._connection.call(attempt)
 
     def lost(self, study: Study, running: Sequence[FrozenTrial]) -> list[FrozenTrial]:
         """Those whose heartbeats have lapsed."""

@@ -38,36 +38,35 @@ _FINITE_STEP = _insertion(
 
 
 class OwnTrialsCache(CachedStorage):
-    """Writes go to the database at once. Only one thread may read or write trials through it."""
+    """For one study. Writes go to the database at once. Only one thread may use its trials."""
 
     def __init__(self, database: PatientStorage) -> None:
         super().__init__(database)
         self._database = database
         self._own: set[int] = set()  # Nobody else writes to these, except to end them.
-        self._last_read: dict[int, dict[int, FrozenTrial]] = {}  # By the study's id and their own.
-        self._study_of: dict[int, int] = {}
+        self._known: dict[int, FrozenTrial] = {}
+        self._study_id = -1
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
-        known = self._read(study_id).values()
-        trials = [trial for trial in known if states is None or trial.state in states]
+        self._study_id = study_id
+        trials = [t for t in self._read().values() if states is None or t.state in states]
         return copy.deepcopy(trials) if deepcopy else trials
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
-        if trial_id not in self._study_of:
-            return super().get_trial(trial_id)
-        return copy.deepcopy(self._read(self._study_of[trial_id])[trial_id])
+        if trial_id in self._known or (trial_id in self._own and self._known):
+            return copy.deepcopy(self._read()[trial_id])
+        return super().get_trial(trial_id)
 
     def get_trial_system_attrs(self, trial_id: int) -> dict[str, Any]:
         """Optuna asks for them at each step, and would read the whole trial."""
-        if trial_id in self._own and (trial := self._known(trial_id)):
-            return trial.system_attrs
+        if trial_id in self._own and trial_id in self._known:
+            return self._known[trial_id].system_attrs
         return super().get_trial_system_attrs(trial_id)
 
     def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
         trial_id = super().create_new_trial(study_id, template_trial)
-        self._study_of[trial_id] = study_id
         if template_trial is None:
             self._own.add(trial_id)
         return trial_id
@@ -101,27 +100,20 @@ class OwnTrialsCache(CachedStorage):
             super().set_trial_system_attr(trial_id, key, value)
         self._amend(trial_id, "system_attrs", key, json.loads(text))
 
-    def _read(self, study_id: int) -> dict[int, FrozenTrial]:
+    def _read(self) -> dict[int, FrozenTrial]:
         """From memory, unless a trial's state has changed or another command is running one."""
-        rows = self._database.select(_STATES, study=study_id)
-        known, states = self._last_read.get(study_id, {}), {key: TrialState[s] for key, s in rows}
+        rows = self._database.execute(_STATES, study=self._study_id)
+        states = {key: TrialState[state] for key, state in rows}
         running = {key for key, state in states.items() if state == TrialState.RUNNING}
-        if running - self._own or states != {key: trial.state for key, trial in known.items()}:
-            read = super().get_all_trials(study_id, deepcopy=False)
-            known = self._last_read[study_id] = {id_of(trial): trial for trial in read}
-            self._study_of |= dict.fromkeys(known, study_id)
-        return known
+        if running - self._own or states != {key: t.state for key, t in self._known.items()}:
+            self._known = {id_of(t): t for t in super().get_all_trials(self._study_id, False)}
+        return self._known
 
-    def _known(self, trial_id: int) -> FrozenTrial | None:
-        return self._last_read.get(self._study_of.get(trial_id, -1), {}).get(trial_id)
-
-    def _insert(
-        self, row: sqlalchemy.TextClause, trial_id: int, key: object, value: object
-    ) -> bool:
-        return bool(self._database.insert(row, trial=trial_id, key=key, known=key, value=value))
+    def _insert(self, row: sqlalchemy.TextClause, trial_id: int, key: object, value: object) -> int:
+        return self._database.execute(row, trial=trial_id, key=key, known=key, value=value)
 
     def _amend(self, trial_id: int, part: str, key: object, value: object) -> None:
         """In a copy, as those who were given the trial may compare it with a later look."""
-        if trial := copy.copy(self._known(trial_id)):
+        if trial := copy.copy(self._known.get(trial_id)):
             setattr(trial, part, {**getattr(trial, part), key: value})
-            self._last_read[self._study_of[trial_id]][trial_id] = trial
+            self._known[trial_id] = trial

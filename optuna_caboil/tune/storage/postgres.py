@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy
 
 from optuna_caboil.tune.storage.outages import RetryingConnection
-from optuna_caboil.tune.storage.urls import secret_options
+from optuna_caboil.tune.storage.urls import secrets_for
 
 SILENCE_SECONDS = 30  # After this, either end takes the other for gone and frees what it held.
 _POLL_SECONDS = 0.05
@@ -17,18 +17,16 @@ _SET = "SELECT set_config(name, '{1}', false) FROM pg_settings WHERE name = '{0}
 POOL = {"pool_size": 1, "max_overflow": 0, "pool_pre_ping": True}
 
 
-def connection_options(url: sqlalchemy.URL) -> dict[str, Any]:
+def engine_options(url: str) -> dict[str, Any]:
     client = {
         "connect_timeout": 10,
         "keepalives_idle": SILENCE_SECONDS,
         "keepalives_interval": 5,
         "tcp_user_timeout": 1000 * SILENCE_SECONDS,
     }
-    client = {name: value for name, value in client.items() if name not in url.query}
-    return {
-        "connect_args": client | secret_options(),
-        "pool_events": [(_prepare_session, "connect")],
-    }
+    client = {name: client[name] for name in client.keys() - sqlalchemy.make_url(url).query.keys()}
+    arguments = client | secrets_for(url)
+    return {"connect_args": arguments, "pool_events": [(_prepare_session, "connect")]}
 
 
 def _prepare_session(connection: Any, _record: object) -> None:
@@ -46,10 +44,7 @@ def _prepare_session(connection: Any, _record: object) -> None:
 
 
 class AdvisoryLock:
-    """Ends with its connection, so with its process, with an outage or after a long silence.
-
-    ``acquire`` may be called again, to be sure that it is still held.
-    """
+    """Ends with its connection, so with its process, with an outage or after a long silence."""
 
     def __init__(
         self, engine: sqlalchemy.Engine, connection: RetryingConnection, name: str
@@ -59,22 +54,21 @@ class AdvisoryLock:
 
     def acquire(self) -> None:
         # A blocking call would keep the one connection from the heartbeats.
-        while not self._connection.call(self._try):
+        while not self._call(f"pg_try_advisory_lock({self._key})", SILENCE_SECONDS):
             time.sleep(_POLL_SECONDS)
 
     def release(self, force: bool = True) -> None:
         """Takes ``force`` as a file lock does, but always releases in full."""
-        self._connection.call(self._release)
+        self._call("pg_advisory_unlock_all()", 0)
 
-    def _try(self) -> bool:
-        with self._engine.begin() as connection:
-            is_held = connection.exec_driver_sql(f"SELECT pg_try_advisory_lock({self._key})")
-            if not is_held.scalar():
-                return False
-            connection.exec_driver_sql(_SET.format("idle_session_timeout", 1000 * SILENCE_SECONDS))
-            return True
+    def _call(self, function: str, idle_seconds: int) -> bool:
+        """Unless it fails, the server then ends this session once it has been idle for so long."""
 
-    def _release(self) -> None:
-        with self._engine.begin() as connection:
-            connection.exec_driver_sql("SELECT pg_advisory_unlock_all()")
-            connection.exec_driver_sql(_SET.format("idle_session_timeout", 0))
+        def attempt() -> bool:
+            with self._engine.begin() as connection:
+                if connection.exec_driver_sql(f"SELECT {function}").scalar() is False:
+                    return False
+                connection.exec_driver_sql(_SET.format("idle_session_timeout", 1000 * idle_seconds))
+                return True
+
+        return self._connection.call(attempt)

@@ -1,89 +1,56 @@
-"""The ``storage`` key as a URL that can be printed and saved, with its secrets kept apart."""
+"""Databases' URLs as they can be printed and saved, with their secrets kept apart.
 
+The secrets lie in the environment, which a sweep's jobs inherit and nothing writes down. They are
+kept by login, so that no server is offered another's password.
+"""
+
+import contextlib
 import importlib.util
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import ChainMap
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from optuna_caboil.study.passwords import split_secrets, without_secrets
 from optuna_caboil.tune.errors import BadKeyError
 
-_OTHER_SECRETS = "CABOIL_STORAGE_SECRETS"  # PostgreSQL has a variable for the password only.
-_SET_ASIDE = "CABOIL_WARM_START_SECRETS"  # By URL, as each server may have another password.
+SHARING_REMEDY = "Add storage=postgresql://USER@HOST/DATABASE, or use a results_dir for each job."
+
+_SET_ASIDE = "CABOIL_DATABASE_SECRETS"
 _FORMS = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE."
 
 
-def move_secrets_to_environment(url: str) -> str:
-    """The URL without its secrets.
-
-    Workers and the jobs of a sweep inherit the environment, which nothing writes down.
-    """
-    set_secrets_aside(url)  # Earlier studies may lie on the same server.
-    url, secrets = split_secrets(url)
-    if password := secrets.pop("password", None):
-        os.environ["PGPASSWORD"] = password
-    if secrets:
-        os.environ[_OTHER_SECRETS] = json.dumps(secrets)
-    return url
-
-
-def secret_options() -> dict[str, str]:
-    return json.loads(os.environ.get(_OTHER_SECRETS, "{}"))
-
-
 def set_secrets_aside(source: str) -> str:
-    """A source of earlier studies without its secrets, which ``reading_url`` puts back."""
+    """A URL, a path or a study's name without its secrets."""
     url, secrets = split_secrets(source)
     if secrets:
         os.environ[_SET_ASIDE] = json.dumps(_set_aside() | {url: secrets})
     return without_secrets(url)
 
 
+def secrets_for(url: str) -> dict[str, str]:
+    """By their names in a connection's options."""
+    known = _set_aside()
+    same_login = (known[other] for other in known if _login(other) == _login(url))
+    return dict(ChainMap(known.get(url, {}), *same_login))
+
+
 def reading_url(source: str) -> str:
     """With its secrets, so it must not be shown."""
-    known = _set_aside()
-    same_login = (known[other] for other in known if _login(other) == _login(source))
-    if not (secrets := known.get(source) or next(same_login, None)):
-        return source
-    return source + ("&" if "?" in source else "?") + urlencode(secrets, quote_via=quote)
-
-
-@contextmanager
-def storage_password_hidden() -> Iterator[None]:
-    """PostgreSQL's driver would offer the password that we put in its variable to any server."""
-    password = os.environ.get("PGPASSWORD")
-    if password and any(known.get("password") == password for known in _set_aside().values()):
-        del os.environ["PGPASSWORD"]
-    try:
-        yield
-    finally:
-        if password:
-            os.environ["PGPASSWORD"] = password
-
-
-def _login(url: str) -> tuple[str, list[str]]:
-    """The user, host and port, wherever in the URL they stand."""
-    parts = urlsplit(url)
-    return parts.netloc, [v for k, v in parse_qsl(parts.query) if k in ("user", "host", "port")]
-
-
-def _set_aside() -> dict[str, dict[str, str]]:
-    return json.loads(os.environ.get(_SET_ASIDE, "{}"))
+    query = urlencode(secrets_for(source), quote_via=quote)
+    return f"{source}{'&' if '?' in source else '?'}{query}" if query else source
 
 
 def storage_url(value: str | None, results_dir: Path) -> str:
+    """The ``storage`` key as a whole URL."""
     import sqlalchemy  # Here, as --help needs this module too.
 
     from optuna_caboil.study.databases import DEFAULT_DATABASE, read_url
 
-    if value is None:
-        url = sqlalchemy.URL.create("sqlite", database=str(results_dir / DEFAULT_DATABASE))
-        return url.render_as_string()
+    default = sqlalchemy.URL.create("sqlite", database=str(results_dir / DEFAULT_DATABASE))
     try:
-        url = read_url(move_secrets_to_environment(value))
+        url = read_url(set_secrets_aside(value)) if value else default
     except ValueError:
         raise BadKeyError("storage", _FORMS) from None
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
@@ -93,3 +60,17 @@ def storage_url(value: str | None, results_dir: Path) -> str:
     elif not importlib.util.find_spec(url.drivername.partition("+")[2]):
         raise BadKeyError("storage", "PostgreSQL needs: pip install 'optuna-caboil[postgres]'")
     return url.render_as_string()
+
+
+def _login(url: str) -> tuple[str, set[tuple[str, str]]]:
+    """The user, host and port, wherever in the URL they stand and however they are escaped."""
+    parts = urlsplit(url)
+    in_query = {pair for pair in parse_qsl(parts.query) if pair[0] in ("user", "host", "port")}
+    return unquote(parts.netloc), in_query
+
+
+def _set_aside() -> dict[str, dict[str, str]]:
+    return json.loads(os.environ.get(_SET_ASIDE, "{}"))
+
+
+storage_password_hidden = contextlib.nullcontext  # Until start/earlier.py drops its use.
