@@ -8,7 +8,7 @@ template: |-
          caboil-tune task=FILE.yaml [KEY=VALUE ...]
 
   Examples:
-    caboil-tune -- python train.py --lr 3e-4       it finds the options, their ranges and the metric
+    caboil-tune -- python train.py --lr 3e-4       find the options, their ranges and the metric
     caboil-tune timeout=8h task.metric=val_acc task.search_space.dropout=null -- python train.py
     caboil-tune task=modular                       a built-in task: fmnist, modular or cifar10
     caboil-tune task=mine.yaml trial_mode=true     check your own task in seconds
@@ -16,7 +16,7 @@ template: |-
     caboil-tune task=mine.yaml warm_start=results  build on the studies in that folder
     caboil-tune task=mine.yaml confirm=5           check the best few under five fresh seeds
     caboil-tune -m task=fmnist 'seed=range(5)' method=caboil_pruned,tpe baseline=false
-  The same command again goes on where it stopped.
+  Run the same command again to go on where it stopped.
 
   A task file for a script that takes --lr=0.01 and prints lines such as "val_loss: 0.31":
     command: python train.py --epochs 30
@@ -47,7 +47,8 @@ template: |-
     method=NAME       caboil_pruned, caboil, boil, tpe, gp or random (now: ${method.name})
     method.kappa=K    how much to avoid runs of uncertain cost (1)
     n_trials=N        trials in the whole study (40, or no limit with a budget or timeout)
-    budget=TIME       summed device time of the whole study: 90, 45m or 2h
+    budget=TIME       training time of the whole study, summed over devices: 90, 45m or 2h
+                      (after --, with no other limit: ten times the first run)
     timeout=TIME      wall-clock time of this command, in the same forms
     trial_timeout=TIME  fail a trial that runs for longer, as one that hangs does
     tolerance=GAIN    end once spending as much again is unlikely to gain more in the metric

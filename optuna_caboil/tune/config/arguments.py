@@ -72,7 +72,8 @@ def _with_command_as_task(arguments: list[str]) -> list[str]:
     try:
         ConfigStore.instance().store(_ONE_LINE, one_line_task(arguments[end + 1 :]), group="task")
     except OmegaConfBaseException:
-        raise BadKeyError("command", "has a ${ that is no ${NAME}. Put it in a script.") from None
+        problem = "has a ${ that only a shell can read. Put the line in a script, and run that."
+        raise BadKeyError("command", problem) from None
     return [f"task={_ONE_LINE}", *ours]
 
 
@@ -130,7 +131,7 @@ def _without_secret(key: str, value: str) -> str:
         return read_from_variable(value)
     value = re.sub(_QUOTED, lambda match: read_from_variable(match[0]), value)
     if is_secret(key, value) or not _parses(value):
-        raise BadKeyError(key, "has a password among several values. Put its value in quotes.")
+        raise BadKeyError(key, "one of its values holds a password. Put that value in quotes.")
     return value
 
 

@@ -143,8 +143,8 @@ def _plain(cfg: DictConfig) -> dict[Any, Any]:
     config: Any = OmegaConf.to_container(cfg)
     if not isinstance(config.get("task"), Mapping):
         raise TuneError(
-            "Say what to tune: -- and your command, task=FILE.yaml, or task= one of "
-            f"{', '.join(option_names('task'))}. --help has examples."
+            "There is nothing to tune. Put your command after --, or give task=FILE.yaml, or name "
+            f"a built-in task ({', '.join(option_names('task'))}). --help has examples."
         )
     for key in set(map(str, cfg)) - {"task"}:
         try:

@@ -175,7 +175,7 @@ def read_task(node: Mapping[str, Any]) -> Task:
         keys = TaskKeys.read("", config)
         _check_objectives(keys.metric, keys.direction, kind)
         if not keys.metric and (keys.pattern or keys.constraints):
-            raise BadKeyError("metric", "is missing. With a pattern or constraints, name it.")
+            raise BadKeyError("metric", "is missing. A pattern or a constraint needs it.")
         if kind == "module":
             refuse_unknown("search_space", keys.search_space, SECTIONS)
         space = read_space(keys.search_space, SECTIONS if kind == "module" else ())
@@ -211,7 +211,7 @@ def _kind_of(config: Mapping[str, Any]) -> str:
     given = [key for key, value in config.items() if value is not None]
     kind = next((kind for kind in _KINDS if kind in given), None)
     if kind is None:
-        problem = "is missing. Or name a Lightning project: module, lightning_cli or hydra_config."
+        problem = "is missing. A task needs a command, or a module, lightning_cli or hydra_config."
         raise BadKeyError("command", problem)
     for key in given:
         if key not in _KINDS[kind] and any(key in keys for keys in _KINDS.values()):

@@ -60,7 +60,7 @@ def claim_folder(settings: Settings, study: optuna.Study) -> Path:
             break  # Earlier releases left no mark.
     (folder / f"{_MARK_FILE}-{mark}").touch()
     if folder != usual:
-        print(f"{usual} belongs to a study in another database, so this one's is {folder}.")
+        print(f"{usual} belongs to a study in another database, so this one uses {folder}.")
     return folder
 
 
