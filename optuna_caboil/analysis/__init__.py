@@ -32,18 +32,16 @@ def __getattr__(name: str) -> Any:
         return import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    _require_extra()
-    return getattr(import_module("optuna_caboil.analysis._api"), name)
+    return getattr(_load_api(), name)
 
 
 def __dir__() -> list[str]:
     return __all__
 
 
-def _require_extra() -> None:
-    for module in ("jinja2", "matplotlib", "pandas"):
-        try:
-            import_module(module)
-        except ImportError as error:
-            message = f"Reports need {module}: run pip install 'optuna-caboil[report]'."
-            raise ImportError(message) from error
+def _load_api() -> Any:
+    try:
+        return import_module(f"{__name__}._api")
+    except ModuleNotFoundError as error:
+        message = f"Reports need {error.name}: run pip install 'optuna-caboil[report]'."
+        raise ImportError(message) from error

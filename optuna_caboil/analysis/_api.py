@@ -9,19 +9,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from optuna.study import Study
 
+from optuna_caboil.analysis import _canvas, _figures
 from optuna_caboil.analysis._comparison import Comparison, compare
-from optuna_caboil.analysis._comparison_figures import draw_measures, draw_progress
-from optuna_caboil.analysis._display import trial_as_markdown
-from optuna_caboil.analysis._front_figure import draw_front
+from optuna_caboil.analysis._effects import COLUMNS
 from optuna_caboil.analysis._report import Report
+from optuna_caboil.analysis._run import RunSummary
 from optuna_caboil.analysis._sources import Source, read_source
-from optuna_caboil.analysis._study_figure import draw_study
-from optuna_caboil.analysis._table import tabulate_effects, tabulate_trials
-from optuna_caboil.analysis._trial_figure import draw_trial
-from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE, summarise_trial
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis._table import tabulate_trials
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.front_answer import FrontAnswer
-from optuna_caboil.analysis.records import record_study
+from optuna_caboil.analysis.records import DEFAULT_PATIENCE, record_study
 from optuna_caboil.study.databases import load_studies as load_studies
 
 
@@ -46,14 +43,17 @@ def parameter_table(study: Study) -> pd.DataFrame:
 
     ``importance`` holds shares that sum to 1. The values from ``good_low`` to ``good_high``, or the
     ``good_choices``, do about as well as the best; they are given for the winner's parameters only.
-    ``widen`` is ``"low"`` or ``"high"`` where the
-    score is still improving at that bound, and else None.
+    ``widen`` is ``"low"`` or ``"high"`` if the score is still improving at that bound.
 
     A study that is too small gets rows with no numbers, and one that is too noisy no ``widen``.
     A warning and ``attrs["note"]`` then say so.
     """
-    table = tabulate_effects(answer(study).effects)
-    if note := table.attrs["note"]:
+    rows, note = Answer(study).effects
+    # As objects, or None would turn into NaN.
+    table = pd.DataFrame([row.as_dict() for row in rows], columns=COLUMNS, dtype=object)
+    table = table.astype(dict.fromkeys(["importance", "good_low", "good_high"], float))
+    table.attrs["note"] = note
+    if note:
         warnings.warn(f"optuna-caboil: {note}", UserWarning, stacklevel=2)
     return table
 
@@ -75,41 +75,46 @@ def compare_methods(
 
 def plot_best_against_cost(source: Source, *, targets: Sequence[float] = ()) -> Figure:
     """Each method's best score against cumulative cost: the median over seeds and its 95% band."""
-    return draw_progress(_only_comparison(source, targets))
+    return _figures.draw_medians(_only_comparison(source, targets))
 
 
 def plot_measures(source: Source, *, targets: Sequence[float] = ()) -> Figure:
     """Box plots, by method, of the area, the cost to each target and the final best."""
-    return draw_measures(_only_comparison(source, targets))
+    return _figures.draw_measures(_only_comparison(source, targets))
 
 
 def plot_study(study: Study) -> Figure:
     """A study's best score against cost, and its runs' learning curves."""
-    return draw_study(read_source(study).studies[0])
+    if not (drawers := _figures.study_panels(record := record_study(study)).values()):
+        raise ValueError(f"Study {record.name!r} has neither a score nor a curve to draw.")
+    figure, every = _canvas.panels(len(drawers), 2, title=record.name)
+    for draw, axes in zip(drawers, every, strict=True):
+        draw(axes, record)
+    return figure
 
 
 def plot_front(study: Study) -> Figure:
     """The front of a study with several objectives, with its knee, baseline and stopped runs."""
     if len(study.directions) == 1:
         raise ValueError(f"Study {study.study_name!r} has one objective, so it has no front.")
-    return draw_front(FrontAnswer(study))
+    return _figures.draw_front(FrontAnswer(study))
 
 
 def epoch_table(study: Study, trial: int | None = None) -> pd.DataFrame:
     """A row for each epoch of this trial's whole run; by default, the best that finished."""
-    return summarise_trial(record_study(study), trial).epochs
+    return RunSummary(record_study(study), trial).epochs
 
 
 def plot_trial(study: Study, trial: int | None = None) -> Figure:
     """A whole run's metrics by epoch and confusion matrix; by default, the best that finished."""
-    return draw_trial(summarise_trial(record_study(study), trial))
+    return _figures.draw_run(RunSummary(record_study(study), trial))
 
 
 def trial_markdown(
     study: Study, trial: int | None = None, *, patience: int = DEFAULT_PATIENCE
 ) -> str:
     """A trial's report as Markdown. It has plateaued after ``patience`` validations of no gain."""
-    return trial_as_markdown(summarise_trial(record_study(study), trial, patience))
+    return RunSummary(record_study(study), trial, patience).as_markdown()
 
 
 def _only_comparison(source: Source, targets: Sequence[float]) -> Comparison:

@@ -1,97 +1,59 @@
-"""Which values of each parameter are known to keep a study's limits, given the winner's others.
+"""Which values of each parameter are known to work: they keep the limits, and runs do not fail.
 
-A regression on ranks tells which parameters a limit depends on, and how much each run *strains* it
-through each. It draws no boundary: a value counts as safe only as far as runs have kept the limit.
+No boundary is modelled. A value counts as safe only as far as runs have shown it to be.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from optuna.distributions import CategoricalDistribution
-from optuna.trial import FrozenTrial
 from scipy import stats
 
-from optuna_caboil.models.run import Outcome
+from optuna_caboil.models.run import Run
 from optuna_caboil.models.runs import Runs
-from optuna_caboil.study.storage import constraints_of
-from optuna_caboil.study.trials import broken_by, to_config
 
+FAILURES = ""  # In the place of a limit's name.
 _FALSE_ALARMS = 0.02  # The chance of blaming some parameter that a limit does not depend on.
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class Bound:
-    """What one limit leaves of one parameter. A choice is given by its index."""
+def allowed_values(
+    runs: Runs, ranked: Sequence[Run], levels: Mapping[str, np.ndarray]
+) -> dict[str, dict[str, np.ndarray]]:
+    """By parameter and limit, which of its levels are safe when the others are the winner's.
 
-    limit: str  # Empty if it is failures that bound the parameter.
-    low: float = -np.inf
-    high: float = np.inf
-    barred: tuple[float, ...] = ()
+    Args:
+        ranked: The runs that have a score, the winner first.
+    """
+    axes = runs.space.axes
 
-    def allows(self, values: np.ndarray) -> np.ndarray:
-        return (self.low <= values) & (values <= self.high) & ~np.isin(values, self.barred)
+    def allowed(name: str, among: Sequence[Run], sound: np.ndarray, bad: np.ndarray) -> np.ndarray:
+        """Rules out a choice that only bad runs had, and a range's end where a bad run lies."""
+        values, own = _values(among, name), levels[name]
+        good, blamed = values[sound & ~np.isnan(values)], values[bad]
+        if axes[name].categorical or not len(good):
+            return ~np.isin(own, np.setdiff1d(blamed, good))
+        is_low = (own < good.min()) & (blamed < good.min()).any()
+        return ~is_low & ~((own > good.max()) & (blamed > good.max()).any())
 
-
-def find_bounds(trials: Sequence[FrozenTrial], winner: int | None) -> dict[str, list[Bound]]:
-    """By parameter. ``trials`` holds each run's last, and one that keeps all limits comes first."""
-    bounds: dict[str, list[Bound]] = {}
-    for limit in sorted({limit for trial in trials for limit in broken_by(trial)}):
-        measured = [trial for trial in trials if limit in constraints_of(trial)]
-        excess = np.nan_to_num([constraints_of(trial)[limit] for trial in measured], nan=np.inf)
-        if not (kept := excess <= 0).any():
+    failed = np.array([run.has_failed or run.peak == -np.inf for run in runs.ended])
+    found = {name: {FAILURES: allowed(name, runs.ended, ~failed, failed)} for name in levels}
+    for limit in runs.constraint_names:
+        measured = [run for run in ranked if limit in run.constraints]
+        excess = np.nan_to_num([run.constraints[limit] for run in measured], nan=np.inf)
+        if (kept := excess <= 0).all() or not kept.any():
             continue
-        numbers = [trial.number for trial in measured]
-        best = numbers.index(winner) if winner in numbers else int(kept.argmax())
-        configs = [to_config(trial.params, trial.distributions) for trial in measured]
-        kinds = {name: kind for trial in measured for name, kind in trial.distributions.items()}
-        choices = {n for n, kind in kinds.items() if isinstance(kind, CategoricalDistribution)}
-        values = {name: np.array([c.get(name, np.nan) for c in configs]) for name in sorted(kinds)}
-        features = {name: _features(own, name in choices) for name, own in values.items()}
-        strains = _strains(features, stats.rankdata(excess))
+        features = {n: _features(_values(measured, n), axes[n].categorical) for n in levels}
+        strains, best = _strains(features, stats.rankdata(excess)), kept.argmax()
         for name, strain in strains.items():
             # A run that kept the limit only by sparing it elsewhere proves nothing for the winner.
             elsewhere = sum(strains.values()) - strain
             proves = kept & (elsewhere >= elsewhere[best] - _ROUNDING)
-            find = _of_choices if name in choices else _of_range
-            bounds.setdefault(name, []).append(find(limit, values[name], strain, proves, ~kept))
-    return bounds
+            found[name][limit] = allowed(name, measured, proves, ~kept & (strain > strain[best]))
+    return found
 
 
-def failure_bound(runs: Runs, name: str) -> Bound:
-    """Rules out the choices, and the ends of a range, in which every run has failed."""
-    ended = [run for run in runs.all if name in run.config and run.outcome is not Outcome.RUNNING]
-    failed = {run.config[name] for run in ended if run.has_failed or run.peak == -np.inf}
-    sound = {run.config[name] for run in ended if not run.has_failed and run.peak > -np.inf}
-    if runs.space.axes[name].categorical or not sound:
-        return Bound("", barred=tuple(failed - sound))
-    low, high = min(sound), max(sound)
-    return Bound(
-        "",
-        low if any(value < low for value in failed) else -np.inf,
-        high if any(value > high for value in failed) else np.inf,
-    )
-
-
-def _of_range(
-    limit: str, values: np.ndarray, strain: np.ndarray, proves: np.ndarray, broke: np.ndarray
-) -> Bound:
-    def edge(sign: int) -> float:
-        outward = np.where(proves & ~np.isnan(values), sign * values, -np.inf)
-        last = outward.argmax()
-        is_cause = (sign * values > outward[last]) & (strain > strain[last])
-        is_held = np.isfinite(outward[last]) and (broke & is_cause).any()
-        return float(values[last]) if is_held else sign * np.inf
-
-    return Bound(limit, edge(-1), edge(1))
-
-
-def _of_choices(
-    limit: str, values: np.ndarray, strain: np.ndarray, proves: np.ndarray, broke: np.ndarray
-) -> Bound:
-    is_cause = strain > strain[proves].max()
-    return Bound(limit, barred=tuple(np.unique(values[broke & is_cause])))
+def _values(runs: Sequence[Run], name: str) -> np.ndarray:
+    return np.array([run.config.get(name, np.nan) for run in runs])
 
 
 def _features(values: np.ndarray, is_choice: bool) -> np.ndarray:
@@ -102,17 +64,17 @@ def _features(values: np.ndarray, is_choice: bool) -> np.ndarray:
     return np.column_stack([ranks, ranks**2])
 
 
-def _strains(features: Mapping[str, np.ndarray], target: np.ndarray) -> dict[str, np.ndarray]:
-    """Each run's fitted share of the target, for the parameters that pass an F test in turn."""
+def _strains(features: Mapping[str, np.ndarray], excess: np.ndarray) -> dict[str, np.ndarray]:
+    """What each parameter adds to each run's excess, for those that pass an F test in turn."""
 
     def fit(names: Sequence[str]) -> tuple[np.ndarray, float, int]:
-        design = np.column_stack([*(features[name] for name in names), np.ones(len(target))])
-        weights, _, rank, _ = np.linalg.lstsq(design, target, rcond=None)
-        return weights, float(np.sum((design @ weights - target) ** 2)), int(rank)
+        design = np.column_stack([*(features[name] for name in names), np.ones(len(excess))])
+        weights, _, rank, _ = np.linalg.lstsq(design, excess, rcond=None)
+        return weights, float(np.sum((design @ weights - excess) ** 2)), int(rank)
 
     def chance(name: str) -> float:
         (_, before, used), (_, after, rank) = fit(chosen), fit([*chosen, name])
-        added, left = rank - used, len(target) - rank
+        added, left = rank - used, len(excess) - rank
         if before < _ROUNDING or not added or not left:
             return 1.0
         return stats.f.sf((before - after) / added / max(after / left, _ROUNDING), added, left)

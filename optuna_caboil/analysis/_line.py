@@ -1,15 +1,12 @@
 """Scores along one parameter, and what they show: its good values, and a bound to widen."""
 
 import re
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
-from optuna_caboil.analysis._limits import Bound
-
-if TYPE_CHECKING:
-    from optuna_caboil.models.space import Axis
+from optuna_caboil.models.run import Run
+from optuna_caboil.models.space import Axis
 
 # These three are differences in rank, as shares of all runs.
 _AS_GOOD = 0.05
@@ -17,6 +14,7 @@ _LEAST_GAIN = 0.02
 _PRECISE = 0.025  # The model's standard deviation at its peak. Noisy scores seldom allow so little.
 _NEAR = 0.25  # A share of the range.
 _FEWEST_BEST = 5
+_FEWEST_CHOICES = 3  # Of two, the winner is always at an end.
 # These two are standard deviations of the model's difference between two values.
 _LEANING, _SURE = 0.25, 2.5
 # Many ranges end at 1 for no reason, so it takes the name to tell that a value is a share.
@@ -27,113 +25,96 @@ _SHARE = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Line:
     """A choice is given by its index, and a higher score is better."""
 
-    axis: "Axis"
-    # The model, at even values from one bound to the other.
-    values: np.ndarray
-    ranks: np.ndarray
+    name: str
+    axis: Axis
+    values: np.ndarray  # Even steps from one bound to the other.
+    ranks: np.ndarray  # The model's, at these values.
     covariance: np.ndarray  # Of the ranks.
     predicted: np.ndarray  # The scores that have these ranks.
-    # The runs, the best first.
-    tried: np.ndarray  # NaN for a baseline's value that has no place on the axis.
-    scores: np.ndarray  # At full length.
-    is_forecast: np.ndarray
-    breaks_limit: np.ndarray
-    bounds: tuple[Bound, ...] = ()
+    allowed_by: dict[str, np.ndarray]  # For each limit, which of the values are known to keep it.
+    scores: dict[Run, float]  # At full length, the best run first.
+    # These two may lie outside the range, and are NaN if they have no place on the axis.
+    winner: float = np.nan
     tied: float = np.nan  # The value of a baseline that the winner was not shown to beat.
-
-    def led_by(self, value: float, score: float) -> "Line":
-        """With one more finished run, as the winner."""
-        return replace(
-            self,
-            tried=np.insert(self.tried, 0, value),
-            scores=np.insert(self.scores, 0, score),
-            is_forecast=np.insert(self.is_forecast, 0, False),
-            breaks_limit=np.insert(self.breaks_limit, 0, False),
-        )
 
     @property
     def allowed(self) -> np.ndarray:
-        """Which of `values` are known to keep the limits, and lie in no region that fails."""
-        everywhere = np.ones(len(self.values), dtype=bool)
-        return np.all([everywhere, *(bound.allows(self.values) for bound in self.bounds)], axis=0)
+        return np.all(list(self.allowed_by.values()), axis=0)
 
-    def good_values(self) -> np.ndarray:
+    @property
+    def side_of_winner(self) -> str | None:
+        """A winning baseline may lie beyond the range that was searched."""
+        is_low, is_high = self.winner < self.axis.low, self.winner > self.axis.high
+        return "low" if is_low else "high" if is_high else None
+
+    def good_values(self) -> list[float]:
         """Those that keep the limits and do about as well as the best, in rising order."""
-        good = np.array([np.nan if self.breaks_limit[0] else self.tried[0], self.tied])
-        if not (self.winner_is_beyond("low") or self.winner_is_beyond("high")):
-            good = np.append(good, self.values[self.allowed & self._as_good_as_the_allowed()])
-        return np.unique(good[~np.isnan(good)])
+        modelled = [] if self.side_of_winner else self.values[self.allowed & self._is_as_good()]
+        return sorted({float(v) for v in (self.winner, self.tied, *modelled) if not np.isnan(v)})
 
-    def binding(self) -> list[Bound]:
+    def binding(self) -> list[str]:
         """The limits that rule out values which would else be good."""
-        good = self.values[self._as_good_as_the_allowed()]
-        return [bound for bound in self.bounds if bound.limit and not bound.allows(good).all()]
+        good = self._is_as_good()
+        return [limit for limit, kept in self.allowed_by.items() if limit and not kept[good].all()]
 
-    def _as_good_as_the_allowed(self) -> np.ndarray:
+    def _is_as_good(self) -> np.ndarray:
         return self.ranks >= self.ranks[self.allowed].max(initial=-np.inf) - _AS_GOOD
 
-    def winner_is_beyond(self, side: str) -> bool:
-        """A baseline may lie outside the range that was searched."""
-        winner = self.tried[0]
-        return bool(winner < self.axis.low if side == "low" else winner > self.axis.high)
+    def side_to_widen(self) -> str | None:
+        """The bound at which the score is still improving, ``"low"`` or ``"high"``.
 
-    def improves_at(self, side: str) -> bool:
-        """Whether the score is still improving at the ``"low"`` or the ``"high"`` bound.
-
-        The bound must keep the limits, no value inside may surely beat it, and no baseline in the
-        far half may tie with the winner. Then either the model is sure, or it leans that way and
-        the best runs crowd there: a search seldom has enough runs for the model alone.
+        A list of numbers that rises or falls counts as a range. A natural bound, such as a dropout
+        of 0 or a single layer, is never named.
         """
-        end = 0 if side == "low" else -1
-        if not self.allowed[end] or self._ties_far_from(end):
-            return False
-        gains = self.ranks[end] - self.ranks
-        variances = self.covariance.diagonal()
+        axis, improves_at = self.axis, self._improves_at
+        numbers = [axis.low, axis.high]
+        if axis.categorical:
+            numbers, improves_at = list(axis.choices), self._improves_at_choice
+            are_numbers = all(type(n) in (int, float) and np.isfinite(n) for n in numbers)
+            if len(numbers) < _FEWEST_CHOICES or not are_numbers:
+                return None
+        rising, is_whole = sorted(numbers), all(isinstance(n, int) for n in numbers)
+        if numbers not in (rising, rising[::-1]) or axis.size == 1:
+            return None
+        is_natural = {
+            "low": rising[0] == 0 or (is_whole and rising[0] == 1),
+            "high": rising[-1] == 0 or (rising[-1] == 1 and _SHARE.search(self.name)),
+        }
+        ends = zip(is_natural, (0, -1) if numbers == rising else (-1, 0), strict=True)
+        movable = ((side, end) for side, end in ends if not is_natural[side] and self.allowed[end])
+        return next((side for side, end in movable if improves_at(end)), None)
+
+    def _improves_at_choice(self, end: int) -> bool:
+        """Whether the choice at this end of the list won, and beats the one next to it."""
+        has_won = self.winner == self.values[end] == self.ranks.argmax()
+        gain = self.ranks[end] - self.ranks[1 if end == 0 else -2]
+        return bool(has_won and gain > _LEAST_GAIN and not abs(self.tied - self.winner) > 0)
+
+    def _improves_at(self, end: int) -> bool:
+        """Either the model is sure, or it leans that way and the best runs crowd there.
+
+        A search seldom has enough runs for the model alone.
+        """
+        gains, variances = self.ranks[end] - self.ranks, self.covariance.diagonal()
         doubts = np.sqrt((variances[end] + variances - 2 * self.covariance[end]).clip(1e-12))
-        if (gains < -_SURE * doubts).any() or self._peaks_short_of(end):
+        away = self._away_from(end, np.array([run.config[self.name] for run in self.scores]))
+        # With noisy scores, a slope too can show a peak and a winner short of the bound.
+        peak = self.ranks.argmax()
+        peaks_inside = gains[peak] < 0 and variances[peak] < _PRECISE**2 and (away < away[0]).any()
+        ties_far_off = self._away_from(end, np.clip(self.tied, *self.values[[0, -1]])) >= 0.5
+        if peaks_inside or ties_far_off or (gains < -_SURE * doubts).any():
             return False
-        best = self.tried[: max(_FEWEST_BEST, len(self.tried) // 4)]
-        is_crowded = np.nanmedian(self._away_from(end, best)) < _NEAR
+        is_crowded = np.median(away[: max(_FEWEST_BEST, len(away) // 4)]) < _NEAR
         # Of two values, the other one stands for the middle.
         middle = np.abs(self._away_from(end, self.values) - 0.501).argmin()
         needed = _LEANING if is_crowded else _SURE
         return bool(gains[middle] > max(_LEAST_GAIN, needed * doubts[middle]))
 
-    def improves_at_choice(self, end: int, neighbour: int) -> bool:
-        """Whether the choice at an end of an ordered list won, and beats the one next to it."""
-        has_won = self.tried[0] == end == self.ranks.argmax() and bool(self.allowed[end])
-        is_untied = np.isnan(self.tied) or self.tied == end
-        gain = self.ranks[end] - self.ranks[neighbour]
-        return bool(has_won and is_untied and gain > _LEAST_GAIN)
-
-    def _ties_far_from(self, end: int) -> bool:
-        tied = np.clip([self.tied], self.axis.low, self.axis.high)
-        return not np.isnan(self.tied) and bool(self._away_from(end, tied)[0] >= 0.5)
-
-    def _peaks_short_of(self, end: int) -> bool:
-        """Whether a precise model peaks inside, and the winner beat runs nearer to the bound.
-
-        With noisy scores, both happen on a slope too.
-        """
-        peak = self.ranks.argmax()
-        away = self._away_from(end, self.tried)
-        is_precise = self.covariance[peak, peak] < _PRECISE**2
-        return bool(is_precise and self.ranks[peak] > self.ranks[end] and (away < away[0]).any())
-
     def _away_from(self, end: int, values: np.ndarray) -> np.ndarray:
         """As a share of the range, on the scale on which it is searched."""
         units = self.axis.to_unit(self.values)
         return np.abs(self.axis.to_unit(values) - units[end]) / np.ptp(units)
-
-
-def movable_bounds(name: str, low: float, high: float, *, is_whole: bool) -> list[str]:
-    """Those that are not natural, as a dropout of 0 or a single layer is."""
-    is_natural = {
-        "low": low == 0 or (is_whole and low == 1),
-        "high": high == 0 or (high == 1 and _SHARE.search(name)),
-    }
-    return [side for side, natural in is_natural.items() if not natural]

@@ -1,14 +1,23 @@
 """A model of the score at full length over a study's whole space. Importing it loads torch."""
 
+import inspect
 import math
-from collections.abc import Iterator
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import optuna
 import torch
+from optuna.importance import PedAnovaImportanceEvaluator
+from optuna.trial import FrozenTrial, create_trial
 from scipy.special import ndtr
 from scipy.stats import kruskal, qmc, spearmanr
 
+from optuna_caboil.analysis._limits import allowed_values
 from optuna_caboil.analysis._line import Line
 from optuna_caboil.models.conditions import Conditions
 from optuna_caboil.models.endings import Endings
@@ -18,7 +27,6 @@ from optuna_caboil.models.kernel import LogNormal, Points
 from optuna_caboil.models.run import Run
 from optuna_caboil.models.runs import Runs
 from optuna_caboil.models.scores import final_scores, normal_ranks, standardised
-from optuna_caboil.models.space import Axis
 from optuna_caboil.models.utility import PRIORS
 
 # A search does well to assume that every parameter matters and that scores are exact. To tell
@@ -33,6 +41,8 @@ _FEWEST_TESTED = 8  # Of fewer runs, the tests' p-values are too rough.
 _BACKGROUNDS, _LEVELS = 128, 9  # Of the other parameters, and of the one whose variance is taken.
 _LINE_LEVELS = 41
 _BEST_RUNS = 5  # A line through the best run alone would follow its luck.
+_BEST_SHARE = 0.4  # The runs whose crowding counts.
+_LEAST_CROWDING = 1e-3  # So that the model decides where nothing crowds.
 
 
 def scores_at_full_length(runs: Runs) -> dict[Run, float]:
@@ -53,11 +63,10 @@ class Surface:
     """
 
     def __init__(self, runs: Runs, scores: dict[Run, float]) -> None:
+        self._runs, self._scores = runs, scores
         self._space, self._conditions = runs.space, Conditions(runs)
-        self._runs = list(scores)
-        self._units = runs.units(self._runs)
-        self._scores = np.array(list(scores.values()))
-        self._ranks = ndtr(normal_ranks(self._scores))
+        self._units = runs.units(list(scores))
+        self._ranks = ndtr(normal_ranks(np.array(list(scores.values()))))
         with isolated():
             # After a failed fit, the priors' own parameters serve.
             fitter = Fitter(self._space, _PRIORS, on_failure=lambda error: None)
@@ -69,8 +78,13 @@ class Surface:
 
         The model sees peaks and interactions. A rank test needs fewer runs to see a plain slope.
         """
-        chances = list(self._rank_tests())
-        return any(p < _FALSE_ALARMS / len(chances) for p in chances) or self._model_beats_chance()
+        gp, chances = self._gp, list(self._rank_tests())
+        with isolated():
+            noise = torch.eye(len(gp.targets), dtype=gp.targets.dtype) + 1
+            theirs = negative_log_likelihood(noise, gp.targets)
+            ours = negative_log_likelihood(gp.kernel.noisy(gp.points), gp.targets)
+        is_sloped = any(p < _FALSE_ALARMS / len(chances) for p in chances)
+        return is_sloped or bool(theirs - ours > math.log(_BY_CHANCE))
 
     def _rank_tests(self) -> Iterator[float]:
         """A p-value for each parameter that can be tested, on the runs that asked for it."""
@@ -84,46 +98,57 @@ class Surface:
             else:
                 yield spearmanr(values, ranks).pvalue
 
-    def _model_beats_chance(self) -> bool:
-        gp = self._gp
-        with isolated():
-            noise = torch.eye(len(gp.targets), dtype=gp.targets.dtype) + 1
-            theirs = negative_log_likelihood(noise, gp.targets)
-            ours = negative_log_likelihood(gp.kernel.noisy(gp.points), gp.targets)
-        return bool(theirs - ours > math.log(_BY_CHANCE))
+    def importances(
+        self, names: Sequence[str], trials: Mapping[int, FrozenTrial]
+    ) -> dict[str, float]:
+        """Shares that sum to 1: the geometric mean of two estimates, which err differently.
 
-    def variance(self, name: str) -> float:
+        A search seldom tries poor values of the parameter that matters most, so a model underrates
+        it. That the best runs crowd into a part of its range gives it away, but may be chance.
+        """
+        crowding = _crowding([(trials[run.number], score) for run, score in self._scores.items()])
+        means = {n: self._variance(n) * max(crowding.get(n, 0), _LEAST_CROWDING) for n in names}
+        return _shares({name: math.sqrt(product) for name, product in means.items()})
+
+    def _variance(self, name: str) -> float:
         """The variance along one parameter, averaged over the whole space of the others."""
         points = qmc.Sobol(len(self._space.names), rng=0).random(_BACKGROUNDS)
         for column, axis in enumerate(self._space.axes.values()):
             points[:, column] = axis.to_unit(axis.from_unit(points[:, column]))
-        values = _levels(self._space.axes[name], _LEVELS)
+        values = self._levels(name, _LEVELS)
         with isolated():
             means = self._gp.predict_mean(self._along(name, values, points)).numpy()
         return float(means.reshape(len(values), -1).var(axis=0).mean())
 
-    def line(self, name: str, winner: int | None) -> Line:
-        """Along one parameter, with the others as in the best runs that asked for it."""
-        runs, axis = self._runs, self._space.axes[name]
-        rows = [i for i, run in enumerate(runs) if name in run.config]
-        rows.sort(key=lambda i: (runs[i].number != winner, runs[i].violates, -self._scores[i]))
-        best = np.nan_to_num(self._units[rows[:_BEST_RUNS]], nan=0.5)
-        values = _levels(axis, _LINE_LEVELS)
-        with isolated():
-            mean, covariance = self._gp.joint(self._along(name, values, best))
-        shape, spread = (len(values), len(best)), self._ranks.std()
-        ranks = self._ranks.mean() + spread * mean.numpy().reshape(shape).mean(axis=1)
-        return Line(
-            axis,
-            values,
-            ranks,
-            covariance=spread**2 * covariance.numpy().reshape(shape * 2).mean(axis=(1, 3)),
-            predicted=np.interp(ranks, np.sort(self._ranks), np.sort(self._scores)),
-            tried=np.array([runs[i].config[name] for i in rows]),
-            scores=self._scores[rows],
-            is_forecast=np.array([runs[i].value is None for i in rows]),
-            breaks_limit=np.array([runs[i].violates for i in rows]),
-        )
+    def lines(self, names: Sequence[str], winner: int | None) -> dict[str, Line]:
+        """Along each parameter, with the others as in the best runs that asked for it."""
+        scores, spread, lines = self._scores, self._ranks.std(), {}
+        ranked = sorted(scores, key=lambda run: (run.number != winner, run.violates, -scores[run]))
+        levels = {name: self._levels(name, _LINE_LEVELS) for name in names}
+        allowed = allowed_values(self._runs, ranked, levels)
+        for name, values in levels.items():
+            asked = [run for run in ranked if name in run.config]
+            best = np.nan_to_num(self._runs.units(asked[:_BEST_RUNS]), nan=0.5)
+            with isolated():
+                mean, covariance = self._gp.joint(self._along(name, values, best))
+            shape = len(values), len(best)
+            ranks = self._ranks.mean() + spread * mean.numpy().reshape(shape).mean(axis=1)
+            lines[name] = Line(
+                name,
+                self._space.axes[name],
+                values,
+                ranks,
+                covariance=spread**2 * covariance.numpy().reshape(shape * 2).mean(axis=(1, 3)),
+                predicted=np.interp(ranks, np.sort(self._ranks), sorted(scores.values())),
+                allowed_by=allowed[name],
+                scores={run: scores[run] for run in asked},
+            )
+        return lines
+
+    def _levels(self, name: str, most: int) -> np.ndarray:
+        if (axis := self._space.axes[name]).categorical:
+            return np.arange(axis.size)
+        return np.unique(axis.from_unit(np.linspace(0, 1, most)))
 
     def _along(self, name: str, values: np.ndarray, points: np.ndarray) -> Points:
         """All of the ``(m, p)`` points for each value, less what they would not ask for."""
@@ -135,7 +160,31 @@ class Surface:
         return Points.at(self._space.features(units), np.ones(len(units)))
 
 
-def _levels(axis: Axis, most: int) -> np.ndarray:
-    if axis.categorical:
-        return np.arange(axis.size)
-    return np.unique(axis.from_unit(np.linspace(0, 1, most)))
+def _crowding(scored: Sequence[tuple[FrozenTrial, float]]) -> dict[str, float]:
+    """Optuna's PED-ANOVA. It reads finished trials only, so it gets a copy in which all are."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # Or it announces the copy.
+    copy = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler())
+    optuna.logging.set_verbosity(verbosity)
+    for trial, score in scored:
+        with suppress(ValueError):  # An enqueued trial may lie outside its distributions.
+            params, distributions = trial.params, trial.distributions
+            copy.add_trial(create_trial(params=params, distributions=distributions, value=score))
+    if not copy.trials:
+        return {}
+    with warnings.catch_warnings(action="ignore"):  # They are about the copy.
+        known = inspect.signature(PedAnovaImportanceEvaluator).parameters
+        name = "target_quantile" if "target_quantile" in known else "baseline_quantile"  # Optuna 4.
+        options: dict[str, Any] = {name: _BEST_SHARE, "evaluate_on_local": False}
+        evaluator = PedAnovaImportanceEvaluator(**options)
+        found = evaluator.evaluate(copy)
+        # Optuna 4 leaves out a parameter that only some trials ask for, unless it is named.
+        asked = Counter(name for trial in copy.trials for name in trial.params)
+        for name in sorted(asked.keys() - found.keys()):
+            found[name] = evaluator.evaluate(copy, [name])[name] * asked[name] / len(copy.trials)
+    return _shares(found)
+
+
+def _shares(amounts: Mapping[str, float]) -> dict[str, float]:
+    total = sum(amounts.values())
+    return {name: each / total if total else 1 / len(amounts) for name, each in amounts.items()}

@@ -1,162 +1,94 @@
-"""Results as pandas tables. The trials' table holds all that a comparison needs: it is a source."""
+"""The table of trials. It holds all that a comparison needs, so its file is a source too."""
 
 import csv
-import math
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from optuna_caboil.analysis._effects import COLUMNS, Effects
 from optuna_caboil.analysis.records import RESUMED, STATES, StudyRecord, TrialRecord, as_number
-from optuna_caboil.analysis.text import csv_cell, from_csv_cell
 
-_STUDY_LABELS = ("task", "method", "metric", "direction", "cost_unit")
-_TRIAL_NUMBERS = (
-    "score",
-    "cost",
-    "predicted_cost",
-    "predicted_cost_std",
-    "acquisition_value",
-    "think_seconds",
-)
-_ORDER = "cumulative_cost"
-_RUN = "run"  # Tables from before runs could be resumed lack it.
-_REQUIRED = ("study", *_STUDY_LABELS, "seed", "targets", "trial", "state", *_TRIAL_NUMBERS)
+_LABELS = ("task", "method", "metric", "direction", "cost_unit")
+_PREDICTIONS = ("predicted_cost", "predicted_cost_std", "acquisition_value")
+_NUMBERS = ("score", "cost", *_PREDICTIONS, "think_seconds")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_REMEDY = "You may sort the rows or remove whole studies, but leave the cells as they were written."
 
 
 def tabulate_trials(studies: Sequence[StudyRecord]) -> pd.DataFrame:
     rows = [
         {
             "study": study.name,
-            **{label: getattr(study, label) for label in _STUDY_LABELS},
-            "seed": study.seed,
+            **{label: getattr(study, label) for label in (*_LABELS, "seed")},
             "targets": " ".join(map(repr, study.targets)),
             "trial": trial.number,
-            "state": trial.state,
-            **{column: getattr(trial, column) for column in _TRIAL_NUMBERS},
-            _ORDER: spent,
-            "best_so_far": best,
+            **{column: getattr(trial, column) for column in ("state", *_NUMBERS)},
+            "cumulative_cost": study.cumulative_cost[index],
+            "best_so_far": study.best_so_far[index],
             "reports": len(trial.curve),
             "stop_reason": trial.stop_reason,
-            _RUN: trial.run,
-            "run_cost": run_cost,
+            "run": trial.run,
+            "run_cost": study.run_costs[index],
             **{f"values_{m}": v for m, v in zip(study.metrics, trial.values, strict=True)},
             **{f"params_{name}": value for name, value in trial.params.items()},
         }
         for study in studies
-        for trial, spent, best, run_cost in zip(
-            study.trials, study.cumulative_cost, study.best_so_far, study.run_costs, strict=True
-        )
+        for index, trial in enumerate(study.trials)
     ]
     return pd.DataFrame(rows)
 
 
-def tabulate_effects(effects: Effects) -> pd.DataFrame:
-    rows = [row.as_dict() for row in effects.rows]
-    table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)  # Or None would turn into NaN.
-    table = table.astype(dict.fromkeys(["importance", "good_low", "good_high"], float))
-    table.attrs["note"] = effects.doubt
-    return table
-
-
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    safe = table.map(csv_cell).rename(columns=csv_cell)
+    def as_text(cell: Any) -> Any:
+        """Mark what a spreadsheet would run as a formula."""
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    safe = table.map(as_text).rename(columns=as_text)
     safe.to_csv(path, index=False, lineterminator="\n", errors="backslashreplace")
-
-
-def is_csv(path: Path) -> bool:
-    return path.name.lower().endswith((".csv", ".csv.gz"))
 
 
 def read_csv(path: Path) -> list[StudyRecord]:
     """The studies of a ``trials.csv``, without parameters and curves, in any order of rows."""
     try:
-        table = pd.read_csv(
-            path, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig"
-        )
-        table = table.rename(columns=lambda name: name.strip().lower()).fillna("")
-        if missing := [column for column in _REQUIRED if column not in table]:
-            names = ", ".join(missing)
-            raise ValueError(f"it is not a report's trials.csv, as its first row lacks {names}.")
-        table = table.filter([*_REQUIRED, _ORDER, _RUN])
-        table = table.map(lambda cell: from_csv_cell(cell.strip()))
-        table = table[table.any(axis="columns")]
-        if len(strays := table.index[table["trial"] == ""]):
-            raise ValueError(f"row {strays[0] + 2} names no trial. Remove totals and notes.")
-        _refuse_retyped_names(table)
-        return [_study(rows.to_dict("records")) for _, rows in table.groupby("study")]
-    except FileNotFoundError:
-        raise ValueError(f"Cannot read {path}: there is no such file.") from None
-    except UnicodeError:
-        raise ValueError(f"Cannot read {path}: it is not UTF-8. Save it as CSV UTF-8.") from None
+        options: dict[str, Any] = {"sep": None, "engine": "python", "encoding": "utf-8-sig"}
+        table = pd.read_csv(path, dtype=str, na_filter=False, **options).rename(columns=str.lower)
+        table = table.fillna("").map(lambda cell: cell.strip().removeprefix("'"))
+        return [_study(rows) for _, rows in _typed(table).groupby("study")]
     except (OSError, EOFError, ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
 
 
-def _refuse_retyped_names(table: pd.DataFrame) -> None:
-    """A slip in one cell would split a study in two. Two real studies both have a trial 0."""
-    bare = [re.sub(r"\W", "", unicodedata.normalize("NFKC", n)).casefold() for n in table["study"]]
-    for _, rows in table.groupby(pd.Series(bare, table.index)):
-        if len(names := rows["study"].unique()) > 1 and rows["trial"].is_unique:
-            raise ValueError(f"one study is spelt both {names[0]!r} and {names[1]!r}.")
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    numbers = [*_NUMBERS, "cumulative_cost", "trial", "run"]
+    if "run" not in table and RESUMED not in set(table.get("state", ())):
+        table["run"] = table.get("trial")  # It is from before runs could be resumed.
+    required = ["study", *_LABELS, "seed", "targets", "state", *numbers]
+    if missing := ", ".join(column for column in required if column not in table):
+        raise ValueError(f"it is not a report's trials.csv, as its first row lacks {missing}.")
+    table = table[table.any(axis="columns")]
+    is_trial = table.state.isin([*STATES, RESUMED]) & table.direction.isin(["maximize", "minimize"])
+    if len(strays := table.index[~is_trial | (table.trial == "") | (table.run == "")]):
+        raise ValueError(f"row {strays[0] + 2} is not a trial. {_REMEDY}")
+    if not table[numbers].map(lambda cell: "." in cell).any(axis=None):  # It has decimal commas.
+        table = table.replace(dict.fromkeys([*numbers, "targets"], ","), ".", regex=True)
+    table = table.replace(dict.fromkeys(numbers, ""), "nan")
+    table = table.astype(dict.fromkeys(numbers, float))
+    # Trials count in the order in which they ended. A free one follows the one that it ties with.
+    table = table.assign(is_free=~(table.cost > 0))
+    return table.sort_values(["cumulative_cost", "is_free", "trial"])
 
 
-def _study(rows: list[dict[str, str]]) -> StudyRecord:
-    first = rows[0]
-    if (direction := first["direction"].lower()) not in ("maximize", "minimize"):
-        raise ValueError(f"the direction {first['direction']!r} is neither maximize nor minimize.")
-    numbers = Counter(row["trial"] for row in rows)
-    if repeated := [number for number, count in numbers.items() if count > 1]:
-        raise ValueError(f"study {first['study']!r} has trial {repeated[0]} more than once.")
-    return StudyRecord(
-        name=first["study"],
-        task=first["task"],
-        method=first["method"],
-        seed=first["seed"] or None,
-        metric=first["metric"],
-        direction=direction,
-        cost_unit=first["cost_unit"],
-        targets=tuple(_number(first, "targets", target) for target in first["targets"].split()),
-        trials=[_trial(row) for row in sorted(rows, key=_place)],
-    )
-
-
-def _place(row: dict[str, str]) -> tuple[float, bool, float]:
-    """Trials count in the order in which they ended, which their numbers do not always tell."""
-    spent = _number(row, _ORDER) if _ORDER in row else 0.0
-    if math.isnan(spent):
-        raise ValueError(f"{_where(row)} has no {_ORDER}, which gives the order of the trials.")
-    is_free = _ORDER in row and not _number(row, "cost") > 0  # It follows the one it ties with.
-    return spent, is_free, _number(row, "trial")
-
-
-def _trial(row: dict[str, str]) -> TrialRecord:
-    if (state := row["state"].lower()) not in (*STATES, RESUMED):
-        raise ValueError(f"{_where(row)} has the unknown state {row['state']!r}.")
-    numbers: dict = {column: as_number(_number(row, column)) for column in _TRIAL_NUMBERS}
-    first = None
-    if _RUN in row or state == RESUMED:
-        if not math.isfinite(_number(row, _RUN, row.get(_RUN, ""))):
-            raise ValueError(f"{_where(row)} has no {_RUN}: the number of its run's first trial.")
-        first = int(_number(row, _RUN))
-    return TrialRecord(number=int(_number(row, "trial")), state=state, first_trial=first, **numbers)
-
-
-def _number(row: dict[str, str], column: str, cell: str | None = None) -> float:
-    cell = row[column] if cell is None else cell
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
-        problem = "may hold a decimal comma or a separator of thousands. Write it without a comma"
-    else:
-        with suppress(ValueError):
-            return float(cell.replace(",", ".") or math.nan)
-        problem = "is not a number"
-    raise ValueError(f"{_where(row)} has the {column} {cell!r}, which {problem}.")
-
-
-def _where(row: dict[str, str]) -> str:
-    return f"trial {row['trial']} of study {row['study']!r}"
+def _study(rows: pd.DataFrame) -> StudyRecord:
+    first, trials = rows.iloc[0], []
+    for row in rows.to_dict("records"):
+        numbers: dict[str, Any] = {column: as_number(row[column]) for column in _NUMBERS}
+        trials.append(TrialRecord(int(row["trial"]), int(row["run"]), row["state"], **numbers))
+    labels = {"seed": first.seed or None, **{label: first[label] for label in _LABELS}}
+    targets = tuple(map(float, first.targets.split()))
+    study = StudyRecord(first.study, **labels, targets=targets, trials=trials)
+    # This finds a row that is missing or repeated, and a slip in a study's name or in a cost.
+    if not np.allclose(study.cumulative_cost, rows.cumulative_cost, rtol=1e-4):
+        raise ValueError(f"the costs of study {first.study!r} do not add up. {_REMEDY}")
+    return study

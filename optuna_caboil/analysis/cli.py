@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from optuna_caboil.analysis import _require_extra
+from optuna_caboil.analysis import _load_api
+from optuna_caboil.analysis.records import DEFAULT_PATIENCE
 from optuna_caboil.analysis.text import printable
 from optuna_caboil.study.databases import local_path
 from optuna_caboil.study.passwords import hide_passwords, without_secrets
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(shown)
     options.source = typed[shown.index(options.source)]
     try:
-        _require_extra()
+        _load_api()
         _run(options)
     except BrokenPipeError:  # The reader has seen enough, as `head` has.
         return 1
@@ -38,11 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> None:
     from optuna_caboil.analysis._report import Report
     from optuna_caboil.analysis._sources import read_source
-    from optuna_caboil.analysis._trial_summary import DEFAULT_PATIENCE
 
     reading = read_source(options.source, options.study)
-    patience = DEFAULT_PATIENCE if options.patience is None else options.patience
-    report = Report(reading, options.target, options.baseline, options.trial, patience)
+    report = Report(reading, options.target, options.baseline, options.trial, options.patience)
     print(report.summary(), end="\n\n", flush=True)
     source_file = local_path(options.source)
     out = options.out or (source_file.parent if source_file else Path()) / "report"
@@ -56,34 +55,20 @@ def _run(options: argparse.Namespace) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="caboil-report",
-        description="Show what the compute of Optuna studies bought. The source is only read.",
+        description="Write a report on Optuna studies: the winner, its gain, and what it cost.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add(
-        "source",
-        metavar="SOURCE",
-        help="a results folder, an SQLite or journal file, a storage URL, or a report's trials.csv",
-    )
+    sources = "a results folder, an SQLite or journal file, a storage URL, or a report's trials.csv"
+    add("source", metavar="SOURCE", help=f"{sources}; it is never changed")
     add("--out", type=Path, metavar="DIR", help="where to write (default: report, by the source)")
-    add(
-        "--target",
-        type=float,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="SCORE",
-        help="scores, in the metric's own scale, whose cost is compared (default: the task's)",
-    )
+    cost = "also say what it cost to reach these scores (default: the task's targets)"
+    add("--target", type=float, action="extend", nargs="+", default=[], metavar="SCORE", help=cost)
     add("--baseline", metavar="METHOD", help="the method to test the others against")
     add("--study", action="append", default=[], metavar="NAME", help="only this study; repeatable")
     add("--trial", type=int, metavar="NUMBER", help="the trial to detail (default: the best)")
-    add(
-        "--patience",
-        type=int,
-        metavar="N",
-        help="validations without improvement that make a plateau (default: 3)",
-    )
+    plateau = "validations without improvement that make a plateau (default: %(default)s)"
+    add("--patience", type=int, default=DEFAULT_PATIENCE, metavar="N", help=plateau)
     return parser

@@ -1,16 +1,13 @@
 """Figures that optuna-dashboard shows on a study's page."""
 
 import html
-from typing import TYPE_CHECKING
+from typing import Any
 
 from optuna.study import Study
 
-from optuna_caboil.analysis._colours import STATE_COLOURS, YELLOW
-from optuna_caboil.analysis.records import StudyRecord, TrialRecord, by_state, record_study
+from optuna_caboil.analysis._charts import GREY, by_state, winner_group
+from optuna_caboil.analysis.records import TrialRecord, record_study
 from optuna_caboil.analysis.text import listed
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 __all__ = ["publish_figures"]
 
@@ -22,63 +19,41 @@ def publish_figures(study: Study) -> None:
     Does nothing without the ``dashboard`` extra, and leaves out a figure that would be empty.
     """
     try:
-        import plotly  # noqa: F401 (optuna-dashboard does not depend on it)
         from optuna_dashboard import save_plotly_graph_object
+        from plotly.graph_objects import Figure
     except ImportError:
         return
+
+    def publish(key: str, figure: Figure, title: str, *labels: str) -> None:
+        # Plotly reads tags in labels. Its default template would add 7 kB to every stored figure.
+        x, y = ({"title": html.escape(label, quote=False), "automargin": True} for label in labels)
+        figure.update_layout(template="none", title=title, xaxis=x, yaxis=y)
+        save_plotly_graph_object(study, figure, graph_object_id=key)
+
     record = record_study(study)
     if record.scored:
-        save_plotly_graph_object(study, _best_against_cost(record), graph_object_id="caboil-best")
+        figure, winner = Figure(), winner_group(record)
+        for group in [*by_state(record.scored), winner]:
+            (x, y), names = group.against_cost(record), list(map(_name, group.runs))
+            star = {"symbol": "star", "size": 14, "line_width": 1} if group is winner else {}
+            marker: dict[str, Any] = {"color": group.colour, **star}
+            figure.add_scatter(x=x, y=y, text=names, mode="markers", marker=marker, name=group.name)
+        x, y = record.cumulative_cost.tolist(), record.best_so_far.tolist()
+        line = {"shape": "hv", "color": GREY}  # Black would vanish in the dashboard's dark mode.
+        figure.add_scatter(x=x, y=y, mode="lines", line=line, name="Best so far")
+        across = f"Cumulative cost ({record.cost_unit})"
+        publish("caboil-best", figure, "Best score against cost", across, record.metric)
     if len(record.runs) < len(record.trials):  # The dashboard draws each trial's piece apart.
-        save_plotly_graph_object(study, _whole_curves(record), graph_object_id="caboil-runs")
-
-
-def _best_against_cost(study: StudyRecord) -> "Figure":
-    x_label = f"Cumulative cost ({study.cost_unit})"
-    figure = _figure("Best score against cost", x_label, study.metric)
-    for state, runs in by_state(study.scored).items():
-        figure.add_scatter(
-            x=[study.spent_by_end[run.number] for run in runs],
-            y=[run.score for run in runs],
-            text=list(map(_name, runs)),
-            mode="markers",
-            marker_color=STATE_COLOURS[state],
-            name=state.capitalize(),
-        )
-    costs, best = study.cumulative_cost.tolist(), study.best_so_far.tolist()
-    line = {"shape": "hv", "color": "grey"}  # Black would vanish in the dashboard's dark mode.
-    figure.add_scatter(x=costs, y=best, mode="lines", line=line, name="Best so far")
-    winner = study.winner
-    assert winner is not None
-    star = {"symbol": "star", "size": 14, "color": YELLOW, "line_width": 1}
-    x, y = [study.spent_by_end[winner.number]], [winner.score]
-    return figure.add_scatter(x=x, y=y, mode="markers", marker=star, name=study.winner_label)
-
-
-def _whole_curves(study: StudyRecord) -> "Figure":
-    y_label = study.metric if study.curve_is_score else "Reported value"
-    figure = _figure("Learning curves of whole runs", "Reported step", y_label)
-    for state, runs in by_state(study.runs).items():
-        # A point of None parts one run's line from the next.
-        points = [(*at, _name(run)) for run in runs for at in [*run.points.tolist(), (None, None)]]
-        steps, values, names = zip(*points, strict=True)
-        style = {"mode": "lines+markers", "line": {"width": 1, "color": STATE_COLOURS[state]}}
-        figure.add_scatter(x=steps, y=values, text=names, name=state.capitalize(), **style)
-    return figure
+        figure = Figure()
+        for name, colour, runs in by_state(record.runs):
+            # A point of None parts one run's line from the next.
+            points = [(*at, _name(r)) for r in runs for at in [*r.points.tolist(), (None, None)]]
+            steps, values, texts = zip(*points, strict=True)
+            style = {"mode": "lines+markers", "line": {"width": 1, "color": colour}}
+            figure.add_scatter(x=steps, y=values, text=texts, name=name, **style)
+        up = record.metric if record.curve_is_score else "Reported value"
+        publish("caboil-runs", figure, "Learning curves of whole runs", "Reported step", up)
 
 
 def _name(run: TrialRecord) -> str:
     return f"Trial{'s' * (len(run.parts) > 1)} {listed(list(map(str, run.parts)))}"
-
-
-def _figure(title: str, x_label: str, y_label: str) -> "Figure":
-    from plotly.graph_objects import Figure
-
-    # Plotly reads tags in labels. Its default template would add 7 kB to every stored figure.
-    x_title, y_title = (html.escape(label, quote=False) for label in (x_label, y_label))
-    return Figure().update_layout(
-        template="none",
-        title=title,
-        xaxis={"title": x_title, "automargin": True},
-        yaxis={"title": y_title, "automargin": True},
-    )

@@ -55,10 +55,8 @@ class Front:
     def __init__(self, study: Study, *, confirmed: bool = True) -> None:
         self.signs = signs_of(study)
         runs = {row.trial.number: row.run.by_objective for row in read_table(study).rows}
-        objectives = range(len(self.signs))
-        self.main = learning([[c for r in runs.values() if (c := r[k].curve)] for k in objectives])[
-            0
-        ]
+        curves = [[c for r in runs.values() if (c := r[k].curve)] for k in range(len(self.signs))]
+        self.main = learning(curves)[0]
         scored = {n: r[self.main] for n, r in runs.items() if math.isfinite(r[self.main].peak)}
         front = sorted(front_trials(study), key=lambda trial: scored[trial.number].peak)
         self.members, self.unlearnt = list[FrozenTrial](), list[FrozenTrial]()
@@ -109,9 +107,7 @@ class Front:
         return [t for index, t in enumerate(self.members) if index in chosen or t == self.baseline]
 
     def _scores(self, points: Sequence[Point]) -> np.ndarray:
-        return (
-            np.array([point.values for point in points]).reshape(-1, len(self.signs)) * self.signs
-        )
+        return np.reshape([point.values for point in points], (-1, len(self.signs))) * self.signs
 
     def _units(self, points: Sequence[Point]) -> np.ndarray:
         """From 0 for an objective's worst to 1 for its best. Sizes and times count by ratios."""

@@ -4,13 +4,13 @@ Not public: it is shared with the application, and needs nothing from an extra.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from optuna.study import Study
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.analysis import _words
+from optuna_caboil.analysis.answer import BaseAnswer, fate
 from optuna_caboil.analysis.front import Front, Point, is_beaten
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.analysis.text import counted, listed, printable, rounded, show
@@ -18,9 +18,7 @@ from optuna_caboil.study.trials import params_of
 from optuna_caboil.study.winner import counts
 
 
-class FrontAnswer(Front):
-    """A front in words. Its ``trial`` is the winner's."""
-
+class FrontAnswer(Front, BaseAnswer):
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         self.study, self.record = study, record_study(study)
@@ -36,10 +34,7 @@ class FrontAnswer(Front):
 
     @property
     def result(self) -> str:
-        """What the winner scored, and how."""
-        assert self.winner is not None
-        source = _words.mean_of(self.confirmed) if self.confirmed else "in one run"
-        return f"{self._numbers(self.winner)} {source}"
+        return f"{self._numbers(self.winner)} {self._source}" if self.winner else ""
 
     def table(self) -> list[list[str]]:
         """The header, and the cells of each row."""
@@ -67,7 +62,7 @@ class FrontAnswer(Front):
     def verdict(self) -> list[str]:
         """The trade, where the baseline stands, and how sure the numbers are."""
         if not self.members:
-            return ["No trial has finished with a score that counts, so there is no front yet."]
+            return ["No trial has finished with a valid score, so there is no front yet."]
         metric = self.metrics[self.main]
         left_out = [
             f"Trial {trial.number} is left out, as its {metric} of {show(trial.values[self.main])} "
@@ -75,13 +70,12 @@ class FrontAnswer(Front):
             for trial in self.unlearnt
         ]
         luck = "Each row is one run, picked for its score, so a rerun may score worse."
-        sureness = self.confirmation() or [luck] * (len(self.record.scored) > 1)
+        sureness = [*self.confirmation(), luck * self._is_lucky]
         said = [self.trade, self._on_baseline(), *left_out, *sureness]
         return [printable(sentence) for sentence in said if sentence]
 
     def next_steps(self) -> list[str]:
-        is_lucky = not self.confirmed and len(self.record.scored) > 1
-        return [_words.how_to_confirm(self.trial)] if self.trial and is_lucky else []
+        return self._how_to_confirm()
 
     def confirmation(self) -> list[str]:
         """Those of the sentences that are about confirming runs, and not about a search."""
@@ -89,9 +83,9 @@ class FrontAnswer(Front):
             return []
         has_intervals = any(any(row["margins"] or ()) for row in confirmed["rows"])
         intervals = ", with their 90% intervals" if has_intervals else ""
-        means = f"The numbers are means under {_words.reruns(confirmed)}{intervals}."
-        is_identical = not has_intervals and any(len(r["values"]) > 1 for r in confirmed["rows"])
-        return _words.confirmation(means, confirmed, self.record.cost_unit, is_identical)
+        means = f"The numbers are means under {self._reruns}{intervals}."
+        is_repeated = any(len(row["values"]) > 1 for row in confirmed["rows"])
+        return self._on_reruns(means, are_identical=is_repeated and not has_intervals)
 
     @property
     def trade(self) -> str:
@@ -101,34 +95,29 @@ class FrontAnswer(Front):
         other = self.knee or next((row for row in self.unbeaten if row is not best), None)
         if other is None:
             return f"Trial {best.trial.number} is the best in every metric, so nothing is traded."
-        number = other.trial.number
+        number, change = other.trial.number, self._difference(other, best)
         name = f"The knee, trial {number}," if other is self.knee else f"Trial {number}"
-        return (
-            f"{name} {self._difference(other, best)} against the best, trial {best.trial.number}."
-        )
+        return f"{name} {change} against the best, trial {best.trial.number}."
 
     def _on_baseline(self) -> str:
         if self.baseline is None:
             return ""
         if not counts(self.baseline):
-            return f"The baseline {_words.fate(self.baseline)}."
+            return f"The baseline {fate(self.baseline)}."
         own = self.point(self.baseline)
         if not own.is_sound:
             return "The baseline failed in too many confirming runs to be compared."
         if (rival := self._beater(own)) is None:
-            return f"Nothing beats the baseline, with {self._numbers(own)}, in every metric."
-        return (
-            f"The baseline, with {self._numbers(own)}, is beaten: trial {rival.trial.number} "
-            f"{self._difference(rival, own)}."
-        )
+            return f"The baseline has {self._numbers(own)}, and no trial beats it in every metric."
+        change = f"trial {rival.trial.number} {self._difference(rival, own)}"
+        return f"The baseline, with {self._numbers(own)}, is beaten: {change}."
 
     def _numbers(self, point: Point) -> str:
         return listed([f"{m} {show(v)}" for m, v in zip(self.metrics, point.values, strict=True)])
 
     def _beater(self, point: Point) -> Point | None:
         """A row if possible. One run is never set against a mean."""
-        rivals: Sequence[Point] = [*self.unbeaten, *map(self.point, self.members)]
-        for rival in rivals:
+        for rival in [*self.unbeaten, *map(self.point, self.members)]:
             is_fair = bool(rival.confirmed) == bool(point.confirmed) and rival.is_sound
             differs = is_fair and rival.values != point.values
             if differs and is_beaten(point.values, [rival.values], self.signs):
@@ -136,12 +125,12 @@ class FrontAnswer(Front):
         return None
 
     def _marks(self, row: Point) -> Iterator[str]:
-        if row is self.winner:
-            yield "best"
-        if row is self.knee:
-            yield "knee"
-        if row.trial == self.baseline:
-            yield "baseline"
+        roles = {
+            "best": self.trial,
+            "knee": self.knee and self.knee.trial,
+            "baseline": self.baseline,
+        }
+        yield from (role for role, trial in roles.items() if trial == row.trial)
         if rival := self._beater(row):
             yield f"beaten by trial {rival.trial.number}"
         if row.failures:
@@ -149,10 +138,8 @@ class FrontAnswer(Front):
 
     def _difference(self, point: Point, other: Point) -> str:
         order = sorted(range(len(self.signs)), key=lambda k: k == self.main)
-        pairs = ((k, point.values[k], other.values[k]) for k in order)
-        return listed(
-            [self._change(k, ours, theirs) for k, ours, theirs in pairs if ours != theirs]
-        )
+        differing = (k for k in order if point.values[k] != other.values[k])
+        return listed([self._change(k, point.values[k], other.values[k]) for k in differing])
 
     def _change(self, objective: int, ours: float, theirs: float) -> str:
         metric, sign = self.metrics[objective], self.signs[objective]

@@ -17,7 +17,6 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis.front import Front
-from optuna_caboil.analysis.text import show
 from optuna_caboil.models.agreement import Likeness, best_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.activity import Activity, activity_of
@@ -27,9 +26,8 @@ from optuna_caboil.study.table import Row, read_table
 from optuna_caboil.study.trials import params_of, signs_of, was_lost
 from optuna_caboil.study.winner import baseline_trial, confirmed_trial
 
-FINISHED, STOPPED, FAILED, RUNNING = "finished", "stopped", "failed", "running"
-INTERRUPTED = "interrupted"  # Its worker ended, which says nothing of its parameters.
-STATES = (FINISHED, STOPPED, FAILED, INTERRUPTED, RUNNING)
+STATES = ("finished", "stopped", "failed", "interrupted", "running")
+FINISHED, STOPPED, FAILED, INTERRUPTED, RUNNING = STATES
 _STATE_NAMES = {
     TrialState.COMPLETE: FINISHED,
     TrialState.PRUNED: STOPPED,
@@ -37,11 +35,11 @@ _STATE_NAMES = {
     TrialState.RUNNING: RUNNING,
 }
 RESUMED = "resumed"  # A later trial went on with its run, whether it was stopped or interrupted.
-SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
-
+_SEED_IN_NAME = re.compile(r"(?:^|[-_/ ,.])seed[-_= ]?(\d+)", re.IGNORECASE)
 # Metrics are often computed in float32, where an accuracy of 0.88 is 0.87999999523.
 _FLOAT32_ROUNDING = 1e-7
 _CURVE_POINTS = 100
+DEFAULT_PATIENCE = 3  # The validations without a gain that make a plateau.
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class TrialRecord:
     """
 
     number: int
+    run: int  # A run is known by its first trial, which is the same however far it has come.
     state: str
     score: float
     cost: float
@@ -64,14 +63,8 @@ class TrialRecord:
     curve: dict[int, float] = field(default_factory=dict)
     epochs: list[dict[str, Any]] = field(default_factory=list)
     confusion: dict[str, Any] | None = None
-    first_trial: int | None = None  # Of its run, if that is another one.
     parts: tuple[int, ...] = ()  # The trials that make up a whole run.
     values: tuple[float, ...] = ()  # One for each objective, if there are several.
-
-    @property
-    def run(self) -> int:
-        """A run is known by its first trial, which is the same however far it has come."""
-        return self.number if self.first_trial is None else self.first_trial
 
     @property
     def settles_score(self) -> bool:
@@ -83,10 +76,7 @@ class TrialRecord:
         """Enough of the curve to draw it, as rows of step and value."""
         points = np.array(list(self.curve.items()), dtype=float).reshape(-1, 2)
         points = points[np.isfinite(points[:, 1])]
-        if len(points) <= _CURVE_POINTS:
-            return points
-        sampled = np.linspace(0, len(points) - 1, _CURVE_POINTS).round().astype(int)
-        return points[np.unique([*sampled, points[:, 1].argmin(), points[:, 1].argmax()])]
+        return points[evenly_spaced(len(points), _CURVE_POINTS)]
 
 
 @dataclass(frozen=True)
@@ -105,9 +95,9 @@ class StudyRecord:
     cost_unit: str
     targets: tuple[float, ...]
     trials: list[TrialRecord]
+    stored: Study | None = None  # None if it was read from a trials.csv.
     curve_is_score: bool = True
     costs_are_durations: bool = False
-    confirmed: dict[str, Any] | None = None  # As in best.json.
     # The trial that confirming runs or a front put first, and its score.
     chosen: tuple[int, float] | None = None
     baseline: int | None = None  # The number of its run's last trial.
@@ -133,7 +123,7 @@ class StudyRecord:
         whole = {trials[-1].number: _whole_run(trials) for trials in parts.values()}
         return [whole[trial.number] for trial in self.trials if trial.number in whole]
 
-    def run_of(self, number: int) -> TrialRecord | None:
+    def run_of(self, number: int | None) -> TrialRecord | None:
         """The whole run of which this trial is a part."""
         return next((run for run in self.runs if number in run.parts), None)
 
@@ -146,12 +136,6 @@ class StudyRecord:
             paid.setdefault(trial.run, []).append(trial.cost)
             costs.append(_known_sum(paid[trial.run]))
         return costs
-
-    @cached_property
-    def spent_by_end(self) -> dict[int, float]:
-        """The cumulative cost at the end of each trial, by its number."""
-        numbers = (trial.number for trial in self.trials)
-        return dict(zip(numbers, self.cumulative_cost.tolist(), strict=True))
 
     @cached_property
     def cumulative_cost(self) -> np.ndarray:
@@ -202,12 +186,6 @@ class StudyRecord:
         finished = [run for run in self.scored if run.state == FINISHED]
         return best_of(finished or self.scored, self.sign)
 
-    @property
-    def winner_label(self) -> str:
-        assert self.winner is not None
-        kind = "Best run" if self.chosen is None else "Winner"
-        return f"{kind}: {show(self.winner.score)} (trial {self.winner.number})"
-
     def best_at(self, costs: np.ndarray) -> np.ndarray:
         """The best score of the trials that had ended when each of these costs was spent."""
         ended = np.searchsorted(self.cumulative_cost, costs, side="right")
@@ -231,9 +209,9 @@ class StudyRecord:
         return float(np.where(np.isnan(levels), floor, levels) @ (np.diff(edges) / horizon))
 
 
-def by_state(runs: Sequence[TrialRecord]) -> dict[str, list[TrialRecord]]:
-    groups = {state: [run for run in runs if run.state == state] for state in STATES}
-    return {state: group for state, group in groups.items() if group}
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """At most so many of ``count`` indices, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _whole_run(trials: Sequence[TrialRecord]) -> TrialRecord:
@@ -285,7 +263,7 @@ def record_study(study: Study) -> StudyRecord:
     unit = str(attrs.get("cost_unit") or ("units" if supplied else "s"))
     if all(math.isnan(trial.cost) for trial in trials):
         trials, unit = [replace(trial, cost=1.0) for trial in trials], "trials"
-    named_seed = SEED_IN_NAME.search(study.study_name)
+    named_seed = _SEED_IN_NAME.search(study.study_name)
     seed = attrs.get("seed", named_seed[1] if named_seed else None)
     targets = attrs.get("targets")
     targets = map(as_number, targets) if isinstance(targets, list) else ()
@@ -306,9 +284,9 @@ def record_study(study: Study) -> StudyRecord:
         cost_unit=unit,
         targets=tuple(target for target in targets if not math.isnan(target)),
         trials=trials,
+        stored=study,
         curve_is_score=table.agreement.likeness is Likeness.SAME,
         costs_are_durations=not supplied and unit != "trials",
-        confirmed=confirmed,
         chosen=chosen,
         baseline=baseline.number if (baseline := baseline_trial(study)) else None,
         activity=activity_of(study),
@@ -317,7 +295,7 @@ def record_study(study: Study) -> StudyRecord:
 
 
 def name_without_seed(name: str) -> str:
-    return SEED_IN_NAME.sub("", name).strip("-_/ ,.") or "search"
+    return _SEED_IN_NAME.sub("", name).strip("-_/ ,.") or "search"
 
 
 def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
@@ -329,12 +307,11 @@ def _task_from_parameters(trials: Sequence[FrozenTrial]) -> str:
 
 
 def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
-    trial = row.trial
-    attrs = trial.user_attrs
-    history = row.history
+    trial, attrs, history = row.trial, row.trial.user_attrs, row.history
     confusions = (part.system_attrs.get(keys.CONFUSION) for part in reversed(history.trials))
     return TrialRecord(
         number=trial.number,
+        run=history.trials[0].number,
         state=state_of(trial) if row.continued_by is None else RESUMED,
         score=row.score,
         cost=as_number(row.cost),
@@ -348,6 +325,5 @@ def _record_trial(row: Row, signs: Sequence[float]) -> TrialRecord:
         curve=dict(sorted(history.reports.items())),
         epochs=history.epochs,
         confusion=next(filter(None, confusions), None),
-        first_trial=history.trials[0].number if len(history.trials) > 1 else None,
         values=values_of(history, signs) if len(signs) > 1 else (),
     )

@@ -7,10 +7,10 @@ import pytest
 from optuna.samplers import RandomSampler
 
 from optuna_caboil.analysis import trial_table, write_report
-from optuna_caboil.analysis._effect_figure import draw_effect
+from optuna_caboil.analysis._figures import draw_effect
 from optuna_caboil.analysis._report import Report
 from optuna_caboil.analysis._sources import read_source
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.outlook import outlook
@@ -21,7 +21,7 @@ NAME, CHOICE = "=<b>$\\frac{$</b>", "=<img src=x>"
 
 
 def text(made):
-    return " ".join(answer(made).sentences())
+    return " ".join(Answer(made).sentences())
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def text(made):
 )
 def test_the_gain_over_the_baseline(direction, winner, said):
     made = study("s", [trial(0.5, system=BASELINE), (0.75, 1), (0.4, 1)], direction=direction)
-    assert answer(made).trial.number == winner
+    assert Answer(made).trial.number == winner
     assert said in text(made)
     assert "too small" in text(made)
     assert "too early" in text(made)
@@ -38,7 +38,7 @@ def test_the_gain_over_the_baseline(direction, winner, said):
 
 def test_a_baseline_that_nothing_beat_is_the_answer():
     made = study("s", [trial(0.5, system=BASELINE), (0.5, 1), (0.4, 1)])
-    assert answer(made).params == {"x": 3.0}
+    assert Answer(made).params == {"x": 3.0}
     assert "Nothing beat the baseline" in text(made)
 
 
@@ -53,7 +53,7 @@ def test_a_baseline_that_failed_gives_no_gain():
     [
         ([0.05, 0.15], "beats the baseline by 0.1 in score (90% interval 0.05 to 0.15)"),
         ([-0.1, 0.3], "within the noise"),
-        (None, "from one run of each"),
+        (None, "From one run of each"),
     ],
 )
 def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
@@ -67,7 +67,7 @@ def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
         "gain": {"mean": 0.1, "interval": interval},
     }
     made = study("s", [trial(0.5, 1, system=BASELINE), (0.9, 1), (0.7, 1)], confirmed=confirmed)
-    assert answer(made).trial.number == 2
+    assert Answer(made).trial.number == 2
     for part in (said, "0.6 (90% interval 0.47 to 0.73)", "12 units", "seed 7 failed: diverged"):
         assert part in text(made)
 
@@ -77,9 +77,9 @@ def test_a_confirmed_winner_replaces_the_luckiest_trial(interval, said):
 )
 def test_the_best_of_many_runs_is_not_offered_as_what_a_rerun_gets(attrs, how):
     made = study("s", [trial(score, 1, **attrs) for score in (0.8, 0.86, 0.79)])
-    assert answer(made).result == "score 0.86 in one run that may have been lucky"
+    assert Answer(made).result == "score 0.86 in one run that may have been lucky"
     assert "the best of 3 runs, so part of it may be luck" in text(made)
-    assert how in answer(made).next_steps()[-1]
+    assert how in Answer(made).next_steps()[-1]
     assert "luck" not in text(study("s", [(0.8, 1)]))
 
 
@@ -101,7 +101,7 @@ def test_there_is_no_advice_on_a_parameter_that_the_winner_lacks():
         units = [trial.suggest_int(f"units_{k}", 4, 128, log=True) for k in range(layers)]
         return 1 / units[0] + (20 / units[1] + 0.05 if layers == 2 else 0)
 
-    found = answer(searched(objective))
+    found = Answer(searched(objective))
     (lacking,) = (row for row in found.effects.rows if row.parameter not in found.params)
     assert lacking.importance > 0
     assert (lacking.good_values, lacking.widen, lacking.line) == ("", None, None)
@@ -116,7 +116,7 @@ def test_no_advice_leads_into_a_region_that_fails(seed, side):
         x = side * trial.suggest_float("x", *sorted([0.1 * side, side]))
         return float("nan") if x > 0.8 else x - abs(trial.suggest_float("y", -1, 1)) / 20
 
-    found = answer(searched(objective, 25, RandomSampler(seed), direction="maximize"))
+    found = Answer(searched(objective, 25, RandomSampler(seed), direction="maximize"))
     x = found.effects.rows[0]
     assert "x" not in found.widen
     assert min(abs(x.good_low), abs(x.good_high)) > 0.5
@@ -137,7 +137,7 @@ def cut_short(trial):
 
 def test_what_mattered_what_to_widen_and_what_going_on_buys():
     made = searched(cut_short, 30)
-    found = answer(made)
+    found = Answer(made)
     assert found.widen == {NAME: "low"}
     assert found.on_parameters()[0].startswith(f"{NAME} mattered most")
     widen, go_on, _ = found.next_steps()
@@ -154,7 +154,7 @@ def test_the_page_leads_with_the_answer_and_names_stay_text(tmp_path, page):
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(write_report(made, tmp_path)[-1].as_uri())
 
-    found = answer(made)
+    found = Answer(made)
     assert page.locator(".answer li").all_inner_texts() == found.verdict() + found.next_steps()
     assert page.locator(".answer :is(dt, dd)").all_inner_texts()[:3] == ["kind", CHOICE, NAME]
     assert page.locator(".tiles img").count() == 2
@@ -180,7 +180,7 @@ def test_a_winning_baseline_outside_its_range_shows_the_bound_to_widen():
         asked = made.ask(beyond)
     storage.set_system_attr(made, made.trials[-1], keys.BASELINE, {"x": 3.0, "momentum": 0})
     made.tell(asked, 5.0)
-    (row,) = answer(made).effects.rows
+    (row,) = Answer(made).effects.rows
     assert (row.widen, row.good_low, row.good_high) == ("high", 3.0, 3.0)
     assert trial_table(made).filter(like="momentum").iloc[-1].tolist() == [0]
 
@@ -217,7 +217,7 @@ def test_a_winning_value_that_the_space_lacks_is_good():
         return (act == "tanh") + trial.suggest_float("clip", 0, 1) / 2
 
     made = won_by_a_baseline(objective, {"act": "gelu", "clip": None})
-    act, clip, _ = answer(made).effects.rows
+    act, clip, _ = Answer(made).effects.rows
     assert act.good_choices == ("gelu", "tanh")
     assert clip.good_values.endswith("to 1 or None")
     for row in (act, clip):

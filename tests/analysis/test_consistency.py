@@ -6,12 +6,13 @@ import random
 import re
 import time
 
+import numpy as np
 import optuna
 import pytest
 
 from optuna_caboil.analysis import plot_best_against_cost, plot_study, write_report
-from optuna_caboil.analysis._effect_figure import draw_effect
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis._figures import draw_effect
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.cli import main
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, storage
@@ -32,7 +33,7 @@ def limited(excess, seed=0, gain=lambda p: math.log(p["width"] * p["depth"]) + p
         return gain(trial.params) - 4 * (rate - 0.5) ** 2
 
     made = searched(objective, 50, optuna.samplers.RandomSampler(seed), direction="maximize")
-    found = answer(made)
+    found = Answer(made)
     return made, found, {row.parameter: row for row in found.effects.rows}
 
 
@@ -42,11 +43,11 @@ def test_advice_and_figure_stay_within_a_limit_and_say_that_it_binds():
     edge = max(t.params["width"] for t in made.trials if t.params["width"] <= 25)
     assert width.good_low <= found.params["width"] <= width.good_high <= edge
     assert "width" not in found.widen
-    assert f"size binds: near the winner it is known to hold only for width up to {edge}," in (
-        " ".join(found.sentences())
-    )
-    green, hatched = draw_effect(width, record_study(made)).axes[0].patches
-    assert green.get_x() + green.get_width() <= hatched.get_x() == edge
+    assert "size binds: it rules out values of width that" in " ".join(found.sentences())
+    (axes,) = draw_effect(width, record_study(made)).axes
+    (green,), (widths, modelled) = axes.patches, axes.lines[-1].get_data()
+    assert green.get_x() + green.get_width() <= edge
+    assert edge - 2 <= widths[np.isfinite(modelled)].max() <= edge
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -98,7 +99,9 @@ def test_two_short_searches_have_one_headline_and_no_statistics(tmp_path):
     assert [line.get_xydata().tolist() for line in curves] == [[[70, 0.88]], [[16, 0.87]]]
 
 
-@pytest.mark.parametrize(("interval", "is_tie"), [([-0.1, 0.3], True), ([0.1, 0.3], False)])
+@pytest.mark.parametrize(
+    ("interval", "is_tie"), [([-0.1, 0.3], True), ([0.1, 0.3], False), (None, False)]
+)
 def test_a_baseline_within_the_noise_is_among_the_good_values(interval, is_tie):
     def objective(trial):
         is_adam = trial.suggest_categorical("optimizer", ["sgd", "adam"]) == "adam"
@@ -109,13 +112,13 @@ def test_a_baseline_within_the_noise_is_among_the_good_values(interval, is_tie):
     made.add_trial(optuna.create_trial(value=2.5, system_attrs={keys.BASELINE: own}))
     gain = {"mean": 0.2, "interval": interval}
     made.set_user_attr(keys.CONFIRMED, confirmed(made.best_trial.number, gain))
-    x, optimizer = answer(made).effects.rows
+    x, optimizer = Answer(made).effects.rows
     assert (x.good_low <= 2.5, "sgd" in optimizer.good_choices, not x.widen) == (is_tie,) * 3
 
 
 def test_where_no_effect_stands_out_no_values_are_called_good():
     noise = random.Random(0)
-    effects = answer(searched(lambda t: 0 * t.suggest_float("x", 0, 1) + noise.random())).effects
+    effects = Answer(searched(lambda t: 0 * t.suggest_float("x", 0, 1) + noise.random())).effects
     assert "noise" in effects.doubt
     assert effects.rows[0].good_values == ""
 

@@ -36,7 +36,7 @@ def test_figures_are_replaced_and_empty_ones_left_out():
     searched.add_trial(trial(0.4, 3))
     publish_figures(searched)
     best = stored_figures(searched)["caboil-best"]
-    assert (best["data"][1]["x"], best["data"][1]["y"]) == ([2, 5], [0.5, 0.5])
+    assert (best["data"][-1]["x"], best["data"][-1]["y"]) == ([2, 5], [0.5, 0.5])
     assert best["layout"]["yaxis"]["title"]["text"] == "&lt;b&gt;acc&lt;/b&gt;"
 
 

@@ -165,7 +165,6 @@ def test_the_figure_has_the_front_the_baseline_and_the_stopped_runs():
     assert drawn["Front"] == [[100, 0.7], [2000, 0.897], [4000, 0.9]]
     assert (drawn["Knee"], drawn["Baseline"]) == ([[2000, 0.897]], [[3000, 0.88]])
     assert drawn["Stopped"] == [[700, 0.65]]
-    assert drawn["Stopped, not measured"][0][1] == 0.75
 
 
 @pytest.mark.slow
@@ -210,6 +209,7 @@ def test_a_confirmed_fronts_report_has_one_winner_throughout(tmp_path):
 def test_a_study_in_which_nothing_has_finished_is_drawn_too():
     study = study_of([])
     stop(study, (0.5, None))
+    stop(study, (0.5, 700))
     assert len(analysis.plot_front(study).axes[0].lines) == 1
     with pytest.raises(ValueError, match="has one objective"):
         analysis.plot_front(optuna.create_study())

@@ -17,7 +17,7 @@ from optuna_caboil.analysis import (
     trial_table,
 )
 from optuna_caboil.analysis._display import stops_table
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.records import record_study
 from optuna_caboil.study import keys, resumption
 from tests.analysis.studies import going_on, resumed_study, stopped, study, trial
@@ -81,14 +81,14 @@ def test_the_trial_table_keeps_the_runs(tmp_path):
     kept = ["trial", "state", "run", "run_cost", "best_so_far"]
     pd.testing.assert_frame_equal(again[kept], table[kept])
     table.drop(columns="run").to_csv(tmp_path / "trials.csv", index=False)
-    with pytest.raises(ValueError, match="trial 0 of study 's' has no run"):
+    with pytest.raises(ValueError, match="its first row lacks run"):
         trial_table(tmp_path / "trials.csv")
 
 
 def test_a_baseline_that_was_resumed_has_finished():
     killed = trial(None, 1, curve=[0.4], state=TrialState.FAIL, system={keys.BASELINE: {}})
     made = study("s", [killed, going_on(0, {2: 0.5}, 1), (0.75, 1)])
-    assert "0.75 against 0.5" in " ".join(answer(made).sentences())
+    assert "0.75 against 0.5" in " ".join(Answer(made).sentences())
 
 
 def searched_in_parts(count, parts):

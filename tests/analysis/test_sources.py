@@ -44,7 +44,7 @@ def test_a_journal_file_is_read(tmp_path):
         ("{}", "there is no file"),
         ("{}/missing.db", "there is no file"),
         ("sqlite:///{}/missing.db", "there is no file"),
-        ("{}/missing.csv", "there is no such file"),
+        ("{}/missing.csv", "No such file"),
         ("{}/empty.db", "not an Optuna database"),
         ("{}/notes.txt", "not an Optuna database"),
         ("sqlite:///{}/other.db", "not an Optuna database"),

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from optuna_caboil.analysis._statistics import median_interval, signed_rank_test
+from optuna_caboil.analysis._comparison import median_interval, signed_rank_test
 
 
 def p_by_enumeration(signed_ranks):

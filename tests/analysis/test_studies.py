@@ -80,7 +80,7 @@ def test_a_collapsed_run_does_not_flatten_the_other_curves(direction, sign):
     worst, best = sorted(sign * y for y in axes.get_ylim())
     assert 0.7 < worst < 0.8
     assert best > 0.89
-    assert axes.get_title("right") == "1 off scale"
+    assert axes.get_ylabel().endswith("(the worst are off the scale)")
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_columns_that_a_study_lacks_are_left_out(logged):
 
 
 def test_the_trial_figure_marks_each_best(logged):
-    accuracy, loss, _, confusion = plot_trial(logged).axes
+    accuracy, loss, _, confusion, _colour_bar = plot_trial(logged).axes
     assert accuracy.lines[1].get_xydata().tolist() == [[5, 0.9]]
     assert loss.lines[1].get_xydata().tolist() == [[4, 0.3]]
     assert confusion.images[0].get_array().tolist() == [[8, 2], [0, 10]]

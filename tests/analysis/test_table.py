@@ -33,27 +33,31 @@ def test_a_table_from_before_runs_could_be_resumed_has_a_run_for_each_trial():
     assert (table.run == table.trial).all()
 
 
-def test_a_row_that_was_pasted_twice_is_named(tmp_path):
-    table = pd.read_csv(EXPERIMENT)
-    pd.concat([table, table[:1]]).to_csv(tmp_path / "trials.csv", index=False)
-    with pytest.raises(ValueError, match="has trial 0 more than once"):
-        compare_methods(tmp_path / "trials.csv")
+def changed(column, change):
+    def edit(table):
+        table = table.astype({column: object})
+        table.loc[0, column] = change(table[column][0])
+        return table
+
+    return edit
 
 
-def test_a_row_of_totals_is_named(tmp_path):
-    table = pd.read_csv(EXPERIMENT)[:3]
-    total = pd.DataFrame([{"study": "Total", "cost": table["cost"].sum()}])
-    pd.concat([table, total]).to_csv(tmp_path / "trials.csv", index=False)
-    with pytest.raises(ValueError, match="row 5 names no trial"):
-        compare_methods(tmp_path / "trials.csv")
-
-
-@pytest.mark.parametrize("retype", [str.upper, "{}.".format])
-def test_a_retyped_name_does_not_split_a_study(tmp_path, retype):
-    table = pd.read_csv(EXPERIMENT)
-    table.loc[0, "study"] = retype(table.study[0])
-    table.to_csv(tmp_path / "trials.csv", index=False)
-    with pytest.raises(ValueError, match="one study is spelt both"):
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda table: pd.concat([table, table[:1]]), "do not add up"),
+        (lambda table: table[1:], "do not add up"),
+        (changed("study", str.upper), "do not add up"),
+        (changed("study", "{}.".format), "do not add up"),
+        (changed("cost", lambda cost: 2 * cost), "do not add up"),
+        (changed("score", lambda _: "1,234"), "'1,234'"),
+        (changed("direction", lambda _: "up"), "row 2 is not a trial"),
+        (lambda table: pd.concat([table[:3], pd.DataFrame({"study": ["Total"]})]), "row 5 is not"),
+    ],
+)
+def test_a_slip_is_refused_and_gives_no_other_comparison(tmp_path, edit, message):
+    edit(pd.read_csv(EXPERIMENT)).to_csv(tmp_path / "trials.csv", index=False)
+    with pytest.raises(ValueError, match=message):
         compare_methods(tmp_path / "trials.csv")
 
 
