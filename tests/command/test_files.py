@@ -11,7 +11,7 @@ import pytest
 
 from optuna_caboil.tune.tasks.output_options import output_options, with_own_outputs
 from optuna_caboil.tune.trial.file_names import Holds, holds
-from tests.command.conftest import is_alive, wait_until
+from tests.command.conftest import PYTHON, is_alive, wait_until
 
 TAPPED = f"{shlex.quote(sys.executable)} train.py"
 RATES = {"lr": [1, 2, 3]}
@@ -223,6 +223,55 @@ def test_another_languages_model_is_found_by_the_name_in_its_script(folder):
     folder.tune()
     assert scores(folder) == {1: 1, 2: 2, 3: 3}
     assert of_the_winner(folder, "project_files/model.bin") == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "saving"),
+    [
+        ("train.log", "echo $1 > train.log"),
+        ("notes.md", "echo $1 >notes.md"),
+        ("out/a.txt", "N=a; echo $1 | tee out/$N.txt"),
+        ("model.bin", "echo $1 > ../draft; mv ../draft model.bin"),
+        ("0300.model", "echo $1 | dd status=none of=$(printf %04d 300).mod$(echo el)"),
+    ],
+)
+@pytest.mark.parametrize("command", ["sh train.sh {lr}", TAPPED])
+def test_what_another_program_replaces_is_put_back(folder, command, name, saving):
+    mine = users(name, "mine")
+    users("train.sh", f'echo "val_loss: $1"\n{saving}')
+    folder.script("import subprocess; subprocess.run(['sh', 'train.sh', given['lr']])")
+    folder.task(command=command, search_space={"lr": [1, 2]})
+    folder.tune()
+    assert (mine.read_text(), scores(folder)) == ("mine", {1: 1, 2: 2})
+    assert of_the_winner(folder, f"project_files/{name}") == "1\n"
+
+
+def test_another_program_may_not_go_on_from_the_users_model(folder):
+    mine = users("model.bin", "1")
+    users("train.sh", 'echo "val_loss: $(cat model.bin)"\necho $1 > model.bin')
+    folder.task(command="sh train.sh {lr}")
+    assert "may read model.bin and then replaces it" in folder.tune(code=1)
+    assert mine.read_text() == "1"
+
+
+def test_a_file_is_still_watched_when_the_run_that_copied_it_has_ended(folder):
+    mine = users("train.log", "mine")
+    users("train.sh", 'sleep $(($1 - 1))\necho "val_loss: $1"\necho $1 > train.log')
+    folder.task(command="sh train.sh {lr}", search_space=RATES)
+    folder.tune("workers=3")
+    assert mine.read_text() == "mine"
+
+
+def test_the_users_own_edits_and_trainings_and_a_growing_log_are_left_alone(folder):
+    others = [users(name, "old") for name in ("todo.txt", "net.conf", "other/model.pt")]
+    log = users("all.log", "old\n")
+    # A Python script's text is not looked at, and without the tap it stands in for the user.
+    folder.script(f"for name in {list(map(str, others))}: open(name, 'w').write('new')")
+    users("train.sh", f'{PYTHON} train.py net.conf\necho "val_loss: $1" | tee -a all.log')
+    folder.task(command="sh train.sh {lr}", search_space={"lr": [1]})
+    folder.tune()
+    assert [path.read_text() for path in others] == ["new"] * 3
+    assert log.read_text() == "old\nval_loss: 1\n"
 
 
 @pytest.mark.slow

@@ -104,6 +104,19 @@ def test_output_of_any_size_takes_little_memory(folder):
     assert Path("run/output.log").stat().st_size == 40_000_013
 
 
+def test_a_secret_that_is_the_scripts_own_default_is_not_in_its_log(folder):
+    folder.script(
+        "import argparse\nparser = argparse.ArgumentParser()\n"
+        "parser.add_argument('--api-key', default='made-up-4711')\n"
+        "print(parser.parse_known_args()[0], 'val_loss:', given['lr'])"
+    )
+    folder.task(command=[sys.executable, "train.py"])
+    assert "made-up" not in folder.tune("n_trials=2")
+    saved = [path.read_bytes() for path in Path("results").rglob("*") if path.is_file()]
+    assert not any(b"made-up" in content for content in saved)
+    assert sum(b"api_key='${oc.env:API_KEY}'" in content for content in saved) >= 2
+
+
 def test_an_unclear_first_run_ends_the_search_and_is_not_made_again(folder):
     folder.script(TWO_SETS)
     folder.task("{folder}")

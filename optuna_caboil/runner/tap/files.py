@@ -1,14 +1,15 @@
-"""Tells the search of the code that a program reads, and of each file before it is changed.
+"""Tells the search what code a program reads, and before it changes a file or starts a program.
 
-The program waits for the search's answer, which by then has hashed or copied the file.
+The program waits for the search's answer, which by then has hashed or copied the files.
 """
 
 from __future__ import annotations
 
 import _thread
-import functools
 import os
 import sys
+
+from .patching import before
 
 TYPE_CHECKING = False  # Importing typing would double what the tap costs at each start.
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ _LIBRARIES = (os.path.dirname(os.__file__) + "/", __file__.rsplit("/", 3)[0] + "
 _IGNORED = ("-packages/", "/__pycache__", "/proc/", "/sys/", "/dev/")
 _MOST_REMEMBERED, _MOST_SOURCES = 100_000, 500  # A data set may have millions of files.
 _CHANGES = {"os.rename": 2, "os.remove": 1, "shutil.rmtree": 1}  # With their numbers of paths.
-_EVENTS = {"open", "exec", "os.symlink", "os.mkdir", "os.system", "subprocess.Popen", *_CHANGES}
+_STARTS = ("os.system", "os.exec", "subprocess.Popen")
+_EVENTS = {"open", "exec", "os.symlink", "os.mkdir", *_STARTS, *_CHANGES}
 
 _channel = os.environ.get("CABOIL_CHANNEL", "")  # Read now, as a runner removes it.
 _tells_writes = VARIABLE in os.environ
@@ -39,38 +41,32 @@ def tap_python(_: ModuleType) -> None:
 
 # These open their files from C, where no audit hook hears it.
 def tap_torch(module: ModuleType) -> None:
-    _before(module, "save", _note_write)
+    before(module, "save", _with_the_path(_note_write))
 
 
 def tap_safetensors(module: ModuleType) -> None:
-    _before(module, "save_file", _note_write)
-    _before(module, "load_file", _note_read)
+    before(module, "save_file", _with_the_path(_note_write))
+    before(module, "load_file", _with_the_path(_note_read))
 
 
 def tap_booster(module: ModuleType) -> None:
-    _before(module.Booster, "save_model", _note_write)
-    _before(module.Booster, "load_model" if "xgb" in module.__name__ else "__init__", _note_read)
+    loading = "load_model" if "xgb" in module.__name__ else "__init__"
+    before(module.Booster, "save_model", _with_the_path(_note_write))
+    before(module.Booster, loading, _with_the_path(_note_read))
 
 
 def tap_h5py(module: ModuleType) -> None:
-    def note(path: Any, *rest: Any) -> None:
-        (_note_write if "w" in rest else _note_read)(path)
+    def note(_: Any, name: Any, mode: str = "r", *__: Any, **___: Any) -> None:
+        (_note_write if mode == "w" else _note_read)(name)
 
-    _before(module.File, "__init__", note)
+    before(module.File, "__init__", note)
 
 
-def _before(owner: Any, name: str, note: Callable[..., None]) -> None:
-    """The function's first path, and any other text that it is given, are noted before it runs."""
-    original = getattr(owner, name)
+def _with_the_path(note: Callable[[Any], None]) -> Callable[..., None]:
+    def observer(*arguments: Any, **options: Any) -> None:
+        note(next(a for a in (*arguments, *options.values()) if isinstance(a, (str, os.PathLike))))
 
-    @functools.wraps(original)
-    def noting(*arguments: Any, **options: Any) -> Any:
-        texts = [a for a in (*arguments, *options.values()) if isinstance(a, (str, os.PathLike))]
-        if texts:
-            note(*texts)
-        return original(*arguments, **options)
-
-    setattr(owner, name, noting)
+    return observer
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
@@ -87,33 +83,26 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     elif event in _CHANGES and arguments[-1] in (None, -1, arguments[0]):  # No dir_fd.
         for path in arguments[: _CHANGES[event]]:
             _note_write(path, use="replace")
-    elif event == "os.system":
-        _hear_of_programs(os.fsdecode(arguments[0]))
-    elif event == "subprocess.Popen" and arguments[2] is None:  # In the same folder.
-        _hear_of_programs(" ".join(map(os.fsdecode, arguments[1])))
+    elif event in _STARTS and _tells_writes:
+        words = arguments if event == "os.system" else arguments[1]
+        _note_program(words, arguments[2] if event == "subprocess.Popen" else None)
     elif event == "os.symlink":
         _note_write(arguments[1], use="replace")
     elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
         _note_write(arguments[0], use="mkdir")
 
 
-def _hear_of_programs(line: str) -> None:
-    """Scripts often leave removing and copying to the shell's own tools."""
-    import glob
-    import re
-
-    for tool, rest in re.findall(r"(?:^|[;&|]|-c )\s*(rm|mv|cp) ([^;&|<>]+)", line):
-        paths = [word.strip("'\"") for word in rest.split() if not word.startswith("-")]
-        target = paths.pop() if paths and tool != "rm" else None
-        for path in (found for pattern in paths for found in glob.glob(pattern)):
-            if tool != "cp":
-                _note_write(path, use="replace")
-            if target is not None:
-                into = os.path.join(target, os.path.basename(path))
-                _note_write(into if os.path.isdir(target) else target)
+def _note_program(words: Any, folder: Any) -> None:
+    """Only one that the user's own code starts. Libraries run git, compilers and the like."""
+    caller: Any = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__") in ("os", "subprocess"):
+        caller = caller.f_back
+    if _of_the_user(caller.f_code.co_filename):
+        path, words = os.path.abspath(os.fsdecode(folder or ".")), [*map(os.fsdecode, words)]
+        _ask({"kind": "file", "use": "run", "path": path, "words": words})
 
 
-def _note_read(path: Any, *_: Any) -> None:
+def _note_read(path: Any) -> None:
     if not (path := _of_the_user(path)):
         return
     if _tells_writes and len(_read) < _MOST_REMEMBERED:
@@ -124,7 +113,7 @@ def _note_read(path: Any, *_: Any) -> None:
         _ask({"kind": "file", "use": "source", "path": path})
 
 
-def _note_write(path: Any, *_: Any, use: str = "write") -> None:
+def _note_write(path: Any, use: str = "write") -> None:
     if _tells_writes and (path := _of_the_user(path)):
         if path.endswith((".py", *CONFIGS)):
             _sources.add(path)  # It is the run's own work, should that read it later.

@@ -9,18 +9,18 @@ from types import ModuleType
 from typing import Any
 
 from .channel import tell
-from .patching import watch
+from .patching import before
 
 
 def tap_wandb(module: ModuleType) -> None:
     def log(run: Any, data: Any, step: Any = None, *_: Any, **__: Any) -> None:
-        _tell("wandb", data, step)
+        tell_numbers("wandb", data, step)
 
-    watch(getattr(module, "NoopRun", None) or module.Run, "log", log)  # The first, if disabled.
+    before(getattr(module, "NoopRun", None) or module.Run, "log", log)  # Disabled, or not.
 
 
 def tap_wandb_summary(module: ModuleType) -> None:
-    watch(module.Summary, "update", lambda _, d: _tell("wandb summary", d))
+    before(module.Summary, "update", lambda _, d: tell_numbers("wandb summary", d))
 
 
 def tap_tensorboard(module: ModuleType) -> None:
@@ -30,18 +30,18 @@ def tap_tensorboard(module: ModuleType) -> None:
     ) -> None:
         # Writers in the folders train/ and val/ may share their tags.
         folder = os.path.basename(os.path.normpath(writer.get_logdir()))
-        _tell("TensorBoard", {tag: scalar_value}, global_step, folder)
+        tell_numbers("TensorBoard", {tag: scalar_value}, global_step, folder)
 
     def add_scalars(
         writer: Any, main_tag: str, tag_scalar_dict: Any, *rest: Any, **options: Any
     ) -> None:
         add_scalar(writer, main_tag, tag_scalar_dict, *rest, **options)
 
-    watch(module.SummaryWriter, "add_scalar", add_scalar)
-    watch(module.SummaryWriter, "add_scalars", add_scalars)
+    before(module.SummaryWriter, "add_scalar", add_scalar)
+    before(module.SummaryWriter, "add_scalars", add_scalars)
 
 
-def _tell(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
+def tell_numbers(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
     if values := dict(numbers_in(data)):
         place = {"step": _number(step), "folder": folder}
         tell({"kind": "logged", "source": source, "values": values, **place})

@@ -1,7 +1,7 @@
-"""Tells the search which options a program has, and the number that each holds in this run.
+"""Tells the search which options a program has, and the value that each holds in this run.
 
 An option is a list of the ways to spell it on the command line, and what is known of its value.
-Of texts, only one of a parser's choices is sent, as any other may be a secret.
+Texts may be secrets, so they go in a message of their own, which the search never stores.
 """
 
 from __future__ import annotations
@@ -14,10 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from .channel import tell
+from .patching import before
 
 
 def tap_argparse(module: ModuleType) -> None:
     def options(parsed: Any, parser: Any, args: Any = None, *_: Any, **__: Any) -> Iterator[Any]:
+        _tell_texts(vars(parsed[0]).items())
         if not _are_the_commands(args):
             return
         # A subcommand takes all that follows it, so its parent's options must come first.
@@ -36,37 +38,32 @@ def tap_argparse(module: ModuleType) -> None:
 
 def tap_tyro(module: ModuleType) -> None:
     def options(parsed: Any, *_: Any, args: Any = None, **__: Any) -> Iterator[Any]:
-        if _are_the_commands(args):
-            for name, value in _leaves(parsed):
-                yield _option(["--" + name.replace("_", "-")], value)
+        _tell_texts(_leaves(parsed))
+        for name, value in _leaves(parsed) if _are_the_commands(args) else ():
+            yield _option(["--" + name.replace("_", "-")], value)
 
     _tell_after(module, "cli", options)
 
 
 def tap_hydra(module: ModuleType) -> None:
-    original = module.run_job
+    def run_job(*_: Any, config: Any, **__: Any) -> None:
+        # Unresolved, as a key that follows another is not to be searched.
+        config = module.OmegaConf.to_container(config)
+        config.pop("hydra", None)
+        _tell_texts(_leaves(config))
+        _tell(_option([name], value) for name, value in _leaves(config))
 
-    @functools.wraps(original)
-    def run_job(*arguments: Any, **options: Any) -> Any:
-        with suppress(Exception):
-            # Unresolved, as a key that follows another is not to be searched.
-            config = module.OmegaConf.to_container(options["config"])
-            config.pop("hydra", None)
-            _tell(_option([name], value) for name, value in _leaves(config))
-        return original(*arguments, **options)
-
-    module.run_job = run_job  # type: ignore[attr-defined]
+    before(module, "run_job", run_job)
 
 
 def tap_lightning_cli(module: ModuleType) -> None:
     def options(_: None, cli: Any, parser: Any, args: Any) -> Iterator[Any]:
-        if args is not None:
-            return
         config, subcommand = cli.config, cli.config.get("subcommand")
         if subcommand:
             config, parser = config[subcommand], cli._parser(subcommand)
+        _tell_texts(_leaves(config.as_dict()))
         linked = {a.target[0] for a in parser._actions if type(a).__name__ == "ActionLink"}
-        for name, value in _leaves(config.as_dict()):
+        for name, value in _leaves(config.as_dict()) if args is None else ():
             yield _option(["--" + name], "" if name in linked else value)
 
     _tell_after(module.LightningCLI, "parse_arguments", options)
@@ -90,6 +87,11 @@ def _tell(options: Iterable[dict[str, Any]]) -> None:
     found = list(options)
     if any("value" in option for option in found):
         tell({"kind": "options", "program": sys.argv[0], "options": found})
+
+
+def _tell_texts(values: Iterable[tuple[str, Any]]) -> None:
+    if texts := {name: value for name, value in values if isinstance(value, str)}:
+        tell({"kind": "texts", "values": texts})
 
 
 def _are_the_commands(arguments: Iterable[str] | None) -> bool:

@@ -48,18 +48,17 @@ def install() -> None:
         _patch(name)
 
 
-def watch(owner: Any, method: str, observer: Callable[..., object]) -> None:
-    """After each call of the method, give its arguments to the observer, which may fail unseen."""
-    original = getattr(owner, method)
+def before(owner: Any, name: str, observer: Callable[..., object]) -> None:
+    """Before each call, give its arguments to the observer, which may fail unseen."""
+    original = getattr(owner, name)
 
     @functools.wraps(original)
     def watched(*arguments: Any, **options: Any) -> Any:
-        result = original(*arguments, **options)
         with suppress(Exception):
             observer(*arguments, **options)
-        return result
+        return original(*arguments, **options)
 
-    setattr(owner, method, watched)
+    setattr(owner, name, watched)
 
 
 def _patch(name: str) -> None:

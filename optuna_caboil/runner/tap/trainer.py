@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from .channel import VARIABLE
-from .logged import _tell
-from .patching import watch
+from .logged import tell_numbers
+from .patching import before
 
 _WRAPPING = "optuna_caboil.runner.wrapping"
 
@@ -33,7 +33,7 @@ def tap_pytorch_lightning(module: ModuleType) -> None:
 def tap_logged_metrics(module: ModuleType) -> None:
     def log_metrics(connector: Any, metrics: Any, *_: Any, **__: Any) -> None:
         if not connector.trainer.sanity_checking:
-            _tell("Lightning", metrics, connector.trainer.global_step)
+            tell_numbers("Lightning", metrics, connector.trainer.global_step)
 
     connector = getattr(module, "_LoggerConnector", None) or module.LoggerConnector  # Before 2.0.
-    watch(connector, "log_metrics", log_metrics)
+    before(connector, "log_metrics", log_metrics)

@@ -110,9 +110,9 @@ class CommandProject(Project):
         for path, content in files.items():
             path.write_text(content, encoding="utf-8")
         arguments = list(map(template.resolved, self._for_run(words, run.seed, run.folder)))
-        scripts, untapped = list(self._named_files(SOURCES)), ""
-        if not any(re.search(r"python[\d.]*$|\.py$", word) for word in arguments):
-            untapped = " ".join([*arguments, *(s.read_text(errors="replace") for s in scripts)])
+        is_python = any(re.search(r"python[\d.]*$|\.py$", word) for word in arguments)
+        is_python &= all(path.suffix == ".py" for path in self._named_files(SOURCES))
+        untapped = [] if is_python else arguments
         named = {NAMED_FILES: os.pathsep.join(map(str, self._named_files(SOURCES + CONFIGS)))}
         return Launch(arguments, self._home, named, self.job(run), untapped=untapped)
 

@@ -70,7 +70,7 @@ class Launch:
     environment: dict[str, str]
     job: Job
     stays_alive: bool = False  # Whether it is a runner, which takes one job after another.
-    untapped: str = ""  # A command and its scripts as text, unless they are plainly Python.
+    untapped: Sequence[str] = ()  # The arguments again, unless they are plainly Python's.
 
 
 Ask = Callable[[Launch], Ended]  # Has a runner do a job that is no trial.

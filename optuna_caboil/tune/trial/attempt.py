@@ -122,13 +122,15 @@ class Attempt:
                 yield from self._see_to(event)
             case {"kind": "logged"} if is_command:
                 self.reading.add_logged(event)
+            case {"kind": "texts"}:
+                self.reading.hide_secrets(event["values"])
             case {"kind": "options"} if event not in self.options:
                 self.options.append(event)
 
     def _see_to(self, message: dict[str, Any]) -> Iterator[SourceRead]:
         path = Path(message["path"])
         if message["use"] != "source":
-            self.files.note(path, message["use"], message["was_read"])
+            self.files.hear(message)
         elif os.access(path, os.R_OK) and path.is_file() and path.stat().st_size < _LARGEST_SOURCE:
             yield SourceRead(path.resolve(), hash_source(path))
 

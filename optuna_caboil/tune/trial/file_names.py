@@ -29,11 +29,14 @@ class Holds(Enum):
     UNKNOWN = auto()
 
 
+MODELS = (Holds.MODEL, Holds.TENSORS)
+
+
 def holds(path: Path, home: Path) -> Holds:
     if path.is_relative_to(home):
         return _by_name(path.relative_to(home).as_posix().lower())
     kind = _by_name(path.name.lower())
-    is_model = kind in (Holds.MODEL, Holds.TENSORS) and not re.search(r"/\.|cache", str(path))
+    is_model = kind in MODELS and not re.search(r"/\.|cache", str(path))
     return kind if is_model else Holds.OTHERS
 
 

@@ -14,22 +14,23 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from optuna_caboil.tune.config.command_line import SOURCES
 from optuna_caboil.tune.errors import RunLostError, TuneError
 from optuna_caboil.tune.output.quiet import say_once
 from optuna_caboil.tune.output.words import path_text
 from optuna_caboil.tune.tasks.output_options import own_place
-from optuna_caboil.tune.trial.file_names import KEPT, Holds, holds
+from optuna_caboil.tune.trial.file_names import KEPT, MODELS, Holds, holds
+from optuna_caboil.tune.trial.other_programs import OtherProgram
 
 _OURS = re.compile(r"[^/]*-[0-9a-f]{8}\b|(\.originals|first-runs|unread|trial_mode)/")
-_MODELS = (Holds.MODEL, Holds.TENSORS)
-_LARGEST_GUESSED = 500_000_000  # Bytes. Such a file is copied before each run.
+# What another program may write is copied in each run. A large file that is no model is its input.
+_MOST_FILES, _MOST_BYTES, _LARGEST_OTHER = 200, 500_000_000, 20_000_000
 _REMEDY = "Give the script an option for where it saves, and set that to {folder} in the command"
 
 
@@ -44,22 +45,21 @@ class FixedFiles:
         self.results, self.is_alone = results.resolve(), is_alone
         self.claims = self.results / ".originals"
         self.lock = threading.Lock()
+        self.watches: set[FileWatch] = set()  # Of the runs that are under way.
         self.left_by: dict[Path, Path] = {}  # A file that stayed, and its run's folder.
         self.kept_at: dict[Path, Path] = {}  # One that was moved, and where its latest is.
 
-    def claim(self, path: Path) -> "_Claim":
-        return _Claim(self.claims / hashlib.sha256(os.fsencode(path)).hexdigest()[:16])
-
     def undo_killed_runs(self) -> None:
-        for claim in map(_Claim, self.claims.glob("*/")):
+        for note in self.claims.glob("*/run.json"):
             # Its run still holds its lock, or another command is making or ending the claim.
             with suppress(OSError, ValueError):
-                lock, path, kept = json.loads(claim.note.read_text())
+                lock, path, kept = json.loads(note.read_text())
+                claim = _Claim(self.claims, Path(path))
                 with FileLock(self.claims / lock, blocking=False):
-                    if claim.ready.exists() and claim.has_changed(Path(path)):
+                    if claim.ready.exists() and claim.has_changed():
                         say_once(f"A killed run had written {path}. That is now at {kept}.")
-                        _move(Path(path), Path(kept))
-                        _move(claim.original, Path(path))
+                        _move(claim.path, Path(kept))
+                        _move(claim.original, claim.path)
                     claim.release()
                 (self.claims / lock).unlink(missing_ok=True)
 
@@ -67,15 +67,38 @@ class FixedFiles:
 class _Claim:
     """A folder that says which run is writing a file, and holds the file as it was before."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.note, self.original = folder, folder / "run.json", folder / "original"
+    def __init__(self, claims: Path, path: Path, was_read: bool | None = None) -> None:
+        self.path, self.was_read = path, was_read  # None unless the tap has told of the file.
+        self.folder = folder = claims / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+        self.original = folder / "original"
         self.ready = folder / "ready"  # Made once the copy is whole.
         self.clash = folder / "clash"  # Made by another run that writes the file meanwhile.
+        self._link, self._read_at = folder / "link", time.time_ns() - 10**9
 
-    def has_changed(self, path: Path) -> bool:
+    def has_changed(self) -> bool:
         if not os.path.lexists(self.original):
-            return os.path.lexists(path)
-        return not _are_same(path, self.original)
+            return os.path.lexists(self.path)
+        return not _are_same(self.path, self.original)
+
+    def has_only_grown(self) -> bool:
+        with suppress(OSError), self.path.open("rb") as file:
+            return (before := self.original.read_bytes()) == file.read(len(before))
+        return False
+
+    def notice_reads(self) -> None:
+        """By its time of access, if a first read shows that the disk keeps that up to date."""
+        with suppress(OSError), self.path.open("rb") as file:
+            times = self._read_at, self.path.stat().st_mtime_ns
+            os.utime(self.path, ns=times)
+            file.read(1)
+            if self.path.stat().st_atime_ns > self._read_at:
+                os.utime(self.path, ns=times)
+                os.link(self.path, self._link)  # The run may put another file in its place.
+
+    def may_have_been_read(self) -> bool:
+        if self.was_read is not None:
+            return self.was_read
+        return not self._link.exists() or self._link.stat().st_atime_ns > self._read_at
 
     def release(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -85,15 +108,19 @@ class FileWatch:
     """One run's writes. It is entered before the run starts, and left once that is gone.
 
     Args:
-        untapped: The command and its scripts as text, if no tap may tell what they write.
+        untapped: The command, unless it is plainly Python, whose tap tells what it does.
 
     Attributes:
         error: Why the run's score cannot count.
     """
 
-    def __init__(self, files: FixedFiles, home: Path, folder: Path, untapped: str = "") -> None:
+    def __init__(
+        self, files: FixedFiles, home: Path, folder: Path, untapped: Sequence[str] = ()
+    ) -> None:
         self._files, self._home, self._folder, self._untapped = files, home, folder, untapped
-        self._was_read: dict[Path, bool | None] = {}  # Of those claimed. None is not known.
+        self._claims: dict[Path, _Claim] = {}
+        self._programs: list[OtherProgram] = []
+        self._found: set[Path] = set()  # What they may write, and was there before them.
         self._new_folders: set[Path] = set()
         self._began = 0.0
         self._lock = FileLock(files.claims / f"{uuid.uuid4().hex}.lock", thread_local=False)
@@ -102,14 +129,59 @@ class FileWatch:
     def __enter__(self) -> None:
         with self._files.lock:
             self._files.undo_killed_runs()
-        self._began = time.time()
-        for path in self._named_models():
-            self.note(path, "write", None)
+            self._began = time.time()
+            if self._untapped:
+                self._expect(OtherProgram(self._untapped, self._home, self._home))
+            self._files.watches.add(self)
 
-    def note(self, path: Path, use: str, was_read: bool | None) -> None:
-        """Before the run does this: ``write`` the file, ``replace`` or remove it, or ``mkdir``."""
+    def hear(self, message: Mapping[str, Any]) -> None:
+        """The tap's word of what the run is about to do."""
+        path, use = Path(message["path"]), message["use"]
+        with self._files.lock:
+            if use == "run":
+                self._expect(OtherProgram(message["words"], path, self._home))
+            elif use == "mkdir":
+                self._new_folders.add(path.resolve())
+            else:
+                self._note(path, use, message["was_read"])
+
+    def __exit__(self, *_: object) -> None:
+        with self._files.lock:
+            self._files.watches.discard(self)
+            written = {path for program in self._programs for path in program.may_write()}
+            for path in filter(self._has_made, written - self._found):
+                self._note(path, "replace", None)
+            for path, claim in reversed(self._claims.items()):
+                self._settle(claim)
+                claim.release()
+                for other in self._files.watches:  # Its programs may yet write the file, unheard.
+                    if path in other._found and path.exists():
+                        other._note(path, "write", None)
+            if self._lock.is_locked:
+                self._lock.release(force=True)
+                Path(self._lock.lock_file).unlink(missing_ok=True)
+                with suppress(OSError):
+                    self._files.claims.rmdir()
+
+    def _expect(self, program: OtherProgram) -> None:
+        """Copy what it may write, the smallest files first."""
+        sizes = {
+            path: size for path, size in program.may_write().items() if path not in self._found
+        }
+        self._programs.append(program)
+        self._found.update(sizes)
+        total = 0
+        for path in sorted(sizes, key=sizes.__getitem__)[:_MOST_FILES]:
+            is_input = sizes[path] > _LARGEST_OTHER and holds(path, self._home) not in MODELS
+            if not is_input and (total := total + sizes[path]) <= _MOST_BYTES:
+                self._note(path, "write", None)
+        for path in program.removes():
+            self._note(path, "replace", False)
+
+    def _note(self, path: Path, use: str, was_read: bool | None) -> None:
+        """Before the run does this: ``write`` the file, or ``replace`` or remove it."""
         path = path.resolve() if use == "write" else path.parent.resolve() / path.name
-        results = self._files.results
+        results, kind = self._files.results, holds(path, self._home)
         if use == "replace" and results.is_relative_to(path):
             raise TuneError(
                 f"The script was about to remove {path_text(path)}, which holds the searches' "
@@ -118,72 +190,54 @@ class FileWatch:
         # A script may well have a folder called results too.
         within = path.relative_to(results).as_posix() if path.is_relative_to(results) else ""
         is_ours = path.is_relative_to(self._folder.resolve()) or _OURS.match(within)
-        is_seen_to = is_ours or not self._was_read.keys().isdisjoint(path.parents)
-        if use == "mkdir":
-            self._new_folders.add(path)
-        elif path in self._was_read:
-            if self._was_read[path] is None:
-                self._was_read[path] = was_read
-        elif not is_seen_to and self._needs_a_claim(path):
-            with self._files.lock:
-                self._claim(path, use, was_read)
+        # New data stays for all runs, and may be a million files.
+        is_shared = kind is Holds.OTHERS or (kind is Holds.DATA and not os.path.lexists(path))
+        if (claim := self._claims.get(path)) is not None:
+            claim.was_read = was_read if claim.was_read is None else claim.was_read
+        elif not (is_ours or is_shared) and self._claims.keys().isdisjoint(path.parents):
+            self._claim(_Claim(self._files.claims, path, was_read), is_replaced=use == "replace")
 
-    def __exit__(self, *_: object) -> None:
-        for path in self._named_models():  # Those that are new.
-            self.note(path, "replace", None)
-        with self._files.lock:
-            for path in reversed(self._was_read):
-                claim = self._files.claim(path)
-                if claim.has_changed(path):
-                    self._settle(path, claim)
-                claim.release()
-            if self._lock.is_locked:
-                self._lock.release(force=True)
-                Path(self._lock.lock_file).unlink(missing_ok=True)
-                with suppress(OSError):
-                    self._files.claims.rmdir()
-
-    def _needs_a_claim(self, path: Path) -> bool:
-        """New data stays for all runs, and may be a million files."""
-        kind = holds(path, self._home)
-        return os.path.lexists(path) if kind is Holds.DATA else kind is not Holds.OTHERS
-
-    def _claim(self, path: Path, use: str, was_read: bool | None) -> None:
-        claim = self._files.claim(path)
+    def _claim(self, claim: _Claim, is_replaced: bool) -> None:
+        path, is_heard = claim.path, claim.was_read is not None
         self._lock.acquire()  # It tells other commands that the run is alive.
         try:
             claim.folder.mkdir(parents=True)
         except FileExistsError:
-            if was_read is not None and self._matters(path, was_read):
+            if is_heard and self._matters(path, bool(claim.was_read)):
                 self._refuse_sharing(path)
                 with suppress(OSError):
                     claim.clash.touch()
             return
         note = [Path(self._lock.lock_file).name, str(path), str(self._place(path, self._folder))]
         try:
-            claim.note.write_text(json.dumps(note))
-            if os.path.lexists(path) and not (use == "replace" and self._has_made(path)):
-                _copy(path, claim.original, may_link=use == "replace")
+            (claim.folder / "run.json").write_text(json.dumps(note))
+            if os.path.lexists(path) and not (is_replaced and self._has_made(path)):
+                _copy(path, claim.original, may_link=is_replaced)
         except OSError as error:
             claim.release()
-            problem = f"A run is about to change {path}, which cannot be copied: {error}"
+            problem = f"A run may change {path}, and we cannot make a copy of it first: {error}"
             raise TuneError(problem) from None
+        if not (is_heard or is_replaced) and self._matters(path, was_read=True):
+            claim.notice_reads()
         claim.ready.touch()
-        self._was_read[path] = was_read
+        self._claims[path] = claim
 
     def _has_made(self, path: Path) -> bool:
         """Whether the run did, if unheard, as through another program."""
         if path.is_dir():
             return path in self._new_folders
-        return self._began <= path.lstat().st_mtime <= time.time()
+        return os.path.lexists(path) and self._began <= path.lstat().st_mtime <= time.time()
 
-    def _settle(self, path: Path, claim: _Claim) -> None:
-        files, was_read = self._files, self._was_read[path]
+    def _settle(self, claim: _Claim) -> None:
+        files, path, kind = self._files, claim.path, holds(claim.path, self._home)
+        was_read = claim.may_have_been_read()  # Before we read it ourselves.
+        is_log = claim.was_read is None and kind not in MODELS and claim.has_only_grown()
+        if is_log or not claim.has_changed():
+            return
         has_original, earlier = os.path.lexists(claim.original), files.kept_at.get(path)
         writer, kept = files.left_by.pop(path, None), self._place(path, self._folder)
-        is_model = holds(path, self._home) is Holds.MODEL
         is_download = earlier is not None and not has_original and _are_same(path, earlier)
-        if is_download or not (has_original or earlier or is_model):
+        if is_download or not (has_original or earlier or kind is Holds.MODEL):
             files.left_by[path] = self._folder
             if is_download:
                 _copy(path, kept)
@@ -198,25 +252,29 @@ class FileWatch:
             )
         if has_original:
             _move(claim.original, path if writer is None else self._place(path, writer))
-        self._remove_new_folders(path)
+        # A script may take an empty folder for a checkpoint. Another run may be about to use it.
+        for folder in path.parents if files.is_alone else ():
+            if folder in self._new_folders:
+                with suppress(OSError):
+                    folder.rmdir()
 
-        went_on = has_original and was_read is not False and self._matters(path, True)
-        is_shared = not files.is_alone and (earlier or writer or was_read is None)
+        went_on = has_original and was_read and self._matters(path, was_read)
+        is_shared = not files.is_alone and (earlier or writer or claim.was_read is None)
         if claim.clash.exists() or (is_shared and self._matters(path, went_on)):
             self._refuse_sharing(path)
         elif went_on and writer is not None:
             self.error = self.error or RunLostError(f"it read another run's {path_text(path)}")
-        elif went_on and holds(path, self._home) in _MODELS:
+        elif went_on and kind in MODELS:
             self.error = TuneError(
-                f"The script {'reads' if was_read else 'may read'} {path_text(path)} and then "
-                "replaces it, so every run would go on from that file. It is put back as it was.\n"
-                f"Move it away, and run the same command. Or: {_REMEDY}."
+                f"The script {'reads' if claim.was_read else 'may read'} {path_text(path)} and "
+                "then replaces it, so every run would go on from that file. It has been put back.\n"
+                f"{_REMEDY}. Or move the file away, and run the same command."
             )
 
     def _matters(self, path: Path, was_read: bool) -> bool:
         """Whether a score or a winner would be wrong if runs shared the file."""
         kind = holds(path, self._home)
-        return kind in _MODELS or (was_read and kind is Holds.UNKNOWN)
+        return kind in MODELS or (was_read and kind is Holds.UNKNOWN)
 
     def _refuse_sharing(self, path: Path) -> None:
         self.error = TuneError(
@@ -224,22 +282,8 @@ class FileWatch:
             f"{_REMEDY}. Or run one at a time, with workers=1."
         )
 
-    def _remove_new_folders(self, path: Path) -> None:
-        """A script may take an empty one for a checkpoint. Another run may be about to use it."""
-        for folder in path.parents if self._files.is_alone else ():
-            if folder in self._new_folders:
-                with suppress(OSError):
-                    folder.rmdir()
-
     def _place(self, path: Path, folder: Path) -> Path:
         return own_place(path, self._home, folder / KEPT)
-
-    def _named_models(self) -> Iterator[Path]:
-        for name in set(re.findall(r"[\w.-]+\.[A-Za-z]\w*", self._untapped)):
-            is_model = holds(self._home / name, self._home) in _MODELS
-            if is_model and not name.lower().endswith(SOURCES):
-                found = (p for depth in range(3) for p in self._home.glob("*/" * depth + name))
-                yield from (p for p in found if p.is_file() and p.stat().st_size < _LARGEST_GUESSED)
 
 
 def _are_same(path: Path, other: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optuna_caboil.study.passwords import hide_passwords
+from optuna_caboil.tune.config.typed_secrets import hidden_value
 from optuna_caboil.tune.trial.reading import choosing, names, telling
 from optuna_caboil.tune.trial.reading.breakage import breakage, errors_in, has_crashed
 from optuna_caboil.tune.trial.reading.files import Files
@@ -69,6 +70,11 @@ class Reading:
     def add_logged(self, message: Mapping[str, Any]) -> None:
         self._transcript.add_logged(message)
         self._take(message)
+
+    def hide_secrets(self, texts: Mapping[str, str]) -> None:
+        """Given the program's settings, of which one may be a secret that it has as a default."""
+        if hidden_value("", dict(texts)) != texts:
+            self._transcript.hide_anew()
 
     def replay(self, events: Iterable[Event]) -> None:
         """Take in another's record. Its files are read again, so their rows are left out."""

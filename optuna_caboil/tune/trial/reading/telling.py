@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.study.passwords import hide_passwords
 from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.trial.reading import choosing, names
@@ -98,7 +99,7 @@ def _listed(shown: Sequence[Candidate], candidates: Sequence[Candidate]) -> str:
 
 def sample(candidate: Candidate) -> str:
     """Its line, cut so that the name shows."""
-    line = " ".join(hide_passwords(candidate.point.line).split())
+    line = " ".join(hide_passwords(unresolved(candidate.point.line)).split())
     start = max(0, line.find(candidate.series.key.label) + 30 - _SHOWN_WIDTH)
     end = start + _SHOWN_WIDTH
     return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))

@@ -60,6 +60,13 @@ class Transcript:
     def add_logged(self, message: Mapping[str, Any]) -> None:
         self._logged.write(json.dumps(message).encode() + b"\n")  # It holds only names and numbers.
 
+    def hide_anew(self) -> None:
+        """A secret has become known, and the output may have overtaken that news."""
+        self._hide, written = hider(), self._paths[0].read_bytes()
+        if (hidden := self._without_secrets(written)) != written:
+            self._output.truncate(0)
+            self._output.write(hidden)
+
     def events(self) -> Iterator[Event]:
         return _events(*self._paths)
 
