@@ -8,7 +8,7 @@ import hydra
 import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.study.keys import WORKER
 from optuna_caboil.study.outlook import is_settled
 from optuna_caboil.tune.config import conf_files
@@ -24,7 +24,7 @@ def test_the_pasted_overrides_widen_the_range_and_improve_on_the_study(project):
     result = project.tune(*arguments, "n_trials=14")
     old = project.study()
     (advice,) = (line for line in result.out.splitlines() if "run again with: " in line)
-    assert advice in answer(old).sentences()  # So the report has it too.
+    assert advice in Answer(old).sentences()  # So the report has it too.
     assert result.out.index("mattered most") < result.out.index("Checkpoint")
 
     result = project.tune(*arguments, *shlex.split(advice.partition("with: ")[2]), "n_trials=5")

@@ -11,7 +11,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import STATES, state_of, values_of
 from optuna_caboil.analysis.text import aligned, counted
@@ -57,8 +57,8 @@ class _Summary:
         self._settings, self._task = training.settings, training.settings.task
 
     def text(self) -> str:
-        found: Any = (FrontAnswer if self._task.has_front else answer)(self._study)
-        head, handover = self._front(found) if self._task.has_front else self._best(found)
+        found = FrontAnswer(self._study) if self._task.has_front else Answer(self._study)
+        head, handover = self._front(found) if isinstance(found, FrontAnswer) else self._best(found)
         sentences = found.sentences() if self._task.space.parameters else found.confirmation()
         trials, url = storage.all_trials(self._study), self._settings.storage
         counts = Counter(state_of(trial) for trial in trials if trial.state.is_finished())
@@ -77,7 +77,8 @@ class _Summary:
             rows["Note"] = "trial_mode cuts every run short, so these scores mean nothing."
         return "\n\n".join(filter(None, [head, "\n".join(sentences), words.table_text(rows)]))
 
-    def _best(self, found: Any) -> tuple[str, _Rows]:
+    def _best(self, found: Answer) -> tuple[str, _Rows]:
+        assert found.trial is not None
         ((winner, handover),) = self._hand_over([found.trial], [found.trial])
         offer_widening(self._study, self._training, found)
         score = {self._task.metric: f"{words.value_text(found.score)} {found.score_source}".strip()}
