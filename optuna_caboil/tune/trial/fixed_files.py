@@ -28,7 +28,7 @@ from optuna_caboil.tune.tasks.output_options import own_place
 from optuna_caboil.tune.trial.file_names import KEPT, MODELS, Holds, holds
 from optuna_caboil.tune.trial.other_programs import OtherProgram
 
-_OURS = re.compile(r"[^/]*-[0-9a-f]{8}\b|(\.originals|first-runs|unread|trial_mode)/")
+_OURS = re.compile(r"[^/]*-[0-9a-f]{8}\b|(\.originals|first-runs|trial_mode)/")
 # What another program may write is copied in each run. A large file that is no model is its input.
 _MOST_FILES, _MOST_BYTES, _LARGEST_OTHER = 200, 500_000_000, 20_000_000
 _REMEDY = "Give the script an option for where it saves, and set that to {folder} in the command"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from optuna_caboil.study.passwords import hide_passwords
-from optuna_caboil.tune.config.typed_secrets import hidden_value
+from optuna_caboil.tune.config.secret_values import hidden_value
 from optuna_caboil.tune.trial.reading import choosing, names, telling
 from optuna_caboil.tune.trial.reading.breakage import breakage, errors_in, has_crashed
 from optuna_caboil.tune.trial.reading.files import Files
