@@ -1,4 +1,10 @@
-"""The ``caboil-tune`` command."""
+"""The ``caboil-tune`` command.
+
+Five files tell a trial's way. This one starts a search for the command line. `search.loop` asks the
+study for the trial. Its kind in `tasks` makes a program of its parameters. `trial.run` takes that
+program from its start to its result, with the scores that `trial.reading` finds in a command's
+output or that the `runner` sends from a Lightning fit. The loop then tells the study.
+"""
 
 import importlib.util
 import itertools
@@ -6,15 +12,16 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from optuna_caboil.tune.config.settings import Settings
 
 _NEEDED = ("hydra", "cloudpickle", "filelock", "psutil", "pydantic", "rich")
 _ONLY_PRINTS = re.compile(r"(-h|-c|-i|-sc)$|--(help|hydra-help|cfg|info|version|shell-completion)")
 _OF_TORCHRUN = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
-)
-_ONE_MACHINE = (
-    "A trial cannot span several machines. Run caboil-tune on each with devices=N and the same "
-    "storage, or put your launcher into the task's command."
 )
 
 
@@ -34,7 +41,10 @@ def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()
         )
     if "TORCHELASTIC_RUN_ID" in os.environ:
         if os.environ["WORLD_SIZE"] != os.environ["LOCAL_WORLD_SIZE"]:
-            sys.exit(_ONE_MACHINE)
+            sys.exit(
+                "A trial cannot span several machines. Run caboil-tune on each with devices=N and "
+                "the same storage, or put your launcher into the task's command."
+            )
         if os.environ["RANK"] != "0":
             return  # The first searches, and starts each trial's ranks itself.
         defaults = [*defaults, f"devices={os.environ['WORLD_SIZE']}"]
@@ -43,6 +53,14 @@ def main(arguments: Sequence[str] | None = None, *, defaults: Sequence[str] = ()
     arguments = sys.argv[1:] if arguments is None else arguments
     if not any(map(_ONLY_PRINTS.match, itertools.takewhile("--".__ne__, arguments))):
         print("Loading the libraries and checking the task.", file=sys.stderr, flush=True)
-    from optuna_caboil.tune.app import run
 
-    run(arguments, defaults)
+    # Each import comes as late as it can, so that --help and mistakes are answered at once.
+    from optuna_caboil.tune.hydra_jobs import with_each_jobs_settings
+
+    with_each_jobs_settings(_search, arguments, defaults)
+
+
+def _search(settings: "Settings", began: float, sweep_dir: Path | None) -> None:
+    from optuna_caboil.tune.search.loop import search
+
+    search(settings, began, sweep_dir)

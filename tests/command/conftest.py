@@ -1,6 +1,7 @@
 import functools
 import gc
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import hydra
 import optuna
@@ -24,7 +26,8 @@ from optuna_caboil.tune.config.task_file import read_task_file
 from optuna_caboil.tune.search.sources import Sources
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.tasks import open_project
-from optuna_caboil.tune.tasks.project import Run
+from optuna_caboil.tune.trial import run as trial_run
+from optuna_caboil.tune.trial.fixed_files import FixedFiles
 from optuna_caboil.tune.trial.launcher import Launcher
 from optuna_caboil.tune.trial.run import TrialRun
 
@@ -78,15 +81,17 @@ class Folder:
         settings = replace(
             _usual_settings(), task=project.task, trial_mode=is_smoke_test, results_dir=self.path
         )
-        sources = Sources(settings, ())
-        training = Training(settings, project, project.check(), sources, Launcher(), "cpu")
-        training.run = lambda *_: Run(params or {}, 7, self.path / "run", "cpu", 1, is_smoke_test)
+        spec, sources = replace(project.check(), seed=7), Sources(settings, ())
+        files = FixedFiles(self.path, is_alone=True)
+        setup = (settings, project, spec, sources, files, Launcher(), "cpu", math.inf)
+        training = Training(*setup, database=None, folder=self.path)
         pruner = pruner or optuna.pruners.NopPruner()
         study = optuna.create_study(directions=project.task.directions, pruner=pruner)
         pruning = SimpleNamespace(pauses=False, settle=lambda steps: steps, update=lambda: None)
         trial = study.ask()
-        run = TrialRun(trial, study.trials[0], params, training, pruning, [], lambda row: None)
-        *_, gone = (run.take(news) or news for news in run.next_attempt().follow(Launcher(), 0))
+        with mock.patch.object(trial_run, "trial_folder", lambda *_: self.path / "run"):
+            run = TrialRun(trial, study.trials[0], params or {}, training, pruning, [], id)
+        *_, gone = (run.take(news) or news for news in run.attempt.follow(0))
         state, scores, error = run.end(gone)
         if error is not None:
             raise error

@@ -125,3 +125,11 @@ def test_what_cannot_run_here_says_what_to_do(monkeypatch):
         main([])
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="WSL"):
         patch.setattr(sys, "platform", "win32") or main([])
+
+
+@pytest.mark.parametrize(("workers", "seen"), [(2, {"3", "5"}), (1, {"3,5"})])
+def test_gpus_that_the_command_names_are_shared_out_among_several_workers(folder, workers, seen):
+    folder.script("open('gpus-' + os.environ['CUDA_VISIBLE_DEVICES'], 'w')\nprint('val_loss: 1')")
+    folder.task(command=["CUDA_VISIBLE_DEVICES=3,5", sys.executable, "-S", "train.py"])
+    folder.tune(f"workers={workers}", "n_trials=2")
+    assert {path.name.removeprefix("gpus-") for path in Path().glob("gpus-*")} == seen

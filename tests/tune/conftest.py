@@ -28,7 +28,7 @@ from tests.tune.forked_runner import forked_runner  # noqa: F401  (A fixture.)
 forked.CONTEXT.set_forkserver_preload(
     [
         *forked.PRELOADED,
-        "optuna_caboil.tune.search.session",
+        "optuna_caboil.tune.search.loop",
         "optuna_caboil.adapters.samplers",
         "psycopg",
         "lightning.pytorch.cli",

@@ -1,6 +1,5 @@
 """Who gets which GPU. Only the arithmetic is tested: no GPU is needed or used."""
 
-import os
 from dataclasses import replace
 
 import hydra
@@ -10,7 +9,8 @@ import torch
 from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.settings import read_settings
 from optuna_caboil.tune.errors import TuneError
-from optuna_caboil.tune.search.devices import Hardware, claim_gpus, jobs_that_fit, place
+from optuna_caboil.tune.search import devices as gpu_sharing
+from optuna_caboil.tune.search.devices import Hardware, jobs_that_fit, place
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def settings(monkeypatch):
 
 
 def test_workers_get_their_own_visible_gpus_and_share_of_the_cores(settings):
-    hardware = replace(Hardware.detect(), cores=16)
+    hardware = Hardware.detect()._replace(cores=16)
     placement = place(replace(settings, workers=2, devices=2), "auto", hardware)
     assert placement.accelerator == "cuda"
     assert placement.environments == [
@@ -62,12 +62,12 @@ def test_slurm_is_asked_only_for_the_gpus_that_are_shared(project):
 
 
 def test_the_processes_of_a_parallel_sweep_claim_different_gpus(settings, tmp_path, monkeypatch):
-    visible, claims, locks = os.environ["CUDA_VISIBLE_DEVICES"], [], []
-    for _ in range(jobs_that_fit(cores=2, gpus=2)):
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        locks.append(claim_gpus.__wrapped__(tmp_path, 2))
-        claims.append(os.environ["CUDA_VISIBLE_DEVICES"])
-    assert claims == ["7,5", "GPU-ab,1"]
+    slots = [gpu_sharing._claim_slot.__wrapped__(tmp_path) for _ in range(jobs_that_fit(2, 2))]
+    monkeypatch.setattr(gpu_sharing, "_claim_slot", lambda _: slots.pop(0))
+    claims = [
+        gpu_sharing.hardware_for(replace(settings, devices=2), tmp_path).gpus for _ in range(2)
+    ]
+    assert claims == [["7", "5"], ["GPU-ab", "1"]]
 
 
 def test_on_rocm_hips_own_list_comes_first(settings, monkeypatch):

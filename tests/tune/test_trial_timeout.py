@@ -9,7 +9,7 @@ import pytest
 
 from optuna_caboil.tune.trial import run
 
-ERROR = "TimeoutError: it ran for longer than trial_timeout="
+ERROR = "it ran for longer than trial_timeout="
 HANGING = """
 import ctypes, os, signal, subprocess, time
 from pathlib import Path

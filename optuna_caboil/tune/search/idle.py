@@ -25,7 +25,7 @@ _VALUES_COMPARED = 3
 _CHECK = "See that the script reads it, and that no config overrides it."
 
 
-def watch_for_idle_options(space: SearchSpace, study: optuna.Study) -> None:
+def end_if_options_are_idle(space: SearchSpace, study: optuna.Study) -> None:
     """After each trial. If none has an effect the search ends, though only once."""
     scored = [trial for trial in storage.all_trials(study) if has_score(trial)]
     searched = [parameter for parameter in space.parameters if len(parameter.extremes()) > 1]

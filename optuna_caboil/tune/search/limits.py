@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.analysis.confirmation import CONTENDERS
 from optuna_caboil.analysis.front import MOST_SHOWN
 from optuna_caboil.models.lengths import Lengths
-from optuna_caboil.study import budget, outlook
+from optuna_caboil.study import budget, outlook, storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.search.grid import Grid
 from optuna_caboil.tune.search.training import Training
@@ -25,11 +25,29 @@ class Limits:
     def __init__(self, training: Training, study: optuna.Study) -> None:
         self._training, self._settings, self._study = training, training.settings, study
         self._judged, self._is_settled = 0, False
-        self.grid = Grid(training)
+        self.grid = Grid(training, study)
 
     def have_room(self, trials: Sequence[FrozenTrial]) -> bool:
         has_time = self.have_time(trials, 1 + self._runs_kept_for_confirming(trials))
         return self.have_means(trials) and has_time and not self.is_settled(trials)
+
+    def why_it_ended(self, was_over: bool) -> str | None:
+        """Where that is not plain. ``was_over`` says that this command has run no trial."""
+        settings, trials = self._settings, storage.all_trials(self._study)
+        if self.grid.is_used_up(trials):
+            count = len(self.grid.points)
+            return f"The search space is used up: all {count} points have been tried."
+        if self.is_settled(trials):
+            advice = "" if settings.confirm else " Lower it to go on."
+            return f"The search has settled within tolerance={settings.tolerance:g}.{advice}"
+        if not was_over or not settings.task.space.parameters:
+            return None
+        if settings.confirm:
+            return "The search is over. Next come any confirming runs that are missing."
+        return (
+            "This study has reached its n_trials or budget, or a run would not fit the timeout. "
+            "Raise that to go on."
+        )
 
     def is_settled(self, trials: Sequence[FrozenTrial]) -> bool:
         """By ``tolerance``. A waiting worker asks often, so it is judged once a trial."""

@@ -5,30 +5,32 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import optuna
+from optuna.study import Study
 
 from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.study import keys, storage
 from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.errors import TuneError
 from optuna_caboil.tune.tasks.project import relative
+
+SAME_CODE = "If nothing that matters has changed, add same_code=true"
 
 _HIDDEN = re.compile(r"(^|/)\.(?!\./)")  # As are the settings and caches of libraries.
 _CONFIG = re.compile(r"conf|cfg|param|setting|option|args")
+_LARGEST = 1_000_000  # Bytes.
 
 
 class Sources:
     """
     Attributes:
-        hashes: By each file's path from the task's folder, so that a project can be moved.
-        stopped_by: Those whose edits have kept a run from starting.
+        hashes: By each file's path from the task's folder, so that a project can be moved. The
+            workers' threads add to it, so go through a copy.
     """
 
     def __init__(self, settings: Settings, named: Iterable[Path]) -> None:
         self._folder, self._results = settings.task.folders[0], settings.results_dir.resolve()
-        self._may_change = settings.same_code
-        self.stopped_by: list[str] = []
-        self.named = self.now(relative(path, self._folder) for path in named)
-        self.hashes = dict(self.named)
+        self._may_change, self._edited = settings.same_code, list[str]()
+        self.hashes = self.now(relative(path, self._folder) for path in named)
 
     def now(self, names: Iterable[str]) -> dict[str, str]:
         """The hashes of those that are still there."""
@@ -41,21 +43,34 @@ class Sources:
     def edited(self, since: Mapping[str, str]) -> list[str]:
         return [name for name, mark in self.now(since).items() if mark != since[name]]
 
-    def edited_meanwhile(self) -> list[str]:
-        return [] if self._may_change else self.edited(self.hashes)
+    def edited_meanwhile(self) -> bool:
+        """Then no run may start."""
+        self._edited = [] if self._may_change else self.edited(self.hashes.copy())
+        return bool(self._edited)
 
-    def add(self, path: Path, mark: str, study: optuna.Study | None) -> None:
-        """A file that a run has read. A first run may have no study yet."""
-        name = relative(path, self._folder)
+    def refuse_edits(self) -> None:
+        """If they have kept a run from starting."""
+        if self._edited:
+            raise TuneError(
+                f"{', '.join(self._edited)} changed during the search, so no more runs were "
+                f"started.\nThe same command begins a new study from this one's runs. {SAME_CODE} "
+                "to go on."
+            )
+
+    def add(self, path: Path) -> None:
+        """A file that a run is about to read."""
+        name = relative(path := path.resolve(), self._folder)
         is_data = path.suffix == ".json" and not _CONFIG.search(name)
         is_users = not _HIDDEN.search(name) and self._results not in path.parents
-        if name not in self.hashes and is_users and not is_data:
-            self.hashes[name] = mark
-            if study is not None:
-                self.store(study)
+        with suppress(OSError):
+            if is_users and not is_data and path.is_file() and path.stat().st_size < _LARGEST:
+                self.include([name])
 
-    def store(self, study: optuna.Study) -> None:
+    def include(self, names: Iterable[str]) -> None:
+        self.hashes |= self.now(name for name in names if name not in self.hashes)
+
+    def store(self, study: Study) -> None:
         """With those that other commands' runs have read."""
-        known = storage.study_attrs(study).get(keys.STUDY_SOURCES, {})
-        self.hashes = self.now(known.keys() - self.hashes.keys()) | self.hashes
-        storage.set_study_attr(study, keys.STUDY_SOURCES, self.hashes)
+        self.include(known := storage.study_attrs(study).get(keys.STUDY_SOURCES, {}))
+        if known != self.hashes:
+            storage.set_study_attr(study, keys.STUDY_SOURCES, self.hashes.copy())

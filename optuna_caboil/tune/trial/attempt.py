@@ -3,24 +3,20 @@
 Output is read here, so a child never blocks on a full pipe while the search thinks.
 """
 
-import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from optuna_caboil.runner.protocol import Final, Message, Ready, Step, Verdict
-from optuna_caboil.runner.user_code import hash_source
+from optuna_caboil.tune.search.training import Setup
 from optuna_caboil.tune.tasks.project import Launch
 from optuna_caboil.tune.trial.child import Child, Event, Output
 from optuna_caboil.tune.trial.fixed_files import FileWatch
 from optuna_caboil.tune.trial.kept import KeptRun
-from optuna_caboil.tune.trial.launcher import Launcher
 from optuna_caboil.tune.trial.reading import Reading
 from optuna_caboil.tune.trial.reading import Step as ReadStep
-
-_LARGEST_SOURCE = 1_000_000
 
 
 class Began(NamedTuple):
@@ -36,36 +32,35 @@ class Gone(NamedTuple):
     seconds: float
 
 
-class SourceRead(NamedTuple):
-    """The run has read this file of code or settings, which had this hash."""
-
-    path: Path
-    mark: str
-
-
-News = SourceRead | Began | ReadStep | Message | Gone
+News = Began | ReadStep | Message | Gone
 
 
 class Attempt:
-    """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`."""
+    """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`.
+
+    Args:
+        kept: An earlier run of the same, which is read in place of a new one.
+
+    Attributes:
+        options: The tap's messages about the program's.
+    """
 
     def __init__(
-        self, launch: Launch, reading: Reading, kept: KeptRun | None, files: FileWatch
+        self, setup: Setup, launch: Launch, reading: Reading, kept: KeptRun | None = None
     ) -> None:
-        self.launch, self.reading, self.kept, self.files = launch, reading, kept, files
+        self._setup, self._launch, self.reading, self._kept = setup, launch, reading, kept
+        self.folder, self._is_command = Path(launch.job.folder), not launch.stays_alive
+        self.files = FileWatch(setup.fixed_files, launch.folder, self.folder, launch.untapped)
+        self.options: list[dict[str, Any]] = kept.options if kept else []
         self.is_stopped = False
-        self.options: list[dict[str, Any]] = []  # The tap's messages about the program's.
         self._child: Child | None = None
-        self._lock = threading.Lock()  # Or a late stop would reach a runner in its next job.
+        self._lock = threading.Lock()  # Or a late word would reach a runner in its next job.
 
     @property
-    def is_running(self) -> bool:
-        return (child := self._child) is not None and child.status is None
-
-    @property
-    def seconds(self) -> float:
-        """Of a child that is running."""
-        return 0.0 if (child := self._child) is None else child.seconds
+    def running_for(self) -> float | None:
+        """The seconds of a child that is still running."""
+        child = self._child
+        return child.seconds if child is not None and child.status is None else None
 
     def answer(self, verdict: Verdict) -> None:
         with self._lock:
@@ -78,64 +73,55 @@ class Attempt:
             if self._child is not None:
                 self._child.stop()
 
-    def follow(self, launcher: Launcher, worker: int) -> Iterator[News]:
-        if self.is_stopped:
-            self.reading.close()
-            yield Gone(None, 0.0)
-            return
-        is_command = not self.launch.stays_alive
-        if is_command and self.kept and (seconds := self.kept.take_up(self.reading)) is not None:
-            self.reading.close()
-            yield from (Began(worker), Gone(0, seconds))
-            return
-        with (
-            closing(self.reading),
-            self.files,
-            launcher.launched(self.launch, worker) as (child, job),
-        ):
-            self._hold(child)
-            try:
-                if is_command:
-                    yield Began(worker)
-                for event in child.events(job):
-                    yield from self._news_in(event, worker, is_command)
-                gone = Gone(child.status, child.seconds)
-            finally:
-                self._hold(None)
+    def follow(self, worker: int) -> Generator[News | None, None, None]:
+        """None comes a few times a second."""
+        with closing(self.reading):
+            if self.is_stopped:
+                gone = Gone(None, 0.0)
+            elif self._kept is not None:
+                yield Began(worker)
+                self._kept.replay(self.reading, self.folder)
+                gone = Gone(0, self._kept.seconds)
+            else:
+                gone = yield from self._follow_child(worker)
         yield gone
 
-    def _news_in(self, event: Event, worker: int, is_command: bool) -> Iterator[News]:
+    def _follow_child(self, worker: int) -> Generator[News | None, None, Gone]:
+        with self.files, self._setup.launcher.launched(self._launch, worker) as (child, job):
+            self._child = child
+            try:
+                if self.is_stopped:
+                    child.stop()
+                if self._is_command:
+                    yield Began(worker)
+                for event in child.events(job):
+                    yield from self._news_in(event, worker)
+                return Gone(child.status, child.seconds)
+            finally:
+                with self._lock:
+                    self._child = None
+
+    def _news_in(self, event: Event, worker: int) -> Iterator[News | None]:
         match event:
-            case None:
-                yield from self.reading.steps() if is_command else ()
+            case None if self._is_command:
+                yield from (*self.reading.steps(), None)
             case Output(stream, data):
                 self.reading.add_output(stream, data)
-            case Ready():
-                yield from () if is_command else [Began(worker)]
-            case Step() | Final() if is_command:  # Printed metrics may have to be set beside them.
+            case Ready() if not self._is_command:
+                yield Began(worker)
+            case Step() | Final() if self._is_command:  # Printed metrics may be set beside them.
                 logged = {"kind": "logged", "source": "Lightning", "values": event.metrics}
                 self.reading.add_logged(logged | {"step": getattr(event, "done", None)})
                 yield event
             case Message():
                 yield event
+            case {"kind": "file", "use": "source", "path": path}:
+                self._setup.sources.add(Path(path))
             case {"kind": "file"}:
-                yield from self._see_to(event)
-            case {"kind": "logged"} if is_command:
-                self.reading.add_logged(event)
+                self.files.hear(event)
             case {"kind": "texts"}:
                 self.reading.hide_secrets(event["values"])
+            case {"kind": "logged"} if self._is_command:
+                self.reading.add_logged(event)
             case {"kind": "options"} if event not in self.options:
                 self.options.append(event)
-
-    def _see_to(self, message: dict[str, Any]) -> Iterator[SourceRead]:
-        path = Path(message["path"])
-        if message["use"] != "source":
-            self.files.hear(message)
-        elif os.access(path, os.R_OK) and path.is_file() and path.stat().st_size < _LARGEST_SOURCE:
-            yield SourceRead(path.resolve(), hash_source(path))
-
-    def _hold(self, child: Child | None) -> None:
-        with self._lock:
-            self._child = child
-            if child is not None and self.is_stopped:
-                child.stop()

@@ -18,12 +18,7 @@ _PLAINLY_FIXED = 3  # Different values that never moved. Stuck accuracies share 
 
 
 class ConstraintWatch:
-    """
-    Args:
-        trial: None on a rank that does not hold the study.
-    """
-
-    def __init__(self, trial: Trial | None, constraints: Sequence[Constraint]) -> None:
+    def __init__(self, trial: Trial, constraints: Sequence[Constraint]) -> None:
         self._trial, self._constraints = trial, constraints
         self._seen: dict[str, list[float]] = {}
 
@@ -34,7 +29,7 @@ class ConstraintWatch:
     def store(self, metrics: Mapping[str, float]) -> None:
         """Given the metrics at the run's best step."""
         known = {c.metric: metrics[c.metric] for c in self._constraints if c.metric in metrics}
-        if self._trial is None or not known:
+        if not known:
             return
         excesses = self.excesses(known)
         for name, excess in excesses.items():
@@ -45,9 +40,7 @@ class ConstraintWatch:
 
     def is_lost(self, metrics: Mapping[str, float], step: int) -> bool:
         """Given the latest metrics after each step. If it is, the trial is told why."""
-        if (trial := self._trial) is None:
-            return False
-        earlier = dict(self._seen)
+        trial, earlier = self._trial, dict(self._seen)
         for name, excess in self.excesses(metrics).items():
             seen = [excess, *earlier.get(name, ())]
             self._seen[name] = [min(seen), max(seen)]
@@ -60,7 +53,6 @@ class ConstraintWatch:
         return bool(limit)
 
     def _set(self, key: str, value: object) -> None:
-        assert self._trial is not None
         storage.set_system_attr(self._trial.study, self._trial, key, value)
 
 

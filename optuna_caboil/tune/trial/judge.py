@@ -12,8 +12,8 @@ from optuna_caboil.models.kinds import kind_of
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import steps_of
 from optuna_caboil.study.trials import is_baseline, is_finishing_run
+from optuna_caboil.tune.output.quiet import say_once
 from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.storage.database import Database
 from optuna_caboil.tune.storage.studies import full_steps, settle_full_steps
 from optuna_caboil.tune.trial.constraints import ConstraintWatch
 
@@ -22,8 +22,8 @@ class Pruning:
     """Gives the study the pruner for what is known so far: a full run's length, and whether stopped
     runs can be saved."""
 
-    def __init__(self, training: Training, database: Database, study: optuna.Study) -> None:
-        self._settings, self._database, self._study = training.settings, database, study
+    def __init__(self, training: Training, study: optuna.Study) -> None:
+        self._settings, self._database, self._study = training.settings, training.database, study
         self.pauses = training.settings.pause
         self._steps = full_steps(study) or training.max_steps
         self._made_for: tuple[int | None, bool] | None = None
@@ -34,6 +34,15 @@ class Pruning:
             return None
         self._steps = settle_full_steps(self._study, self._database, own_steps)
         return self._steps
+
+    def stop_pausing(self, cause: str) -> None:
+        """Later checkpoints are still tried: the disk may get room again."""
+        self.pauses, pausing = False, " without pausing" if self._settings.pause else ""
+        say_once(
+            f"A checkpoint could not be written ({cause}). The search goes on{pausing}, and a run "
+            "that has none is trained from the start.",
+            topic="unwritable",
+        )
 
     def update(self) -> None:
         """Only now is our pruner imported, which takes seconds."""

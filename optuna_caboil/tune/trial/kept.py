@@ -1,124 +1,106 @@
 """Runs that ended before it was clear which number is the score, or what is searched.
 
-The trial that would run the same again reads such a run's record instead.
+The trial that would run the same again reads such a run's record instead. They lie apart from any
+study, as the user's answer may change the study's name.
 """
 
-import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from optuna_caboil.tune.output.words import path_text
-from optuna_caboil.tune.tasks.project import Launch
-from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, Wanted
+from optuna_caboil.tune.config.settings import Settings
+from optuna_caboil.tune.config.task import Task
+from optuna_caboil.tune.search.sources import Sources
+from optuna_caboil.tune.tasks.project import fingerprint_of
+from optuna_caboil.tune.trial.reading import Reading
 from optuna_caboil.tune.trial.reading.transcript import LOG, LOGGED, recorded
 
-_FOLDER, _NOTE = "unread", "unread.json"
-_RECORD = "first-run.json"
+_RECORD = "latest.json"
 
 
 @dataclass
-class FirstRun:
-    """It was made to complete a task, and stays for the baseline of each study of its command.
-
+class KeptRun:
+    """
     Attributes:
-        home: Holds one command's first runs. It has another whenever its code has changed.
         sources: The hashes of the code and configs that it read.
-        options: The tap's messages about them.
+        options: The tap's messages about the program's.
         affordable: The runs like it that the limit paid for when the parameters were chosen.
-        lacks: The metric that it was found not to have, or "" for any. Whoever asks for the same
-            again must have mended something, such as the data.
+        lacks: What was asked of it and found missing. Whoever asks for the same again must have
+            mended something, such as the data.
     """
 
-    home: Path
-    name: str
+    folder: Path
     sources: dict[str, str]
     seconds: float
     options: list[dict[str, Any]]
     affordable: float | None
-    lacks: str | None = None
-
-    @classmethod
-    def latest_in(cls, home: Path) -> "FirstRun | None":
-        record = home / _RECORD
-        return cls(home, **json.loads(record.read_bytes())) if record.exists() else None
-
-    @property
-    def folder(self) -> Path:
-        return self.home / self.name
+    lacks: str | None
 
     def save(self) -> None:
-        record = {name: value for name, value in asdict(self).items() if name != "home"}
-        draft = self.home / f".{_RECORD}.{os.getpid()}"
-        draft.write_text(json.dumps(record), encoding="utf-8")
-        draft.replace(self.home / _RECORD)
+        draft = self.folder.with_name(f".{_RECORD}.{os.getpid()}")
+        draft.write_text(json.dumps(asdict(self) | {"folder": self.folder.name}))
+        draft.replace(draft.with_name(_RECORD))
 
-
-class KeptRun:
-    """It lies apart from any study, as the user's answer may change the study's name.
-
-    Args:
-        identity: What decides the run besides its arguments, such as the code's hash.
-        first: Is taken up in its place.
-    """
-
-    def __init__(
-        self,
-        results: Path,
-        launch: Launch,
-        identity: Sequence[object],
-        wanted: Wanted,
-        first: FirstRun | None = None,
-    ) -> None:
-        self._first = first
-        self._run_folder = Path(launch.job.folder)
-        words = [word.replace(launch.job.folder, "") for word in launch.arguments]
-        digest = hashlib.sha256(repr([words, launch.folder, *identity]).encode()).hexdigest()
-        self._folder = results / _FOLDER / digest[:16]
-        self._asked = repr([wanted.metrics, wanted.patterns])
-
-    def keep(self, error: UnclearScoreError, seconds: float) -> UnclearScoreError:
-        """Returns the error, with a word on where the run is."""
-        folder = self._folder
-        if folder.exists():  # An earlier run of the same, which lacked the metric too.
-            folder.rename(folder.with_name(f"{folder.name}-{folder.stat().st_mtime_ns}"))
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(self._run_folder, folder)
-        note = {"seconds": seconds, "lacks": self._asked if error.is_missing else None}
-        (folder / _NOTE).write_text(json.dumps(note))
-        kept = f"The run is kept for that, and its output is in {path_text(folder / LOG)}"
-        return UnclearScoreError(f"{error}\n{kept}")
-
-    def take_up(self, reading: Reading) -> float | None:
-        """If there is one, make it this trial's run, and return its seconds."""
-        if self._first is not None:
-            self._take_over(self._first.folder, reading)
-            return self._first.seconds
-        try:
-            note = json.loads((self._folder / _NOTE).read_text())
-            if note["lacks"] == self._asked:  # The user must have mended something else.
-                return None
-            (self._folder / _NOTE).unlink()
-        except FileNotFoundError:
-            return None
-        self._take_over(self._folder, reading)
-        shutil.rmtree(self._folder)
-        return note["seconds"]
-
-    def _take_over(self, source: Path, reading: Reading) -> None:
-        reading.replay(recorded(source))  # Which writes its logs anew.
+    def replay(self, reading: Reading, folder: Path) -> None:
+        """As if it had just run in that folder."""
+        reading.replay(recorded(self.folder))  # Which writes its logs anew.
         shutil.copytree(
-            source,
-            self._run_folder,
+            self.folder,
+            folder,
             symlinks=True,
-            ignore=lambda folder, _: [LOG, LOGGED] * (Path(folder) == source),
+            ignore=lambda within, _: [LOG, LOGGED] * (Path(within) == self.folder),
             copy_function=_link,
             dirs_exist_ok=True,
         )
+
+
+class KeptRuns:
+    """Those of one command, which ``identity`` tells from others. Only the latest can be used."""
+
+    def __init__(self, settings: Settings, sources: Sources, identity: Sequence[object]) -> None:
+        self._settings, self._sources = settings, sources
+        self.home = settings.results_dir / "first-runs" / fingerprint_of(repr(identity))
+
+    def current(self) -> KeptRun | None:
+        """The latest, unless the code has changed since or it lacks what the task asks for."""
+        settings, run = self._settings, self._latest()
+        if run is None or not run.folder.is_dir() or run.lacks == asked_by(settings.task):
+            return None
+        if not settings.same_code and self._sources.edited(run.sources):
+            return None
+        self._sources.include(run.sources)
+        return run
+
+    def new_folder(self) -> Path:
+        numbers = (re.match(r"run-(\d+)", path.name) for path in self.home.glob("*"))
+        return self.home / f"run-{max((int(n[1]) + 1 for n in numbers if n), default=0)}"
+
+    def add(
+        self, folder: Path, seconds: float, options: list[dict[str, Any]], lacks: str | None = None
+    ) -> KeptRun:
+        """The run in that folder, which is moved here if it lies elsewhere."""
+        if folder.parent != self.home:
+            self.home.mkdir(parents=True, exist_ok=True)
+            folder = Path(shutil.move(folder, self.new_folder()))
+        affordable = latest.affordable if (latest := self._latest()) else None
+        run = KeptRun(folder, self._sources.hashes.copy(), seconds, options, affordable, lacks)
+        run.save()
+        return run
+
+    def _latest(self) -> KeptRun | None:
+        if not (record := self.home / _RECORD).exists():
+            return None
+        fields = json.loads(record.read_bytes())
+        return KeptRun(**fields | {"folder": self.home / fields["folder"]})
+
+
+def asked_by(task: Task) -> str:
+    return repr([task.printed_metrics, task.keys.pattern])
 
 
 def _link(source: str, target: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from optuna_caboil.processes.children import fate
 from optuna_caboil.runner.protocol import Ended, Job, Notice
 from optuna_caboil.tune.output.quiet import say_once
+from optuna_caboil.tune.search.devices import on_own_gpus
 from optuna_caboil.tune.tasks.project import Launch
 from optuna_caboil.tune.trial.child import Child, Output
 
@@ -29,7 +30,8 @@ class Launcher:
 
     def start_runner(self, arguments: Sequence[str]) -> None:
         """The first worker's, before it has a job, so that its imports go on beside ours."""
-        self._idle[0] = Child(arguments, Path.cwd(), {}, is_runner=True)
+        if not self._idle:
+            self._idle[0] = Child(arguments, Path.cwd(), {}, is_runner=True)
 
     @contextmanager
     def launched(self, launch: Launch, worker: int) -> Iterator[tuple[Child, Job]]:
@@ -37,7 +39,7 @@ class Launcher:
         share = self.environments[worker]
         job = replace(launch.job, environment={**launch.job.environment, **share})
         child = self._idle_runner(worker) or Child(
-            launch.arguments,
+            on_own_gpus(launch.arguments, share),
             launch.folder,
             {**share, **launch.environment},
             is_runner=launch.stays_alive,

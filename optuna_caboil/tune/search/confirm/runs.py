@@ -4,7 +4,7 @@ They are the trials of a study of their own, so they skew nothing that reads the
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.analysis import confirmation
+from optuna_caboil.analysis.front import Front
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import (
@@ -24,7 +25,6 @@ from optuna_caboil.study.trials import (
 )
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.search.checkpoints import checkpoint_path, keep_only
-from optuna_caboil.tune.search.confirm.contenders import contenders_of
 from optuna_caboil.tune.storage.retries import is_owed_a_retry
 
 
@@ -35,18 +35,16 @@ class ConfirmingRuns:
         self.study, self.folder, self._sign = study, folder, sign_of(study)
         name, database = study.user_attrs[keys.CONFIRMS], storage.storage_of(study)
         self.search = optuna.load_study(study_name=name, storage=database, sampler=study.sampler)
-        found = contenders_of(self.search, past_winners=study.user_attrs.get(keys.WINNERS, ()))
+        found = _contenders_of(self.search, study.user_attrs.get(keys.WINNERS, ()))
         self._has_front = len(study.directions) > 1
-        # A front's rows are meant to be behind in one objective, so none is dropped.
-        self._wrong_drop = 0.0 if self._has_front else confirmation.WRONG_DROP
         self.contenders = {trial.number: trial for trial in found}
         self._baseline = next((t.number for t in found if is_baseline(t)), None)
 
     def wanted(self, seeds: int) -> list[tuple[int, int]]:
         """The contender and the round of each run that has yet to end."""
-        return confirmation.wanted_runs(
-            self._scores(), seeds, self._baseline, wrong_drop=self._wrong_drop
-        )
+        # A front's rows are meant to be behind in one objective, so none is dropped.
+        risk = 0.0 if self._has_front else confirmation.WRONG_DROP
+        return confirmation.wanted_runs(self._scores(), seeds, self._baseline, wrong_drop=risk)
 
     def unstarted(self, seeds: int) -> list[tuple[int, int]]:
         begun = {(c, round_) for c, round_, run in self._attempts() if not run.state.is_finished()}
@@ -62,16 +60,9 @@ class ConfirmingRuns:
                 ended[contender][round_] = run
         return ended
 
-    def values(self) -> dict[int, dict[int, float]]:
-        """Each contender's scores by their round, without its failures."""
-        return {
-            contender: {at: run.values[0] for at, run in runs.items() if failure_of(run) is None}
-            for contender, runs in self.ended().items()
-        }
-
     def best_first(self, contender: int) -> list[FrozenTrial]:
         """Its runs, without its failures."""
-        runs = (run for run in self.ended()[contender].values() if failure_of(run) is None)
+        runs = (run for run in self.ended().get(contender, {}).values() if failure_of(run) is None)
         return sorted(runs, key=lambda run: -self._sign * run.values[0])
 
     def best_kept(self, contender: int) -> FrozenTrial | None:
@@ -92,7 +83,8 @@ class ConfirmingRuns:
         return found | {"cost": read_table(self.study).tally.total, "failed": self.failures()}
 
     def _of_front(self) -> dict[str, Any] | None:
-        rounds, rows = self.standings().rounds, []
+        standings = confirmation.standings(self._scores(), self._baseline, wrong_drop=0.0)
+        rounds, rows = standings.rounds, []
         for contender, runs in self.ended().items():
             values = [runs[at].values for at in range(rounds) if failure_of(runs[at]) is None]
             rows.append(confirmation.front_row(contender, values, rounds))
@@ -108,9 +100,6 @@ class ConfirmingRuns:
             "gain": None if found.gain is None else _stored(found.gain),
         }
 
-    def standings(self) -> confirmation.Standings:
-        return confirmation.standings(self._scores(), self._baseline, wrong_drop=self._wrong_drop)
-
     def failures(self) -> list[dict[str, Any]]:
         return [
             {"trial": contender, "seed": run.user_attrs[keys.CONFIRMING]["seed"], "error": error}
@@ -118,10 +107,6 @@ class ConfirmingRuns:
             for run in runs.values()
             if (error := failure_of(run))
         ]
-
-    def note_winner(self, contender: int) -> None:
-        winners = {*self.study.user_attrs.get(keys.WINNERS, ()), contender}
-        self.study.set_user_attr(keys.WINNERS, sorted(winners))
 
     def _scores(self) -> confirmation.Scores:
         return {
@@ -139,6 +124,26 @@ class ConfirmingRuns:
                 for number, contender in self.contenders.items():
                     if note["params"] == params_of(contender):
                         yield number, note["round"], run
+
+
+def _contenders_of(search: optuna.Study, past_winners: Collection[int]) -> list[FrozenTrial]:
+    """The best finished trials that meet the constraints and differ, the best first.
+
+    The baseline is among them, and so is a past winner, which luckier trials must not crowd out.
+    Of a front, they are the baseline and the rows that are shown.
+    """
+    if len(search.directions) > 1:
+        return [row.trial for row in Front(search, confirmed=False).rows]
+    finished = [row for row in read_table(search).rows if row.trial.state == TrialState.COMPLETE]
+    scored = [row for row in finished if not math.isnan(row.score)]
+    ranked = [row.trial for row in sorted(scored, key=lambda row: -sign_of(search) * row.score)]
+    chosen = list(filter(is_baseline, ranked))
+    places = confirmation.CONTENDERS + len(chosen)
+    for trial in ranked:
+        has_place = len(chosen) < places or trial.number in past_winners
+        if has_place and params_of(trial) not in map(params_of, chosen):
+            chosen.append(trial)
+    return sorted(chosen, key=ranked.index)
 
 
 def failure_of(run: FrozenTrial) -> str | None:

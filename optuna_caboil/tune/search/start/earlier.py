@@ -3,10 +3,9 @@
 import copy
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
 import optuna
 from optuna.storages import InMemoryStorage, RDBStorage
@@ -23,11 +22,6 @@ _MOST_LISTED = 20
 _FOR_REPORTS = (keys.EPOCHS, keys.CONFUSION)  # Most of a trial's bytes.
 
 
-class _Found(NamedTuple):
-    place: object  # Equal for two spellings of one database.
-    study: optuna.Study
-
-
 def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
     """Copies in memory, so that all workers start from the same, and none needs a password.
 
@@ -35,15 +29,14 @@ def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
     file ends the locks that this process holds on it.
     """
     earlier: dict[tuple[object, str], optuna.Study] = {}
+    home, task = settings.named_studies_in, settings.task.name
     with storage_password_hidden(), ExitStack() as connections:
-        finder = _Finder(settings, connections)
+        searches_in = functools.cache(lambda place: _searches_in(place, home, connections))
         for source in settings.warm_start:
+            place, studies = _named_by(source, home, searches_in)
             # A sampler attends most to the first: this task's studies, and of those the newest.
-            listed = sorted(
-                finder.find(source),
-                key=lambda each: version_of(settings.task.name, each.study.study_name) is None,
-            )
-            found = {(place, study.study_name): study for place, study in listed}
+            studies = sorted(studies, key=lambda study: version_of(task, study.study_name) is None)
+            found = {(_place(place), study.study_name): study for study in studies}
             found.pop((_place(settings.storage), own_name), None)
             if not found:
                 print(
@@ -53,71 +46,47 @@ def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
             earlier |= found
         copies = list(map(in_memory, earlier.values()))
     if copies:
-        print(f"Starting warm from {_some([study.study_name for study in copies])}.")
+        print(f"Starting warm from {_some(copies)}.")
     return copies
 
 
-class _Finder:
-    def __init__(self, settings: Settings, connections: ExitStack) -> None:
-        self._home, self._connections = settings.named_studies_in, connections
-
-    def find(self, source: str) -> list[_Found]:
-        path = Path(source).expanduser()
-        if "://" in source or _holds_a_database(path):
-            if found := self._searches_in(source):
-                return found
-            raise BadKeyError(_KEY, f"{source} holds no search. {self._those_that_exist(path)}")
-        found = [found for found in self._at_home if found.study.study_name == source]
-        if found := found or list(self._with_files_in(path)):
-            return found
-        raise BadKeyError(
-            _KEY, f"{source!r} is no search, and no folder of one. {self._those_that_exist(path)}"
-        )
-
-    def _with_files_in(self, path: Path) -> Iterator[_Found]:
-        """For a study's own folder, or a results folder whose studies are on a server."""
-        if not os.path.isdir(path):
-            return
-        folder = path.resolve()
-        for found in self._beside(folder) or self._at_home:
-            name = folder_name(found.study.study_name)
-            if name == folder.name or (folder / name).is_dir():
-                yield found
-
-    def _beside(self, path: Path) -> list[_Found]:
-        database = path.parent / DEFAULT_DATABASE
-        return self._searches_in(str(database)) if os.path.isfile(database) else []
-
-    @functools.cached_property
-    def _at_home(self) -> list[_Found]:
-        file = local_path(self._home)
-        return self._searches_in(self._home) if file is None or file.is_file() else []
-
-    def _those_that_exist(self, path: Path) -> str:
-        names = [found.study.study_name for found in self._beside(path) or self._at_home]
-        return f"These exist: {_some(names)}." if names else f"{self._home} has no study yet."
-
-    def _searches_in(self, source: str) -> list[_Found]:
-        """The newest first."""
-        try:
-            url = reading_url(source) if "://" in source else source
-            if (file := local_path(url)) is not None and not os.path.isfile(file):
-                return []
-            studies = load_studies(url)
-        except ValueError as error:
-            is_empty_server = source == self._home and "not an Optuna database" in str(error)
-            if is_empty_server:
-                return []
-            raise BadKeyError(_KEY, str(error)) from None
-        if studies and isinstance(opened := storage.storage_of(studies[0]), RDBStorage):
-            self._connections.callback(opened.engine.dispose)
-            self._connections.callback(opened.remove_session)
-        searches = [study for study in reversed(studies) if keys.CONFIRMS not in study.user_attrs]
-        return [_Found(_place(source), study) for study in searches]
+def _named_by(
+    source: str, home: str, searches_in: Callable[[str], list[optuna.Study]]
+) -> tuple[str, list[optuna.Study]]:
+    """Their database, and the searches."""
+    path = Path(os.path.realpath(os.path.expanduser(source)))
+    if "://" in source or os.path.isfile(path) or os.path.isfile(path / DEFAULT_DATABASE):
+        place, found = source, searches_in(source)
+    else:  # A study's name or folder, or a results folder whose studies are on a server.
+        beside = path.parent / DEFAULT_DATABASE
+        place = str(beside) if os.path.isdir(path) and os.path.isfile(beside) else home
+        found = [s for s in searches_in(place) if s.study_name == source or _has_files_in(path, s)]
+    if not found:
+        known = searches_in(place) or searches_in(home)
+        others = f"These exist: {_some(known)}." if known else f"{home} has no study yet."
+        raise BadKeyError(_KEY, f"{source!r} is no search, and holds none. {others}")
+    return place, found
 
 
-def _holds_a_database(path: Path) -> bool:
-    return os.path.isfile(path) or os.path.isfile(path / DEFAULT_DATABASE)
+def _has_files_in(path: Path, study: optuna.Study) -> bool:
+    name = folder_name(study.study_name)
+    return os.path.isdir(path) and (name == path.name or (path / name).is_dir())
+
+
+def _searches_in(source: str, home: str, connections: ExitStack) -> list[optuna.Study]:
+    """The newest first."""
+    try:
+        url = reading_url(source) if "://" in source else source
+        is_absent = (file := local_path(url)) is not None and not os.path.isfile(file)
+        studies = [] if is_absent else load_studies(url)
+    except ValueError as error:
+        if source == home and "not an Optuna database" in str(error):  # An empty server.
+            return []
+        raise BadKeyError(_KEY, str(error)) from None
+    if studies and isinstance(opened := storage.storage_of(studies[0]), RDBStorage):
+        connections.callback(opened.engine.dispose)
+        connections.callback(opened.remove_session)
+    return [study for study in reversed(studies) if keys.CONFIRMS not in study.user_attrs]
 
 
 def _place(source: str) -> object:
@@ -127,8 +96,8 @@ def _place(source: str) -> object:
     return url.host or url.query.get("host"), url.port or 5432, url.database
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_LISTED
+def _some(studies: list[optuna.Study]) -> str:
+    names, more = [study.study_name for study in studies], len(studies) - _MOST_LISTED
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 

@@ -19,10 +19,10 @@ from optuna_caboil.tune.config.task_file import as_node
 from optuna_caboil.tune.errors import BadKeyError, TuneError, blaming, hint
 from optuna_caboil.tune.output import decisions
 from optuna_caboil.tune.search.start.first_run import first_run
-from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.search.training import Setup
 from optuna_caboil.tune.tasks.options import Option, Options, name_of, options_of, with_options
 from optuna_caboil.tune.tasks.template import SEED, Template
-from optuna_caboil.tune.trial.kept import FirstRun
+from optuna_caboil.tune.trial.kept import KeptRun, asked_by
 from optuna_caboil.tune.trial.reading import UnclearScoreError, suggest_metric
 
 _DEFAULT_RUNS = 10  # The limit of a search with no task file, in first runs.
@@ -33,12 +33,12 @@ _SEED = re.compile(r"(.*\.)?(random|manual)?_?seed(_everything)?", re.IGNORECASE
 _LOSS = re.compile(r"loss|perplexity|ppl", re.IGNORECASE)  # Label smoothing changes what these are.
 
 
-def completed(training: Training) -> tuple[Settings, FirstRun | None]:
+def completed(setup: Setup) -> tuple[Settings, KeptRun | None]:
     """The settings of a task that is no longer open, and its first run if that was needed."""
-    settings, task = training.settings, training.settings.task
+    settings, task = setup.settings, setup.settings.task
     with blaming(task.source):
         if not task.is_command:
-            own = training.project.own_values()
+            own = setup.project.own_values()
             options = {name_of(name): Option.holding(name, own[name]) for name in own}
             return settings.for_task(_with_ranges(task, options)), None
         template = Template(task)
@@ -47,7 +47,7 @@ def completed(training: Training) -> tuple[Settings, FirstRun | None]:
         )
         if are_typed and task.has_goal and not task.is_one_line:
             return settings.for_task(_with_ranges(task, options_of(template.words))), None
-        run = first_run(training)
+        run = first_run(setup)
         options = options_of(template.words, run.options)
         if task.is_one_line:
             return _OneLine(settings, template, run, options).settings(), run
@@ -59,7 +59,7 @@ class _OneLine:
     """The command after ``--``, as the task that its first run suggests."""
 
     def __init__(
-        self, settings: Settings, template: Template, run: FirstRun, options: Options
+        self, settings: Settings, template: Template, run: KeptRun, options: Options
     ) -> None:
         self._settings, self._task, self._template = settings, settings.task, template
         self._run, self._options = run, options
@@ -162,13 +162,13 @@ def _may_be_chosen(kind: Kind | None, option: Option, metric: str) -> bool:
     return not (kind and option.is_whole and (kind.is_rate or kind.limits[1] <= 1))
 
 
-def _goal(task: Task, run: FirstRun) -> dict[str, Any]:
+def _goal(task: Task, run: KeptRun) -> dict[str, Any]:
     if task.has_goal and (task.has_front or task.keys.pattern):
         return {key: task.config[key] for key in ("metric", "direction")}
     try:
         metric, direction = suggest_metric(run.folder, task.metric or None, task.direction or None)
     except UnclearScoreError as error:
-        run.lacks = task.metric if error.is_missing else None
+        run.lacks = asked_by(task) if error.is_missing else None
         run.save()
         raise
     return {"metric": metric, "direction": direction}

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -11,11 +9,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.reports import reports_of
+from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.search.checkpoints import trial_folder
-from optuna_caboil.tune.search.training import Training
-from optuna_caboil.tune.storage.database import Database
-from optuna_caboil.tune.storage.studies import load_study
-from optuna_caboil.tune.tasks.project import fingerprint_of
+from optuna_caboil.tune.search.training import Setup
+from optuna_caboil.tune.storage.studies import study_folder
 from optuna_caboil.tune.trial.reading import UnclearScoreError, wanted
 from optuna_caboil.tune.trial.reading.level import best_stretch
 from optuna_caboil.tune.trial.reading.points import BAR
@@ -25,41 +22,15 @@ from optuna_caboil.tune.trial.reading.transcript import recorded
 _LIGHTNING_BANNER = b"TPU available: "
 
 
-def apart_from_other_readings(training: Training) -> Training:
-    """The same, or with the name of a new study."""
-    settings = training.settings
-    if not settings.task.is_command or settings.trial_mode:
-        return training
-    with closing(Database(settings.storage, settings.heartbeat)) as database:
-        return _apart(training, database)
-
-
-def _apart(training: Training, database: Database) -> Training:
-    fingerprint = fingerprint_of(f"{training.spec.fingerprint} in series")
-    anew = replace(training, spec=replace(training.spec, fingerprint=fingerprint))
-    names = optuna.get_all_study_names(database.storage)
-    if anew.study_name in names:
-        return anew
-    if training.study_name not in names:
-        return training
-    study = load_study(training.study_name, database)
-    is_of_series = keys.STUDY_SERIES in storage.study_attrs(study)
-    if is_of_series or not (difference := _difference(training, study)):
-        return training
-    print(
-        f"The scores of {training.study_name} would now be read otherwise: {difference}. "
-        "It stays as it is, and a new study begins.",
-        flush=True,
-    )
-    return anew
-
-
-def _difference(training: Training, study: optuna.Study) -> str | None:
-    task = training.settings.task
+def how_read_otherwise(setup: Setup, study: optuna.Study) -> str | None:
+    task = setup.settings.task
+    if not task.is_command or keys.STUDY_SERIES in storage.study_attrs(study):
+        return None
     if study.user_attrs.get("metric") != task.metric:
         return None  # That is refused when the study is opened.
+    home = study_folder(setup.settings, study.study_name)
     finished = [trial for trial in storage.all_trials(study) if trial.state == TrialState.COMPLETE]
-    folders = [trial_folder(training.folder, trial.number) for trial in finished]
+    folders = [trial_folder(home, trial.number) for trial in finished]
     results = read_again(wanted(task), folders)
     for trial in finished:
         stored = dict(zip(task.metrics, trial.values, strict=True))
@@ -74,7 +45,7 @@ def _difference(training: Training, study: optuna.Study) -> str | None:
             return f"trial {trial.number} would have failed, as {result.failure}"
         if result is not None and _is_of_lightnings_bar(result, folders[0]):
             return "they came from Lightning's progress bar, and now its exact values are read"
-        now = _from_stored_curve(training, trial) if result is None else result.values
+        now = _from_stored_curve(task, trial) if result is None else result.values
         for name, value in now.items():
             if (old := stored.get(name)) is not None and not math.isclose(old, value):
                 return f"trial {trial.number} has {name} {old:g}, and would have {value:g}"
@@ -86,9 +57,8 @@ def _is_of_lightnings_bar(result: Result, folder: Path) -> bool:
     return BAR in sources and _LIGHTNING_BANNER in next(recorded(folder), b"")
 
 
-def _from_stored_curve(training: Training, trial: FrozenTrial) -> Mapping[str, float]:
+def _from_stored_curve(task: Task, trial: FrozenTrial) -> Mapping[str, float]:
     """For a run whose output is gone, or had its score only in wandb's summary."""
-    task = training.settings.task
     if not (curve := [value for _, value in sorted(reports_of(trial, 0).items())]):
         return {}
     if task.keys.score == "last" or math.isnan(curve[-1]):

@@ -4,10 +4,9 @@ import math
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -24,12 +23,14 @@ from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
 from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
 from optuna_caboil.tune.storage.one_machine import refuse_sweep_on_one_file
 
+# Given the settings, the time at which the job began, and the folder of a parallel sweep.
+Search = Callable[..., None]
 
-class _SweepJobError(Exception):
-    """A job of a sweep has failed, and has said why."""
 
-
-def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
+def with_each_jobs_settings(
+    search: Search, arguments: Sequence[str], defaults: Sequence[str]
+) -> None:
+    """Call ``search`` once, or under ``-m`` for each job of the sweep."""
     OmegaConf.register_new_resolver("caboil.product", lambda *n: math.prod(n), replace=True)
     OmegaConf.register_new_resolver("caboil.gpus", _gpus_needed, replace=True)
     OmegaConf.register_new_resolver("caboil.jobs_that_fit", _jobs_that_fit, replace=True)
@@ -37,15 +38,13 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
     try:
         sys.argv = [command[0], *prepare(arguments, defaults)]
         refuse_sweep_on_one_file(sys.argv[1:])
-        # Hydra then leaves the errors to us.
-        with env_override({"HYDRA_FULL_ERROR": "1"}):
-            hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")(_job)()
+        with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra then leaves the errors to us.
+            as_main = hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")
+            return as_main(lambda cfg: _job(search, cfg))()
     except MissingConfigException as error:
-        _fail(_missing_option(error))
+        _tell(_missing_option(error))
     except (TuneError, CompactHydraException, OSError) as error:
-        _fail(error)
-    except _SweepJobError:
-        _fail("A job of the sweep failed. The same command runs what is left.")
+        _tell(error)
     except (Interrupted, KeyboardInterrupt) as error:
         print(f"\nInterrupted. {GOES_ON}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, Interrupted) else 130)
@@ -53,56 +52,36 @@ def run(arguments: Sequence[str], defaults: Sequence[str]) -> None:
         if not type(error).__module__.startswith("submitit"):
             raise
         cause = str(error).partition("\n")[0]
-        _fail(f"A job was cancelled, or ran out of time for good. {cause}\n{GOES_ON}")
+        _tell(f"A job was cancelled, or ran out of time for good. {cause}\n{GOES_ON}")
     finally:
         sys.argv = command
+    sys.exit(1)
 
 
-def _job(cfg: DictConfig) -> None:
-    began = _first_start()
+def _job(search: Search, cfg: DictConfig) -> None:
+    config, began = HydraConfig.get(), time.time()
+    is_sweep, folder = config.mode == RunMode.MULTIRUN, Path(config.runtime.output_dir)
+    is_parallel = is_sweep and "joblib" in config.launcher._target_
+    if is_sweep and "SLURM_JOB_ID" in os.environ:
+        # Slurm may have queued the job again, and a timeout counts from its first start.
+        if not (mark := folder / f".began-{os.environ['SLURM_JOB_ID']}-{config.job.num}").exists():
+            mark.write_text(str(began))
+        began = float(mark.read_text())
+
+    def check_and_search() -> None:
+        from optuna_caboil.tune.config.settings import read_settings
+
+        settings = read_settings(cfg, list(config.overrides.task))
+        settings = replace(settings, runs_beside_others=is_parallel)
+        search(settings, began, folder if is_parallel else None)
+
     try:
-        run_interruptibly(lambda: _check_and_search(cfg, began))
+        run_interruptibly(check_and_search)
     except (TuneError, OSError) as error:
-        if HydraConfig.get().mode != RunMode.MULTIRUN:
-            _fail(error)
-        _tell(error)  # Now: the other jobs may take hours.
-        raise _SweepJobError from None
-
-
-def _first_start() -> float:
-    """When this job began. Slurm may have queued it again since, and a timeout spans that."""
-    config = HydraConfig.get()
-    if config.mode != RunMode.MULTIRUN or "SLURM_JOB_ID" not in os.environ:
-        return time.time()
-    mark = Path(config.runtime.output_dir, f".began-{os.environ['SLURM_JOB_ID']}-{config.job.num}")
-    if not mark.exists():
-        mark.write_text(str(time.time()))
-    return float(mark.read_text())
-
-
-def _check_and_search(cfg: DictConfig, began: float) -> None:
-    # Each import comes as late as it can, so that --help and mistakes are answered at once.
-    from optuna_caboil.tune.config.settings import read_settings
-
-    settings = read_settings(cfg, list(HydraConfig.get().overrides.task))
-    if (sweep_dir := _parallel_sweep_dir()) is not None:
-        from optuna_caboil.tune.search.devices import claim_gpus
-
-        count = _gpus_needed(settings.workers, settings.devices, settings.workers_per_gpu)
-        claim_gpus(sweep_dir, count)
-        settings = replace(settings, runs_beside_others=True)
-
-    from optuna_caboil.tune.search.session import search
-
-    search(settings, began)
-
-
-def _parallel_sweep_dir() -> Path | None:
-    """The folder that this job shares with others on this machine, if joblib runs them."""
-    config = HydraConfig.get()
-    if config.mode == RunMode.MULTIRUN and "joblib" in config.launcher._target_:
-        return Path(config.runtime.output_dir)
-    return None
+        _tell(error)  # Now, as a sweep's other jobs may take hours.
+        if not is_sweep:
+            sys.exit(1)
+        raise TuneError("A job of the sweep failed. The same command runs what is left.") from None
 
 
 def _gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:
@@ -123,11 +102,6 @@ def _missing_option(error: MissingConfigException) -> str:
         return str(error)
     other = " Or give the path of your own task file." if group == "task" else ""
     return f"{group}: {option!r} is not known. {hint(option, error.options)}{other}"
-
-
-def _fail(cause: object) -> NoReturn:
-    _tell(cause)
-    sys.exit(1)
 
 
 def _tell(cause: object) -> None:
