@@ -21,7 +21,6 @@ from optuna_caboil.tune.config import conf_files
 from optuna_caboil.tune.config.arguments import prepare
 from optuna_caboil.tune.errors import GOES_ON, TuneError, hint
 from optuna_caboil.tune.interrupts import Interrupted, run_interruptibly
-from optuna_caboil.tune.storage.one_machine import refuse_sweep_on_one_file
 
 # Given the settings, the time at which the job began, and the folder of a parallel sweep.
 Search = Callable[..., None]
@@ -37,7 +36,6 @@ def with_each_jobs_settings(
     command = sys.argv
     try:
         sys.argv = [command[0], *prepare(arguments, defaults)]
-        refuse_sweep_on_one_file(sys.argv[1:])
         with env_override({"HYDRA_FULL_ERROR": "1"}):  # Hydra then leaves the errors to us.
             as_main = hydra.main(f"pkg://{conf_files.PACKAGE}", "config", version_base="1.3")
             return as_main(lambda cfg: _job(search, cfg))()

@@ -89,7 +89,7 @@ class Folder:
         study = optuna.create_study(directions=project.task.directions, pruner=pruner)
         pruning = SimpleNamespace(pauses=False, settle=lambda steps: steps, update=lambda: None)
         trial = study.ask()
-        with mock.patch.object(trial_run, "trial_folder", lambda *_: self.path / "run"):
+        with mock.patch.object(trial_run, "trial_folder", return_value=self.path / "run"):
             run = TrialRun(trial, study.trials[0], params or {}, training, pruning, [], id)
         *_, gone = (run.take(news) or news for news in run.attempt.follow(0))
         state, scores, error = run.end(gone)

@@ -91,7 +91,8 @@ def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
         raise BadKeyError("devices", problem)
     # Ranks wait for each other at every step, so unlike workers they cannot share cores.
     if accelerator == "cpu" and devices > hardware.cores:
-        problem = f"is {devices}, but there is no GPU in use and only {hardware.cores} core(s)."
+        problem = "needs a GPU or a core for each, but no GPU is in use and the machine has "
+        problem += f"{hardware.cores} core(s). Ask for fewer than {devices}."
         raise BadKeyError("devices", problem)
 
     threads = os.environ.get("OMP_NUM_THREADS", str(max(1, hardware.cores // (workers * devices))))

@@ -4,7 +4,6 @@ The secrets lie in the environment, which a sweep's jobs inherit and nothing wri
 kept by login, so that no server is offered another's password.
 """
 
-import contextlib
 import importlib.util
 import json
 import os
@@ -71,6 +70,3 @@ def _login(url: str) -> tuple[str, set[tuple[str, str]]]:
 
 def _set_aside() -> dict[str, dict[str, str]]:
     return json.loads(os.environ.get(_SET_ASIDE, "{}"))
-
-
-storage_password_hidden = contextlib.nullcontext  # Until start/earlier.py drops its use.

@@ -28,6 +28,7 @@ from optuna_caboil.tune.output.words import path_text
 from optuna_caboil.tune.search.checkpoints import checkpoint_path, resume_path, trial_folder
 from optuna_caboil.tune.search.resuming import Resumption
 from optuna_caboil.tune.search.training import Training
+from optuna_caboil.tune.storage.studies import load_study
 from optuna_caboil.tune.tasks.project import Params, Scores
 from optuna_caboil.tune.trial.attempt import Attempt, Began, Gone, News
 from optuna_caboil.tune.trial.best_step import BestStep
@@ -35,7 +36,6 @@ from optuna_caboil.tune.trial.judge import Judge, Pruning
 from optuna_caboil.tune.trial.kept import KeptRuns, asked_by
 from optuna_caboil.tune.trial.reading import Reading, UnclearScoreError, wanted
 from optuna_caboil.tune.trial.reading import Step as ReadStep
-from optuna_caboil.tune.trial.reading.stored import choice_of, keep
 
 _COST_SECONDS = 1.0  # A running trial's cost is at most so much behind, or one step.
 # These come from outside a program, where others, such as SIGSEGV, tell of a fault in it.
@@ -92,7 +92,7 @@ class TrialRun:
             # Only a timeout stops the baseline, and the next command takes it up again.
             keeps_stopped_run=self._pruning.pauses or (is_saved and self._is_baseline),
         )
-        choice = choice_of(self.trial.study)
+        choice = self._study_series()
         reading = Reading(wanted(self._task), choice, folder, hasty=settings.trial_mode)
 
         # The same may have run before it was clear which number is the score, or what is searched.
@@ -303,9 +303,13 @@ class TrialRun:
         reading, is_whole = self.attempt.reading, not self.attempt.is_stopped
         if self._pruning.pauses and not self._has_fit:
             self._pruning.stop_pausing("the command has no Lightning fit that we could save")
-        reading.settle(choice_of(self.trial.study))
+        reading.settle(self._study_series())
         result = reading.end(is_whole)
-        keep(self.trial, result)
+        if result.choice is not None:
+            storage.set_study_attr(self.trial.study, keys.STUDY_SERIES, result.choice)
+            print("\n".join(result.notice), flush=True)
+        if result.remark:
+            say_once(f"In trial {self.trial.number}, {result.remark}", topic="noise")
         for step in result.steps if is_whole and not self._has_fit else ():
             self._report(step)
         if result.failure:
@@ -322,6 +326,15 @@ class TrialRun:
         )
 
     # What it stores beside its steps.
+
+    def _study_series(self) -> dict[str, Any] | None:
+        """Those that all its runs are read by. Confirming runs are read as their search's were."""
+        study, search = self.trial.study, self._training.confirms
+        series = storage.study_attrs(study).get(keys.STUDY_SERIES)
+        if series is None and search is not None:
+            study = load_study(search, self._training.database)
+            return storage.study_attrs(study).get(keys.STUDY_SERIES)
+        return series
 
     def _is_logged_late(self, metric: str) -> bool:
         trials = storage.all_trials(self.trial.study)

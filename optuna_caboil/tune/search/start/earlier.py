@@ -15,7 +15,7 @@ from optuna_caboil.study.databases import DEFAULT_DATABASE, load_studies, local_
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.errors import BadKeyError
 from optuna_caboil.tune.storage.studies import folder_name, version_of
-from optuna_caboil.tune.storage.urls import reading_url, storage_password_hidden
+from optuna_caboil.tune.storage.urls import reading_url
 
 _KEY = "warm_start"
 _MOST_LISTED = 20
@@ -30,7 +30,7 @@ def find_earlier(settings: Settings, own_name: str) -> list[optuna.Study]:
     """
     earlier: dict[tuple[object, str], optuna.Study] = {}
     home, task = settings.named_studies_in, settings.task.name
-    with storage_password_hidden(), ExitStack() as connections:
+    with ExitStack() as connections:
         searches_in = functools.cache(lambda place: _searches_in(place, home, connections))
         for source in settings.warm_start:
             place, studies = _named_by(source, home, searches_in)

@@ -1,4 +1,4 @@
-"""All that comes before the first trial: the task is checked and completed, and its study opened."""
+"""Before the first trial, the task is checked and completed, and its study opened."""
 
 import importlib
 import math
