@@ -8,7 +8,6 @@ it. The score that made a configuration a contender is left out: it was chosen f
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
@@ -32,14 +31,12 @@ class Estimate(NamedTuple):
         return Estimate(sign * self.mean, (low, high))
 
 
-@dataclass(frozen=True)
-class Standings:
+class Standings(NamedTuple):
     rounds: int
     remaining: list[int]  # Those that are not dropped, the leader first.
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     winner: int
     rounds: int
     values: list[float]  # The winner's, without its failures.
