@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import optuna
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from optuna.trial import BaseTrial
 
 from optuna_caboil.adapters.reporting import report, should_prune
-from optuna_caboil.lightning import internals, steps
-from optuna_caboil.lightning._own_run import OwnRun
+from optuna_caboil.lightning import internals
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import is_retry
-from optuna_caboil.lightning.step_callback import StepCallback
+from optuna_caboil.lightning.steps import StepCallback
+from optuna_caboil.lightning.trial_callback import OwnRun
 from optuna_caboil.study import clock, keys
 from optuna_caboil.study.costs import as_cost
 
@@ -115,6 +115,7 @@ class CABOILCallback(StepCallback):
 
     def _begin_fit(self, trainer: Trainer) -> None:
         super()._begin_fit(trainer)
+        internals.append_callback(trainer, _LastHooks(self))
         self._stopwatch = Stopwatch(trainer.strategy.root_device)
         self._devices = trainer.world_size
         self._pruned = None
@@ -135,15 +136,12 @@ class CABOILCallback(StepCallback):
 
     def _after_validation(self, trainer: Trainer) -> None:
         super()._after_validation(trainer)
+        if self._validated is not None:  # A checkpoint may be saved before the epoch's step.
+            self._read_others(trainer)
         is_missed = not self._reported and self._monitor not in trainer.callback_metrics
         if is_missed and self._validations == _MISSES_BEFORE_WARNING:
             message = self._not_logged(trainer, self._monitor)
             warnings.warn(f"{message} If it never is, the fit ends in an error.", stacklevel=1)
-
-    def _new_score(self, trainer: Trainer) -> float | None:
-        if (score := super()._new_score(trainer)) is not None:
-            self._read_others(trainer)
-        return score
 
     def _read_others(self, trainer: Trainer) -> None:
         self._others = [self._value_of(trainer, name) for name in self._other_names]
@@ -167,7 +165,7 @@ class CABOILCallback(StepCallback):
             self._reported = True
             setattr(self._trial, _LAST_STEP, max(step, getattr(self._trial, _LAST_STEP)))
 
-    def _measure(self, trainer: Trainer, score: float, step: int, *, is_last: bool) -> None:
+    def _on_step(self, trainer: Trainer, score: float, step: int, *, is_last: bool) -> None:
         if step <= self._last_step:
             self._best_score = math.nan  # Training has begun anew, as for another fold.
         self._catch_up(step, score)
@@ -182,7 +180,7 @@ class CABOILCallback(StepCallback):
         scores = [score, *self._others]
         report(self._trial, scores + [None] * (len(self._directions) - len(scores)), step)
         setattr(self._trial, _LAST_STEP, step)
-        if is_last or steps.is_stopping(trainer):
+        if is_last:
             return
 
         self._cost += self._stopwatch.lap() * self._devices
@@ -201,23 +199,29 @@ class CABOILCallback(StepCallback):
         self._trial.set_user_attr(keys.COST, self._cost)
         setattr(self._trial, _CHARGED_UNTIL, clock.now())
 
-    def _end_fit(self) -> None:
-        self._store_cost()
 
-    def _raises_at_end(self) -> bool:
-        return self._pruned is not None and bool(self._relays)
+class _LastHooks(Callback):
+    """They follow every other callback's, so that a pruned fit has ended before it raises."""
 
-    def _after_teardown(self, trainer: Trainer) -> None:
-        if self._pruned is None:
-            return
-        internals.set_minimums(trainer, *self._minimums)
-        # This is the last hook that a callback gets, so the rest of a fit's end is done here.
-        trainer.lightning_module.teardown("fit")
-        internals.describe_profile(trainer)
-        raise self._pruned
+    def __init__(self, owner: CABOILCallback) -> None:
+        self._owner = owner
 
-    def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
-        if exception is self._pruned:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._owner._store_cost()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if (pruned := self._owner._pruned) is not None:
+            internals.set_minimums(trainer, *self._owner._minimums)
+            internals.finish_teardown(trainer)
+            raise pruned
+        internals.remove_callbacks(trainer, self)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        internals.remove_callbacks(trainer, self)
+        self._owner._store_cost()
+        if exception is self._owner._pruned:
             internals.count_as_finished(trainer)
         elif isinstance(exception, KeyboardInterrupt):
             # Lightning would go on to sys.exit, after which Optuna leaves the trial running.

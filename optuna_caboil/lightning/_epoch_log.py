@@ -1,24 +1,24 @@
 """The callback that stores a row for each epoch with the trial, for reports."""
 
+import copy
 import math
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.utilities.types import STEP_OUTPUT
 from optuna.exceptions import StorageInternalError
 from optuna.trial import BaseTrial
 from torch import Tensor
 
 from optuna_caboil.lightning._confusion import MAX_CLASSES, Confusion
-from optuna_caboil.lightning._own_run import OwnRun
 from optuna_caboil.lightning._stopwatch import Stopwatch
 from optuna_caboil.lightning.distributed.rank_trial import set_system_attr
 from optuna_caboil.lightning.internals import gradient_scale
-from optuna_caboil.lightning.trial_callback import TrialCallback, mean_over_ranks
+from optuna_caboil.lightning.trial_callback import OwnRun, TrialCallback, mean_over_ranks
 from optuna_caboil.study import keys
 
 _NORMS_PER_EPOCH = 10
@@ -26,6 +26,18 @@ _NORM_STRIDE_OF_UNSIZED_EPOCHS = 50
 # Each write stores all rows, so one is due only after this much growth or time.
 _WRITE_GROWTH = 1.5
 _WRITE_SECONDS = 30.0
+
+
+@dataclass
+class _Epoch:
+    """What is summed up while an epoch is trained. A checkpoint holds it under these names."""
+
+    open_epoch: int | None = None
+    row: dict[str, float] = field(default_factory=dict)
+    loss_sum: Any = 0.0  # It stays on the device, as reading it would wait for each batch.
+    losses: int = 0
+    steps: int = 0
+    norms: list[float] = field(default_factory=list)
 
 
 class EpochLog(TrialCallback):
@@ -62,12 +74,7 @@ class EpochLog(TrialCallback):
         self._confusion: Confusion | None = None
         self._loss_is_logged_by_step: bool | None = None
         self._stopwatch: Stopwatch | None = None  # It runs during an epoch.
-        self._open_epoch: int | None = None  # The one that the sums below are of.
-        self._row: dict[str, float] = {}
-        self._loss_sum = torch.zeros(())
-        self._losses = self._steps = 0
-        self._norms: list[Tensor] = []
-        self._saved_epoch: dict[str, Any] | None = None  # From a checkpoint, until training starts.
+        self._epoch = _Epoch()
         self._stored_rows: list[dict[str, Any]] | None = None  # Of a resumed run, until a new row.
 
     def state_dict(self) -> dict[str, Any]:
@@ -77,85 +84,56 @@ class EpochLog(TrialCallback):
             "best_score": self._best_score,
             "best_confusion": self._best_confusion,
             "loss_is_logged_by_step": self._loss_is_logged_by_step,
-            "epoch": {
-                "open_epoch": self._open_epoch,
-                "row": dict(self._row),
-                "loss_sum": float(self._loss_sum),
-                "losses": self._losses,
-                "steps": self._steps,
-                "norms": [float(norm) for norm in self._norms],
-            },
+            "epoch": copy.deepcopy(vars(self._epoch) | {"loss_sum": float(self._epoch.loss_sum)}),
         }
 
     def _resume(self, state: dict[str, Any], run: OwnRun) -> None:
-        self._take_up(state, run.epochs)
-
-    def _take_up(self, state: dict[str, Any], stored: list[dict[str, Any]]) -> None:
-        self._rows, self._stored_rows, self._written_rows = list(state["rows"]), stored, 0
+        self._rows, self._stored_rows, self._written_rows = list(state["rows"]), run.epochs, 0
         self._best_score, self._best_confusion = state["best_score"], state["best_confusion"]
         self._loss_is_logged_by_step = state["loss_is_logged_by_step"]
-        self._saved_epoch = state["epoch"]
+        self._epoch = _Epoch(**copy.deepcopy(state["epoch"]))
+
+    def _begin_fit(self, trainer: Trainer) -> None:
+        self._epoch = _Epoch()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # A run that resumes within an epoch skips on_train_epoch_start. Any other starts clean.
-        self._begin_epoch(trainer)
-        self._open_epoch = None
-        saved, self._saved_epoch = self._saved_epoch, None
-        if saved is not None:
-            self._open_epoch = saved["open_epoch"]
-            self._row |= saved["row"]
-            self._loss_sum += saved["loss_sum"]
-            self._losses, self._steps = saved["losses"], saved["steps"]
-            self._norms = [self._loss_sum.new_tensor(norm) for norm in saved["norms"]]
+        self._begin_epoch(trainer)  # A run that resumes within an epoch skips the next hook.
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning may run this hook again in an epoch that was cut short.
-        if self._open_epoch != trainer.current_epoch:
+        if self._epoch.open_epoch != trainer.current_epoch:
+            self._epoch = _Epoch(trainer.current_epoch)
             self._begin_epoch(trainer)
-        self._open_epoch = trainer.current_epoch
 
     def _begin_epoch(self, trainer: Trainer) -> None:
-        device = trainer.strategy.root_device
+        device, optimizers = trainer.strategy.root_device, trainer.optimizers
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         self._stopwatch = Stopwatch(device)
-        self._row = {}
-        if trainer.optimizers and trainer.optimizers[0].param_groups[0].get("lr") is not None:
-            self._row["learning_rate"] = float(trainer.optimizers[0].param_groups[0]["lr"])
-        self._loss_sum = torch.zeros((), device=device)
-        self._losses = self._steps = 0
-        self._norms = []
-        steps = trainer.num_training_batches / trainer.accumulate_grad_batches
-        self._norm_stride = (
-            math.ceil(steps / _NORMS_PER_EPOCH)
-            if math.isfinite(steps)
-            else _NORM_STRIDE_OF_UNSIZED_EPOCHS
-        )
+        if optimizers and (rate := optimizers[0].param_groups[0].get("lr")) is not None:
+            self._epoch.row.setdefault("learning_rate", float(rate))
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:
-        if self._steps % self._norm_stride == 0:
+        stride = _NORM_STRIDE_OF_UNSIZED_EPOCHS
+        if math.isfinite(batches := trainer.num_training_batches):
+            stride = math.ceil(batches / trainer.accumulate_grad_batches / _NORMS_PER_EPOCH)
+        if self._epoch.steps % stride == 0:
             norms = [p.grad.norm().float() for p in pl_module.parameters() if p.grad is not None]
             if norms:
-                self._norms.append(torch.stack(norms).norm() / gradient_scale(trainer, optimizer))
-        self._steps += 1
+                norm = float(torch.stack(norms).norm())
+                self._epoch.norms.append(norm / gradient_scale(trainer, optimizer))
+        self._epoch.steps += 1
 
-    def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: STEP_OUTPUT,
-        batch: Any,
-        batch_idx: int,
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
         if self._loss_is_logged_by_step is None:
             self._loss_is_logged_by_step = "train_loss" in trainer.callback_metrics
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if isinstance(loss, Tensor) and loss.ndim == 0:
             # Lightning has divided the loss by the number of batches that it accumulates.
-            self._loss_sum.add_(loss.detach(), alpha=trainer.accumulate_grad_batches)
-            self._losses += 1
+            self._epoch.loss_sum += loss.detach().float() * trainer.accumulate_grad_batches
+            self._epoch.losses += 1
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._count_seconds()
@@ -163,8 +141,9 @@ class EpochLog(TrialCallback):
 
     def _count_seconds(self) -> None:
         if self._stopwatch is not None:
+            row = self._epoch.row
             # It is moved to the row's end, where it also stands if no checkpoint was saved.
-            self._row["epoch_seconds"] = self._row.pop("epoch_seconds", 0.0) + self._stopwatch.lap()
+            row["epoch_seconds"] = row.pop("epoch_seconds", 0.0) + self._stopwatch.lap()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         was_validated = self._confusion is not None
@@ -180,7 +159,7 @@ class EpochLog(TrialCallback):
         self,
         trainer: Trainer,
         pl_module: LightningModule,
-        outputs: STEP_OUTPUT,
+        outputs: Any,
         batch: Any,
         batch_idx: int,
         dataloader_idx: int = 0,
@@ -191,19 +170,19 @@ class EpochLog(TrialCallback):
 
     def _after_validation(self, trainer: Trainer) -> None:
         measured = self._new_metrics(trainer)
-        self._row |= {name: float(measured[name]) for name in sorted(measured)}
+        self._epoch.row |= {name: float(measured[name]) for name in sorted(measured)}
         if self._monitor not in measured:
             return
-        score = self._row[self._monitor] = mean_over_ranks(trainer, measured[self._monitor])
+        score = self._epoch.row[self._monitor] = mean_over_ranks(trainer, measured[self._monitor])
         if self._confusion is not None and self._improves(score, self._best_score):
             self._best_score = score
             self._best_confusion = trainer.current_epoch + 1, self._confusion.matrix(trainer)
 
     def _after_epoch(self, trainer: Trainer) -> None:
-        values = self._train_loss(trainer) | self._row
-        if self._norms:
+        values = self._train_loss(trainer) | self._epoch.row
+        if self._epoch.norms:
             # Under float16, a step that overflows is skipped and its gradients mean nothing.
-            norms = torch.stack(self._norms)
+            norms = torch.tensor(self._epoch.norms, device="cpu")
             skips = getattr(trainer.precision_plugin, "scaler", None) is not None
             values["grad_norm"] = float((norms[norms.isfinite()] if skips else norms).mean())
         if (device := trainer.strategy.root_device).type == "cuda":
@@ -232,17 +211,19 @@ class EpochLog(TrialCallback):
 
     def _train_loss(self, trainer: Trainer) -> dict[str, float]:
         """The epoch's loss as the module logged it, or else the mean of what its steps returned."""
-        metrics = trainer.callback_metrics
-        loss = metrics.get("train_loss_epoch")
-        if loss is None and self._losses and self._loss_is_logged_by_step:
-            loss = self._loss_sum / self._losses
-        if loss is None:
-            loss = metrics.get(
-                "train_loss", self._loss_sum / self._losses if self._losses else None
-            )
+        metrics, epoch = trainer.callback_metrics, self._epoch
+        loss = epoch.loss_sum / epoch.losses if epoch.losses else None
+        if loss is None or not self._loss_is_logged_by_step:
+            loss = metrics.get("train_loss", loss)
+        loss = metrics.get("train_loss_epoch", loss)
         return {} if loss is None else {"train_loss": mean_over_ranks(trainer, loss)}
 
-    def _end_fit(self) -> None:
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        super().on_exception(trainer)
+        if trainer.state.fn == "fit":
+            self.on_fit_end()
+
+    def on_fit_end(self, *_: Any) -> None:
         if len(self._rows) > self._written_rows:
             self._write_rows()
         if self._best_confusion is None:
@@ -252,8 +233,7 @@ class EpochLog(TrialCallback):
             message = f"EpochLog stores no confusion matrix of more than {MAX_CLASSES} classes."
             warnings.warn(f"{message} Leave out predict= to save its time.", stacklevel=1)
         elif len(matrix):
-            confusion = {"epoch": epoch, "matrix": matrix.tolist()}
-            self._store(keys.CONFUSION, confusion)
+            self._store(keys.CONFUSION, {"epoch": epoch, "matrix": matrix.tolist()})
 
     def _store(self, key: str, value: Any) -> None:
         set_system_attr(self._trial, key, value)

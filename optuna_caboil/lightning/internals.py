@@ -1,23 +1,21 @@
-"""All use of names that Lightning or PyTorch keeps private or does not document, and a check."""
+"""All use of names that Lightning or PyTorch keeps private or does not document."""
 
 import functools
 import inspect
 import operator
-import pkgutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
-import lightning
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.core import saving
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.trainer.states import TrainerStatus
 
 _EPOCH_LOOP = "fit_loop.epoch_loop"
-_FETCHER = "lightning.pytorch.loops.fetchers:_PrefetchDataFetcher"
 # Objects in which a fit counts its progress, sums what is logged and keeps the latest metrics.
 _RECORDS = (
     "fit_loop.epoch_progress",
@@ -48,40 +46,6 @@ _SETTINGS = (
     f"{_EPOCH_LOOP}.val_loop._last_val_dl_reload_epoch",
     "_logger_connector._first_loop_iter",
 )
-# Each is a path from a Trainer, or from the class before the colon.
-CALLBACK_NAMES = (
-    "_teardown",
-    "callbacks",
-    "profiler.describe",
-    "fit_loop._can_stop_early",
-    "fit_loop.min_epochs",
-    f"{_EPOCH_LOOP}.min_steps",
-    f"{_EPOCH_LOOP}.total_batch_idx",
-    f"{_EPOCH_LOOP}.batch_progress.is_last_batch",
-    f"{_EPOCH_LOOP}.batch_progress.current.ready",
-)
-COMMAND_NAMES = (
-    *CALLBACK_NAMES,
-    *_RECORDS,
-    *(name for name in _SETTINGS if name != "val_check_batch"),  # In 2.5 only a fit sets it.
-    "reload_dataloaders_every_n_epochs",
-    "_checkpoint_connector.dump_checkpoint",
-    "fit_loop.done",
-    "fit_loop.on_run_start",
-    "fit_loop.on_advance_start",
-    "fit_loop.on_advance_end",
-    "fit_loop._combined_loader",
-    "fit_loop._data_fetcher",
-    "fit_loop._should_accumulate",
-    "fit_loop._should_reload_train_dl",
-    f"{_EPOCH_LOOP}.on_run_start",
-    f"{_EPOCH_LOOP}.on_advance_end",
-    f"{_EPOCH_LOOP}._num_ready_batches_reached",
-    f"{_EPOCH_LOOP}.val_loop.setup_data",
-    f"{_EPOCH_LOOP}.val_loop._combined_loader",
-    f"{_EPOCH_LOOP}.val_loop._should_reload_val_dl",
-    f"{_FETCHER}.batches",
-)
 LOADER = saving, "pl_load"  # What load_from_checkpoint reads its file with.
 # A cache by id(), which means nothing in another process.
 MODULE_CACHE = LightningModule, "_metric_attributes"
@@ -90,31 +54,23 @@ _HAS_WEIGHTS_ONLY = "weights_only" in inspect.signature(Trainer.test).parameters
 TRUSTED: dict[str, Any] = {"weights_only": False} if _HAS_WEIGHTS_ONLY else {}
 
 
-class UnsupportedLightningError(RuntimeError):
-    """The installed Lightning lacks a name that this file uses."""
+def callbacks(trainer: Any) -> list[Callback]:
+    return trainer.callbacks
 
 
-def require(names: Iterable[str], owner: object = None) -> None:
-    """Fail before any training, and not in the middle of a save."""
-    owner = owner or Trainer(
-        accelerator="cpu", devices=1, max_epochs=1, logger=False, plugins=[LightningEnvironment()]
-    )
-    if missing := [name for name in names if not _exists(name, owner)]:
-        raise UnsupportedLightningError(
-            f"Lightning {lightning.__version__} lacks {', '.join(missing)}, which optuna-caboil "
-            "needs. Upgrade optuna-caboil, or pip install 'lightning==2.6.*'."
-        )
+def add_callbacks(trainer: Any, *added: Callback) -> None:
+    """Before those that save checkpoints. In a new list, as Lightning may be looping over it."""
+    own = trainer.callbacks
+    place = next((at for at, each in enumerate(own) if isinstance(each, Checkpoint)), len(own))
+    trainer.callbacks = [*own[:place], *added, *own[place:]]
 
 
-def _exists(name: str, owner: object) -> bool:
-    try:
-        if ":" in name:
-            kind, _, name = name.rpartition(".")
-            owner = pkgutil.resolve_name(kind)()
-        operator.attrgetter(name)(owner)
-    except (AttributeError, ImportError):
-        return False
-    return True
+def append_callback(trainer: Any, last: Callback) -> None:
+    trainer.callbacks = [*trainer.callbacks, last]
+
+
+def remove_callbacks(trainer: Any, *removed: Callback) -> None:
+    trainer.callbacks = [each for each in trainer.callbacks if each not in removed]
 
 
 def batches_done(trainer: Trainer) -> int:
@@ -174,17 +130,10 @@ def _finish_as_success(logger: Logger) -> None:
     vars(logger)["finalize"] = finalize
 
 
-def describe_profile(trainer: Any) -> None:
+def finish_teardown(trainer: Any) -> None:
+    """What a fit has left to do after the last hook that a callback gets."""
+    trainer.lightning_module.teardown("fit")
     trainer.profiler.describe()
-
-
-def callbacks(trainer: Any) -> list[Callback]:
-    return trainer.callbacks
-
-
-def set_callbacks(trainer: Any, new: list[Callback]) -> None:
-    # A new list, as Lightning is looping over the old one.
-    trainer.callbacks = new
 
 
 def is_tuning(trainer: Trainer) -> bool:
@@ -208,6 +157,15 @@ def collectives_begun() -> int:
     """By this rank, in the default process group."""
     world: Any = torch.distributed.group.WORLD
     return world._get_sequence_number_for_group()
+
+
+def global_generators(device: torch.device) -> list[torch.Generator]:
+    """Those that draw for the CPU and for this device."""
+    if device.type == "cuda":
+        return [torch.default_generator, torch.cuda.default_generators[device.index]]
+    if device.type == "mps":
+        return [torch.default_generator, torch.mps._get_default_mps_generator()]
+    return [torch.default_generator]
 
 
 def dump(trainer: Trainer) -> dict[str, Any]:
@@ -294,46 +252,28 @@ def following(
         at_rest: Called between batches with the number that the epoch has trained, and between
             epochs with 0, once all else is done.
     """
-    fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
-    is_under_way = False
+    fit: Any = trainer.fit_loop
+    epoch = fit.epoch_loop
 
-    def start_fit(original: Callable[[], None]) -> None:
-        nonlocal is_under_way
-        original()
-        is_under_way = started()
+    def start_fit() -> None:
+        type(fit).on_run_start(fit)
+        if started():
+            fit.on_advance_start = lambda: delattr(fit, "on_advance_start")  # Skipped once.
 
-    def start_epoch(original: Callable[[], None]) -> None:
-        nonlocal is_under_way
-        if not is_under_way:
-            original()
-        is_under_way = False
+    def begin_batches(fetcher: Any) -> None:
+        making_batches(lambda: type(epoch).on_run_start(epoch, fetcher))
 
-    def end_batch(original: Callable[[], None]) -> None:
-        original()
+    def end_batch(fetcher: Any) -> None:
+        type(epoch).on_advance_end(epoch, fetcher)
         if not epoch._num_ready_batches_reached():
             at_rest(epoch.batch_progress.current.ready)
 
-    def end_epoch(original: Callable[[], None]) -> None:
-        original()
+    def end_epoch() -> None:
+        type(fit).on_advance_end(fit)
         at_rest(0)
 
     with (
-        _wrapped(fit, "on_run_start", start_fit),
-        _wrapped(fit, "on_advance_start", start_epoch),
-        _wrapped(epoch, "on_run_start", making_batches),
-        _wrapped(epoch, "on_advance_end", end_batch),
-        _wrapped(fit, "on_advance_end", end_epoch),
+        mock.patch.multiple(fit, on_run_start=start_fit, on_advance_end=end_epoch),
+        mock.patch.multiple(epoch, on_run_start=begin_batches, on_advance_end=end_batch),
     ):
         yield
-
-
-@contextmanager
-def _wrapped(
-    owner: object, method: str, around: Callable[[Callable[[], None]], None]
-) -> Iterator[None]:
-    original = getattr(owner, method)
-    setattr(owner, method, lambda *arguments: around(functools.partial(original, *arguments)))
-    try:
-        yield
-    finally:
-        delattr(owner, method)

@@ -2,25 +2,32 @@
 
 import math
 import os
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial, Trial
 
 from optuna_caboil.lightning import internals
-from optuna_caboil.lightning._own_run import OwnRun, own_run, signature
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial
-from optuna_caboil.lightning.internals import callbacks, set_callbacks
+from optuna_caboil.study import storage
+from optuna_caboil.study.trials import history_of
+
+
+class OwnRun(NamedTuple):
+    """What a resumed run has stored in its study, which may reach past its checkpoint."""
+
+    reports: list[dict[int, float]]  # For each objective.
+    epochs: list[dict[str, Any]]
 
 
 class TrialCallback(Callback):
-    """Acts during ``fit`` only. Its ``_after_*`` hooks follow those of all other callbacks.
+    """Acts during ``fit`` only. A state is loaded only from the trial's own run.
 
-    Only ``Checkpoint`` callbacks follow ``_after_validation`` and ``_after_epoch``, so that they
-    save what those have measured. A state is loaded only from a checkpoint of the trial's own run.
+    Its ``_after_*`` hooks follow those of the module and of all other callbacks but those that
+    save checkpoints, which so save what these hooks have measured.
     """
 
     _monitor: str | None
@@ -33,7 +40,7 @@ class TrialCallback(Callback):
         self._trial = trial
         self._directions = _directions(trial)
         self._pid = os.getpid()
-        self._relays: tuple[_Relay, ...] = ()
+        self._relay = _Relay(self)
 
     @property
     def state_key(self) -> str:
@@ -41,11 +48,7 @@ class TrialCallback(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors, for ``weights_only``. No cost: each trial pays for itself."""
-        return {"saved_by": signature(self._trial)}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if (run := own_run(self._trial, state_dict["saved_by"])) is not None:
-            self._resume(state_dict, run)
+        return {"saved_by": _signature(self._trial)}
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -57,32 +60,22 @@ class TrialCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         state = checkpoint["callbacks"].get(self.state_key, {})
-        if "saved_by" in state and own_run(self._trial, state["saved_by"]) is not None:
+        if "saved_by" in state and (run := _own_run(self._trial, state["saved_by"])):
             internals.align_progress(checkpoint, has_batches_left=state["has_batches_left"])
+            self._resume(state, run)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage != "fit":
-            return
-        self._check_trainer(trainer)
-        internals.require(internals.CALLBACK_NAMES, trainer)
-        self._seen: dict[str, Any] = {}
-        self._relays = measuring, last = _MeasuringHooks(self), _LastHooks(self)
-        others = callbacks(trainer)
-        savers = (index for index, other in enumerate(others) if isinstance(other, Checkpoint))
-        place = next(savers, len(others))
-        set_callbacks(trainer, [*others[:place], measuring, *others[place:], last])
-        self._begin_fit(trainer)
+        if stage == "fit":
+            self._check_trainer(trainer)
+            self._seen: dict[str, Any] = {}
+            internals.add_callbacks(trainer, self._relay)
+            self._begin_fit(trainer)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not self._raises_at_end():
-            self._detach(trainer)
+    def teardown(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        internals.remove_callbacks(trainer, self._relay)
 
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
-        if self._relays:
-            self._detach(trainer)
-            self._end_fit()
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        internals.remove_callbacks(trainer, self._relay)
 
     def _begin_fit(self, trainer: Trainer) -> None:
         """A fit is being set up."""
@@ -95,19 +88,6 @@ class TrialCallback(Callback):
 
     def _after_epoch(self, trainer: Trainer) -> None:
         """A training epoch has ended, and all its metrics are logged."""
-
-    def _end_fit(self) -> None:
-        """The fit has ended, well or with an exception."""
-
-    def _raises_at_end(self) -> bool:
-        """Whether ``_after_teardown`` will raise, so that the last hooks are needed once more."""
-        return False
-
-    def _after_teardown(self, trainer: Trainer) -> None:
-        """The fit has ended well, and every other callback is torn down."""
-
-    def _after_exception(self, trainer: Trainer, exception: BaseException) -> None:
-        """The fit has raised, and every other callback has heard of it."""
 
     def _improves(self, score: float, best: float) -> bool:
         # A FixedTrial or a FrozenTrial has no direction: its latest score counts.
@@ -131,10 +111,6 @@ class TrialCallback(Callback):
             f"metrics are: {logged}. Monitor one of them, or call self.log({monitor!r}, ...) in "
             "the LightningModule."
         )
-
-    def _detach(self, trainer: Trainer) -> None:
-        set_callbacks(trainer, [c for c in callbacks(trainer) if c not in self._relays])
-        self._relays = ()
 
     def _check_trainer(self, trainer: Trainer) -> None:
         name = type(self).__name__
@@ -175,31 +151,11 @@ class _Relay(EarlyStopping):
         return {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Unlike its base class, it watches no metric."""
-
-    on_train_epoch_end = on_validation_end
-
-
-class _MeasuringHooks(_Relay):
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._owner._after_validation(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._owner._after_epoch(trainer)
-
-
-class _LastHooks(_Relay):
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._owner._end_fit()
-
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._owner._after_teardown(trainer)
-
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
-        self._owner._after_exception(trainer, exception)
 
 
 def mean_over_ranks(trainer: Trainer, value: torch.Tensor | float) -> float:
@@ -212,6 +168,25 @@ def mean_over_ranks(trainer: Trainer, value: torch.Tensor | float) -> float:
 def _address(metric: Any) -> int:
     # Each look at a metric gives a new view of the same memory, until it is logged again.
     return metric.data_ptr() if isinstance(metric, torch.Tensor) else id(metric)
+
+
+def _signature(trial: BaseTrial) -> tuple[int, str]:
+    """The start tells it from another study's trial of the same number."""
+    return trial.number, str(trial.datetime_start)
+
+
+def _own_run(trial: BaseTrial, saved_by: tuple[int, str]) -> OwnRun | None:
+    """None, unless this trial or one that it goes on with saved it. Every rank must call this."""
+    if isinstance(trial, RankTrial):
+        return trial.ask_rank_zero(lambda real: _own_run(real, saved_by))
+    is_own = saved_by == _signature(trial)
+    if not isinstance(trial, Trial):
+        return OwnRun([{}], []) if is_own else None
+    history = history_of(trial.study, storage.stored_trial(trial.study, trial))
+    if is_own or any(earlier.number == saved_by[0] for earlier in history.trials[:-1]):
+        objectives = range(len(trial.study.directions))
+        return OwnRun([history.reports_of(k) for k in objectives], history.epochs)
+    return None
 
 
 def _directions(trial: BaseTrial) -> list[StudyDirection]:

@@ -14,26 +14,20 @@ from typing import Any
 import threadpoolctl
 import torch
 from hydra.errors import InstantiationException
-from lightning.pytorch.cli import LightningCLI
 
-from optuna_caboil.lightning import internals
 from optuna_caboil.processes.devices import breaks_device
 from optuna_caboil.processes.errors import full_disk
 from optuna_caboil.runner import talk
-from optuna_caboil.runner.fits import Fits
-from optuna_caboil.runner.kinds import module
 from optuna_caboil.runner.kinds.hydra_config import HydraConfigs
 from optuna_caboil.runner.kinds.lightning_cli import CliConfigs
+from optuna_caboil.runner.kinds.module import ModuleTask
 from optuna_caboil.runner.kinds.targets import locate
 from optuna_caboil.runner.mistakes import MistakeError
 from optuna_caboil.runner.protocol import Ended, Job, Notice, Program
+from optuna_caboil.runner.trial import LightningTrial
 from optuna_caboil.runner.wrapping import seed_generators, take_over
 
-_READERS: dict[str, Callable[[Program], Any]] = {
-    "module": lambda _: module,
-    "lightning_cli": CliConfigs,
-    "hydra_config": HydraConfigs,
-}
+_KINDS: Any = {"module": ModuleTask, "lightning_cli": CliConfigs, "hydra_config": HydraConfigs}
 _IDLE_WARNINGS = (  # A search cannot heed them.
     "does not have many workers",
     "smaller than the logging interval",
@@ -59,7 +53,7 @@ def pass_on_warnings() -> None:
 
 def do(job: Job, join_ranks: Callable[[], None] = lambda: None) -> Ended:
     assert job.program is not None
-    fits: Fits | None = None
+    trial: LightningTrial | None = None
     try:
         _enter(job.program, job.environment)
         join_ranks()
@@ -67,14 +61,14 @@ def do(job: Job, join_ranks: Callable[[], None] = lambda: None) -> Ended:
         if job.action == "read":
             return Ended("finished", answer=_read(job.program))
         if job.program["kind"] == "module" and job.action == "train":
-            module.warm_up(job)
-        take_over(fits := Fits(job, predict))
+            ModuleTask(job.program).warm_up(job)
+        take_over(trial := LightningTrial(job, predict))
         _run(job, job.program)
-        ended = _after_a_normal_end(fits)
+        ended = _after_a_normal_end(trial)
     except (Exception, SystemExit, KeyboardInterrupt) as error:
         is_normal = isinstance(error, SystemExit) and not error.code
-        ended = _after_a_normal_end(fits) if fits and is_normal else _after(error)
-    return replace(fits.ending or ended, seconds=fits.clock.seconds) if fits else ended
+        ended = _after_a_normal_end(trial) if trial and is_normal else _after(error)
+    return replace(trial.ending or ended, seconds=trial.clock.seconds) if trial else ended
 
 
 def _enter(program: Program, environment: dict[str, str]) -> None:
@@ -88,7 +82,7 @@ def _enter(program: Program, environment: dict[str, str]) -> None:
 
 
 def _read(program: Program) -> list[dict[str, Any]]:
-    reader = _READERS[program["kind"]](program)
+    reader = _KINDS[program["kind"]](program)
 
     def answer(question: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -96,32 +90,23 @@ def _read(program: Program) -> list[dict[str, Any]]:
         except MistakeError as mistake:
             return {"key": mistake.key, "problem": mistake.problem}
 
-    answers = [answer(*question) for question in program["questions"]]
-    try:
-        internals.require(internals.COMMAND_NAMES)
-    except internals.UnsupportedLightningError as error:
-        raise MistakeError(program["kind"], str(error)) from None
-    return answers
+    return [answer(*question) for question in program["questions"]]
 
 
 def _run(job: Job, program: Program) -> None:
-    if program["kind"] == "module":
-        return module.fetch(job) if job.action == "fetch" else module.fit(job)
     seed_generators(job.seed)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the errors to us.
-    if name := program["module"]:
+    if name := program.get("module"):
         runpy.run_module(name, run_name="__main__", alter_sys=True)
-    elif script := program["script"]:
+    elif script := program.get("script"):
         runpy.run_path(script, run_name="__main__")
-    elif program["kind"] == "lightning_cli":
-        LightningCLI()
     else:
-        HydraConfigs(program).fit(job)
+        _KINDS[program["kind"]](program).fit(job)
 
 
-def _after_a_normal_end(fits: Fits) -> Ended:
-    program = fits.job.program or {}
-    if fits.count or not program.get("script"):
+def _after_a_normal_end(trial: LightningTrial) -> Ended:
+    program = trial.job.program or {}
+    if trial.fits or not program.get("script"):
         return Ended("finished")
     return Ended("failed", error=f"{Path(sys.argv[0]).name} ended without calling Trainer.fit.")
 

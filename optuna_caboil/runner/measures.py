@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.data import extract_batch_size
+from lightning.pytorch.utilities.seed import isolate_rng
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torchmetrics import Metric, MetricCollection
 
-from optuna_caboil.runner import randomness
 from optuna_caboil.runner.protocol import INFERENCE_SECONDS, PARAMETERS
 from optuna_caboil.runner.writing import is_sharded
 
@@ -115,7 +115,8 @@ def _seconds_an_example(trainer: Trainer, calls: list[_Call], batch: Any) -> flo
         raise ValueError("its step calls neither forward nor a submodule with weights")
     size, device = extract_batch_size(batch), trainer.strategy.root_device
     with (
-        _untouched(trainer.lightning_module, device),
+        isolate_rng(include_cuda=device.type == "cuda"),
+        _untouched(trainer.lightning_module),
         torch.no_grad(),
         trainer.precision_plugin.val_step_context(),
     ):
@@ -166,30 +167,26 @@ def _fastest(calls: list[_Call], device: torch.device) -> float:
 
 
 @contextmanager
-def _untouched(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """The run goes on with the modes, attributes, buffers and random streams that it had."""
-    streams = randomness.capture(device)
-    attributes = [(module, dict(vars(module))) for module in model.modules()]
+def _untouched(model: nn.Module) -> Iterator[None]:
+    """The run goes on with the modes, attributes and buffers that it had."""
+    modules = [(module, dict(vars(module)), module.training) for module in model.modules()]
     buffers = [
         (module, name, buffer, buffer.clone())
         for module in model.modules()
         for name, buffer in module.named_buffers(recurse=False)
         if not is_lazy(buffer)
     ]
-    modes = [(module, module.training) for module in model.modules()]
     vars(model)["log"] = lambda *args, **kwargs: None  # Lightning refuses it outside a step.
     try:
         yield
     finally:
-        for module, was in attributes:
+        for module, was, mode in modules:
             vars(module).clear()
             vars(module).update(was)
-        for module, mode in modes:  # A scripted module's is no attribute.
-            module.training = mode
+            module.training = mode  # A scripted module's is no attribute.
         for module, name, buffer, was_tensor in buffers:
             buffer.data.copy_(was_tensor)
             setattr(module, name, buffer)
-        randomness.restore(device, streams)
 
 
 def _mapped(inputs: Any, function: Callable[[Tensor], Tensor]) -> Any:

@@ -165,6 +165,10 @@ class _Checksum(int):
     """Of an array's numbers."""
 
 
+class _Stream(bytes):
+    """A generator's state. It is always stored, as taking a run up may draw from it."""
+
+
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, names: Mapping[int, str], folder: Path) -> None:
         super().__init__(file)
@@ -247,7 +251,7 @@ def _content(found: Any) -> Any:
         return _Checksum(checksum(np.asarray(found), _MOST_NUMBERS))
     for kind, (read, _) in _STREAMS.items():
         if isinstance(found, kind):
-            return pickle.dumps(read(found))
+            return _Stream(pickle.dumps(read(found)))
     return None
 
 

@@ -16,11 +16,6 @@ HARDWARE = ("accelerator", "devices", "num_nodes")
 OUTPUT = ("logger", "default_root_dir", "enable_progress_bar", "enable_model_summary")
 
 
-def short(key: str) -> str:
-    """LightningCLI takes a key with or without ``init_args``."""
-    return key.replace(".init_args.", ".")
-
-
 @dataclass_transform()
 class Message:
     def __init_subclass__(cls) -> None:

@@ -18,10 +18,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, NoReturn
 
-import torch._dynamo
+import torch._dynamo  # noqa: F401  (Each fork would import it for its first optimiser.)
 import torch.distributed as dist
 
-from optuna_caboil.lightning.distributed.launch import rank_environment
+from optuna_caboil.lightning.distributed.group import join_ranks, rank_environment
 from optuna_caboil.processes.children import fate
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.runner import jobs, talk
@@ -94,10 +94,8 @@ def _be_rank(job: Job, rank: int, store: Path, outcome: IO[str]) -> NoReturn:
 
 def _join_ranks(job: Job, rank: int, store: Path) -> None:
     if job.devices > 1:
-        if is_cuda := job.accelerator == "cuda":
-            torch.cuda.set_device(rank)
-        backend, meeting = "nccl" if is_cuda else "gloo", dist.FileStore(str(store), -1)
-        dist.init_process_group(backend, store=meeting, rank=rank, world_size=job.devices)
+        gpu = rank if job.accelerator == "cuda" else None
+        join_ranks(dist.FileStore(str(store), -1), rank, job.devices, gpu)
 
 
 def _tidy_up_as_python_would() -> None:

@@ -1,4 +1,4 @@
-"""Checkpoint files: written whole or not at all, with no secrets in them, and checked when read."""
+"""Checkpoint files: written whole or not at all, and checked when read."""
 
 import os
 import zipfile
@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import Strategy
 
 from optuna_caboil.lightning import internals
-from optuna_caboil.processes.environment import unresolved
 from optuna_caboil.runner import talk
 from optuna_caboil.runner.objects import checksum, is_dense
 from optuna_caboil.runner.protocol import Unwritable
@@ -26,22 +25,24 @@ def tell_unwritable(error: Exception) -> None:
     talk.send(Unwritable(f"{type(error).__name__}: {error}"))
 
 
-def write_checkpoint(trainer: Trainer, path: Path) -> bool:
-    """Every rank calls it, and learns whether it worked. If not, the file is as it was."""
+def write_checkpoint(trainer: Trainer, path: Path, more: dict[str, Any]) -> bool:
+    """That of the best step. Every rank calls it, and learns whether it worked."""
     strategy = trainer.strategy
 
     def write() -> None:
-        checkpoint = internals.dump(trainer)
+        checkpoint = internals.dump(trainer) | more
         if is_sharded(strategy) or type(strategy.checkpoint_io) is not TorchCheckpointIO:
             strategy.save_checkpoint(checkpoint, path)
         elif trainer.is_global_zero:
             _replace(path, checkpoint)
 
-    return _works(trainer, write)
+    if not (is_written := _works(trainer, write)) and trainer.is_global_zero and path.is_file():
+        path.unlink()  # An earlier step's would pass for the best.
+    return is_written
 
 
 def write_run(trainer: Trainer, path: Path, capture: Callable[[], dict[str, Any]]) -> bool:
-    """The same for a checkpoint to go on from, which also holds what each rank captures."""
+    """One to go on from, with what each rank captures. If it fails, the file is as it was."""
     own: dict[str, Any] = {}
 
     def take() -> None:
@@ -112,13 +113,3 @@ def _replace(path: Path, checkpoint: dict[str, Any]) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
-
-
-class SaveNoSecrets(Callback):
-    """``save_hyperparameters()`` puts a constructor's arguments into every checkpoint."""
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
-            checkpoint[key] = unresolved(checkpoint[key])

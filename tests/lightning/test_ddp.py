@@ -180,7 +180,7 @@ def test_ranks_wait_for_rank_0_past_the_time_out_but_never_go_on_unmatched(tmp_p
     assert states(tmp_path) == ["COMPLETE", "FAIL"]
 
 
-def test_a_trial_that_cannot_reach_the_other_ranks_ends_the_search(tmp_path):
+def test_a_trial_that_cannot_reach_the_other_ranks_fails_alone(tmp_path):
     def make_study():
         study = optuna.create_study()
         study.enqueue_trial({})
@@ -198,9 +198,9 @@ def test_a_trial_that_cannot_reach_the_other_ranks_ends_the_search(tmp_path):
         note(tmp_path, state=trial.state.name)
 
     options = {"devices": 2, "accelerator": "cpu", "n_trials": 3, "catch": Exception}
-    with pytest.raises(TypeError, match="it stays on rank 0"):
+    with pytest.raises(TypeError, match="it stays on rank 0"):  # The study cannot come back.
         optimize_ddp(make_study, lambda _: 0, callbacks=[note_state], **options)
-    assert [n["state"] for n in notes(tmp_path, 0)] == ["COMPLETE", "FAIL"]
+    assert [n["state"] for n in notes(tmp_path, 0)] == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
 @pytest.mark.slow

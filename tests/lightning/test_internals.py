@@ -1,20 +1,36 @@
-"""Every private name that we use is in Lightning or PyTorch, and one that is gone is named."""
+"""Every private name that we use is in Lightning or PyTorch, and only one file uses them."""
 
+import functools
 from pathlib import Path
 
-import optuna
 import pytest
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LearningRateFinder
-from lightning.pytorch.loops import _FitLoop
 
-from optuna_caboil.lightning import CABOILCallback, internals
+from optuna_caboil.lightning import internals
 from tests.private_names import private_names_in
 
+TRAINER_NAMES = (
+    "_teardown",
+    "_checkpoint_connector.dump_checkpoint",
+    "fit_loop._can_stop_early",
+    "fit_loop._combined_loader",
+    "fit_loop._data_fetcher",
+    "fit_loop._last_train_dl_reload_epoch",
+    "fit_loop._should_accumulate",
+    "fit_loop._should_reload_train_dl",
+    "fit_loop.min_epochs",
+    "fit_loop.on_advance_start",
+    "fit_loop.epoch_loop.min_steps",
+    "fit_loop.epoch_loop._num_ready_batches_reached",
+    "fit_loop.epoch_loop.val_loop._last_val_dl_reload_epoch",
+    "fit_loop.epoch_loop.val_loop._should_reload_val_dl",
+)
 TORCH_OWNERS = {
     "_get_sequence_number_for_group": lambda: torch.distributed.ProcessGroup,
     "_step_supports_amp_scaling": lambda: torch.optim.Adam([torch.zeros(1)], fused=True),
+    "_get_default_mps_generator": lambda: torch.mps,
     "_iterator": lambda: torch.utils.data.DataLoader([]),
     "_version": lambda: torch.zeros(1),
 }
@@ -25,9 +41,10 @@ def trainer():
     return Trainer(accelerator="cpu", max_epochs=1, logger=False)
 
 
-@pytest.mark.parametrize("name", internals.COMMAND_NAMES)
+@pytest.mark.parametrize("name", TRAINER_NAMES)
 def test_lightning_has(name, trainer):
-    internals.require([name], trainer)
+    *path, last = name.split(".")
+    assert last in dir(functools.reduce(getattr, path, trainer))
 
 
 def test_lightning_tells_a_tuner_and_spawned_ranks_from_a_plain_fit(trainer):
@@ -45,7 +62,7 @@ def test_torch_has(name):
 
 
 def test_each_name_is_checked_and_no_other_file_uses_lightnings():
-    checked = {part for name in internals.COMMAND_NAMES for part in name.split(".")}
+    checked = {part for name in TRAINER_NAMES for part in name.split(".")}
     assert private_names_in(internals.__file__) <= checked | {
         *TORCH_OWNERS,
         "_early_exit",
@@ -58,10 +75,3 @@ def test_each_name_is_checked_and_no_other_file_uses_lightnings():
 def test_lightning_keeps_its_cache_of_metrics_where_we_leave_it_alone():
     kind, name = internals.MODULE_CACHE
     assert name in vars(kind())
-
-
-def test_the_callback_names_what_is_gone_before_it_trains(trainer, monkeypatch):
-    monkeypatch.delattr(_FitLoop, "_can_stop_early")
-    callback = CABOILCallback(optuna.trial.FixedTrial({}), "loss")
-    with pytest.raises(internals.UnsupportedLightningError, match=r"lacks fit_loop\._can_stop_e"):
-        callback.setup(trainer, LightningModule(), "fit")

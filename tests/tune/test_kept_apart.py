@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, Trainer
 
 from optuna_caboil.runner.outputs import redirect
 from optuna_caboil.runner.protocol import Job
-from optuna_caboil.runner.trainer import for_trial
+from optuna_caboil.runner.wrapping import for_trial
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
 

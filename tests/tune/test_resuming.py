@@ -12,7 +12,7 @@ import torch
 
 from optuna_caboil import resumed_from
 from optuna_caboil.models.endings import Endings
-from optuna_caboil.runner import saver
+from optuna_caboil.runner.trial import _Pace
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import history_of
@@ -222,8 +222,8 @@ def test_the_best_epoch_and_its_constraints_follow_the_run(project, pause_at):
 
 def test_saves_come_just_often_enough(monkeypatch):
     clock = [0]
-    monkeypatch.setattr(saver.time, "monotonic", lambda: clock[0])
-    pace, saves = saver._Pace(10), []
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    pace, saves = _Pace(10), []
     for wait in [30] + [1, 1, 4] * 10:  # A slow start, and a validation after every third batch.
         clock[0] += wait
         if pace.is_due():
@@ -359,16 +359,6 @@ def test_the_answer_says_if_a_loaders_stream_may_have_differed(shaky):
     shaky.edit("toy_model.Shuffled", "toy_model.Streamed")
     result = shaky.tune(*interrupt(shaky, "n_trials=1", ALWAYS, "task.max_epochs=1", before=[2]))
     assert "may get another score" in result.line("Resumed")
-
-
-def test_a_lightning_that_lacks_a_private_name_is_refused_at_once(project):
-    add_to_model("""
-        from lightning.pytorch.trainer.connectors import checkpoint_connector
-
-        del checkpoint_connector._CheckpointConnector.dump_checkpoint
-    """)
-    assert "lacks _checkpoint_connector.dump_checkpoint" in project.refuse()
-    assert not Path("results").exists()
 
 
 def test_the_cap_spares_a_run_that_is_about_to_go_on(shaky):

@@ -24,8 +24,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
 from optuna_caboil.runner import talk
-from optuna_caboil.runner.fits import Fits
 from optuna_caboil.runner.protocol import Job, Resumed, Step, Unwritable, Verdict, from_json
+from optuna_caboil.runner.trial import LightningTrial
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -312,7 +312,7 @@ def train(case, folder, kills=()):
         off = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
         trainer = Trainer(accelerator="cpu", max_epochs=4, **dict.fromkeys(off, False), **options)
         with suppress(Killed), mock.patch.object(talk, "connection", return_value=search):
-            Fits(job).fit(trainer, trainer.fit, {"model": module, "datamodule": data})
+            LightningTrial(job).fit(trainer, trainer.fit, {"model": module, "datamodule": data})
     curve = {step.done: step.metrics["val"] for step in search.heard(Step)}
     return SimpleNamespace(
         end=([w.tolist() for w in module.state_dict().values()], curve),

@@ -127,6 +127,9 @@ class Keeps(toy_model.Line):
         self.save_hyperparameters()
         self.noise = self.hparams.get("noise", 0)
 
+    def training_step(self, batch, batch_idx):
+        return self.model(**batch)
+
 class Builds(toy_model.Line):
     def __init__(self, **kwargs):
         super().__init__(0.1)

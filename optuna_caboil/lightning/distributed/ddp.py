@@ -3,16 +3,20 @@
 import functools
 import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal
 
+import optuna
 import torch
 import torch.distributed as dist
 from optuna import Study, Trial
 from optuna.trial import FrozenTrial
 
-from optuna_caboil.lightning.distributed.launch import launch
+from optuna_caboil.lightning.distributed.group import rank_environment
 from optuna_caboil.lightning.distributed.search import RankSearch
+from optuna_caboil.processes.children import Job, run_together, usable_cores
 
 _searches = itertools.count()
 
@@ -66,13 +70,30 @@ def optimize_ddp(
     caught = tuple(catch) if isinstance(catch, Iterable) else (catch,)
     search = RankSearch(make_study, objective, on_cuda, n_trials, timeout, list(callbacks), caught)
     if not dist.is_torchelastic_launched():
-        return launch(search, size)
+        return _launch(search, size)
 
     store, rank, world_size = _rendezvous()
     # The store outlives both this search and, if torchrun restarts it, this process.
     prefix = f"caboil/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_searches)}"
     local_rank = int(os.environ["LOCAL_RANK"])
     return search.run(dist.PrefixStore(prefix, store), rank, local_rank, world_size)
+
+
+def _launch(search: RankSearch, size: int) -> Study | None:
+    """Return rank 0's result when all ranks have succeeded, or raise as soon as one has not."""
+    threads = {"OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS", str(usable_cores() // size or 1))}
+    verbosity = optuna.logging.get_verbosity()
+
+    def run(rank: int) -> Study | None:
+        optuna.logging.set_verbosity(verbosity)
+        return search.run(dist.FileStore(os.path.join(folder, "store"), -1), rank, rank, size)
+
+    def job(rank: int) -> Job:
+        environment = threads | rank_environment(rank, size)
+        return Job(f"Rank {rank}", environment, functools.partial(run, rank), search.abandon)
+
+    with tempfile.TemporaryDirectory(prefix="caboil-", ignore_cleanup_errors=True) as folder:
+        return run_together(list(map(job, range(size))), Path(folder))
 
 
 def _local_size(devices: int | None, gpus: int | None) -> int:

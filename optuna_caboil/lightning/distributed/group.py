@@ -1,16 +1,19 @@
-"""How the ranks of ``optimize_ddp`` talk: rank 0's answers, and agreeing how a trial ended.
+"""How a trial's ranks find each other, and how those of ``optimize_ddp`` talk.
 
-All of it goes through the store. A collective could be paired with a gradient, would hang on a rank
+All talk goes through the store. A collective could be paired with a gradient, would hang on a rank
 that is stuck in another, and would time out while rank 0 waits for the study.
 """
 
 import math
+import os
 import pickle
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import cloudpickle
+import torch
 import torch.distributed as dist
 
 from optuna_caboil.lightning.internals import collectives_begun
@@ -23,6 +26,24 @@ _Answer = TypeVar("_Answer")
 GRACE_SECONDS = 10.0  # How long a rank that has failed waits for the others.
 _POLL_SECONDS = (0.0005, 0.2)  # A tenth of the wait so far, within these.
 _UNUSABLE = b"unusable"
+
+
+def rank_environment(rank: int, size: int) -> dict[str, str]:
+    """Lightning takes these for torchrun's, even in a Slurm job, and starts no processes itself."""
+    variables = {"TORCHELASTIC_RUN_ID": "optuna-caboil", "GROUP_RANK": "0"}
+    variables |= dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank))
+    variables |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size))
+    if sys.platform == "linux":  # All ranks are here: open no port to the network.
+        variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", "lo")
+    return variables
+
+
+def join_ranks(store: dist.Store, rank: int, size: int, gpu: int | None) -> None:
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+    if not dist.is_initialized():
+        backend = "gloo" if gpu is None else "nccl"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
 
 
 class Group:

@@ -2,8 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FixedTrial, Trial
@@ -17,18 +16,13 @@ from optuna_caboil.study.trials import earlier_attempts
 _Answer = TypeVar("_Answer")
 
 
-@dataclass(frozen=True)
-class TrialHeader:
+class TrialHeader(NamedTuple):
     """What rank 0 tells the others when a trial begins."""
 
     number: int
     datetime_start: datetime.datetime | None
     user_attrs: dict[str, Any]
     directions: list[StudyDirection]
-
-    @classmethod
-    def of(cls, trial: Trial) -> "TrialHeader":
-        return cls(trial.number, trial.datetime_start, trial.user_attrs, trial.study.directions)
 
 
 class RankTrial(FixedTrial):

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-import torch
 import torch.distributed as dist
 from optuna import Study, Trial, TrialPruned
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.lightning.distributed.group import GRACE_SECONDS, Group
+from optuna_caboil.lightning.distributed.group import GRACE_SECONDS, Group, join_ranks
 from optuna_caboil.lightning.distributed.rank_trial import RankTrial, TrialHeader
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.processes.errors import pack_error
@@ -38,18 +37,14 @@ class RankSearch:
     catch: tuple[type[Exception], ...] = ()
     _running: Trial | None = field(default=None, init=False)
     _is_in_objective: bool = field(default=False, init=False)
-    _could_not_begin: Exception | None = field(default=None, init=False)
 
     def run(self, store: dist.Store, rank: int, local_rank: int, size: int) -> Study | None:
         group = Group(store, rank, size)
         group.meet("start")  # Rank 0 may be fetching data for longer than a new group would wait.
-        if self.on_cuda:
-            torch.cuda.set_device(local_rank)
         if not dist.is_initialized():
-            backend = "nccl" if self.on_cuda else "gloo"
-            training_store = dist.PrefixStore("training", store)
-            dist.init_process_group(backend, store=training_store, rank=rank, world_size=size)
             atexit.register(_leave_process_group)
+        gpu = local_rank if self.on_cuda else None
+        join_ranks(dist.PrefixStore("training", store), rank, size, gpu)
         try:
             if rank != 0:
                 self._follow(group)
@@ -68,9 +63,13 @@ class RankSearch:
 
     def _lead(self, group: Group) -> Study:
         def objective(trial: Trial) -> Any:
-            shared = self._begin_trial(group, trial)
+            header = TrialHeader(
+                trial.number, trial.datetime_start, trial.user_attrs, trial.study.directions
+            )
+            group.announce(header)
+            self._running, self._is_in_objective = trial, True
             try:
-                return self._run_trial(group, shared)
+                return self._run_trial(group, RankTrial(group, header, trial))
             finally:
                 if group.broken is not None:
                     trial.study.stop()  # Whatever ``catch`` holds.
@@ -80,8 +79,6 @@ class RankSearch:
             study.optimize(
                 objective, self.n_trials, self.timeout, catch=self.catch, callbacks=self.callbacks
             )
-            if self._could_not_begin is not None:
-                raise self._could_not_begin
         except SystemExit as error:
             group.broken = error
             self.abandon()  # Optuna would leave the trial running.
@@ -98,19 +95,6 @@ class RankSearch:
         if group.broken is not None:
             raise group.broken
         return study
-
-    def _begin_trial(self, group: Group, trial: Trial) -> RankTrial:
-        """An error here would fail every trial, so it ends the search whatever ``catch`` holds."""
-        try:
-            header = TrialHeader.of(trial)
-            shared = RankTrial(group, header, trial)
-            group.announce(header)
-        except Exception as error:
-            self._could_not_begin = error
-            trial.study.stop()
-            raise
-        self._running, self._is_in_objective = trial, True
-        return shared
 
     def _follow(self, group: Group) -> None:
         while isinstance(news := group.announce(), TrialHeader):

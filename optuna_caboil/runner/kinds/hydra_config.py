@@ -23,7 +23,7 @@ from optuna_caboil.runner.kinds import reading
 from optuna_caboil.runner.kinds.targets import check_targets, instantiate, named_in, values_in
 from optuna_caboil.runner.mistakes import MistakeError
 from optuna_caboil.runner.protocol import Job, Program
-from optuna_caboil.runner.trainer import listed
+from optuna_caboil.runner.wrapping import listed
 
 _MODULE_KEYS, _DATA_KEYS = ("model", "module"), ("data", "datamodule")
 _BUILT = (*_MODULE_KEYS, *_DATA_KEYS, "callbacks", "trainer")
@@ -62,15 +62,13 @@ class HydraConfigs:
         trainer = nodes.pop("trainer") if isinstance(nodes.get("trainer"), dict) else {}
         return reading.recipe(nodes, trainer, seed, classes) | {"config": reading.plain(config)}
 
-    def own_values(self, names: list[str]) -> dict[str, Any]:
-        cfg = self._checked({})
+    def own_values(self, choices: dict[str, list[str]]) -> dict[str, Any]:
+        cfg, names = self._checked({}), list(choices)
         chosen = HydraConfig.get().runtime.choices
         groups = {name: chosen[name.lstrip("+")] for name in names if name.lstrip("+") in chosen}
         values = values_in(cfg, (name for name in names if name not in groups))
         # No override can choose a group's null.
-        return reading.storable(
-            values | {k: option for k, option in groups.items() if option is not None}
-        )
+        return reading.storable(values | {k: v for k, v in groups.items() if v is not None})
 
     def fit(self, job: Job) -> None:
         """For a config without a script, do what lightning-hydra-template's does."""
@@ -80,10 +78,9 @@ class HydraConfigs:
         datamodule = instantiate(cfg[data_key]) if data_key else None
         module = instantiate(cfg[str(_first_of(cfg, _MODULE_KEYS))])
         trainer = {"_target_": "lightning.pytorch.Trainer"} | self._resolved(cfg, "trainer")
-        more = (each for each in listed(self._resolved(cfg, "callbacks")) if isinstance(each, dict))
-        trainer["callbacks"] = listed(trainer.get("callbacks")) + [
-            c for c in more if "_target_" in c
-        ]
+        more = listed(self._resolved(cfg, "callbacks"))
+        named = [each for each in more if isinstance(each, dict) and "_target_" in each]
+        trainer["callbacks"] = listed(trainer.get("callbacks")) + named
         instantiate(trainer, _convert_="all").fit(module, datamodule=datamodule)
 
     def _read_by_main(self) -> set[str]:
@@ -119,7 +116,7 @@ class HydraConfigs:
             return self._blame(problem)
         name, cfg = fault
         config: Any = OmegaConf.to_container(cfg)
-        is_known = name in [*reading.paths_in(config), *cfg.hydra.runtime.choices]
+        is_known = name in [*reading.keys_in(config), *cfg.hydra.runtime.choices]
         if not is_known and not name.startswith("+"):
             near = reading.nearest_key(name, config)
             problem = f"has no such key. {near} To add it, search +{name}."

@@ -15,9 +15,10 @@ import yaml
 from lightning.pytorch.cli import LightningCLI
 
 from optuna_caboil.runner.kinds import reading
+from optuna_caboil.runner.kinds.reading import keys_in, short
 from optuna_caboil.runner.kinds.targets import locate, named_in, refuse_unread
 from optuna_caboil.runner.mistakes import MistakeError
-from optuna_caboil.runner.protocol import Program, short
+from optuna_caboil.runner.protocol import Job, Program
 
 
 class _Reached(BaseException):
@@ -46,10 +47,8 @@ class CliConfigs:
         """What stands before and after the overrides."""
         before = [*self._subcommand]
         for path in self._program["configs"]:
-            has_subcommand = self._subcommand and "fit" in (_read(path) or {})
-            before.insert(
-                before.index("fit") if has_subcommand else len(before), f"--config={path}"
-            )
+            has_fit = self._subcommand and "fit" in (yaml.safe_load(Path(path).read_bytes()) or {})
+            before.insert(before.index("fit") if has_fit else len(before), f"--config={path}")
         return {
             "subcommand": self._subcommand,
             "before": before,
@@ -64,7 +63,8 @@ class CliConfigs:
             owner, is_unchecked, argument = name.rpartition(".dict_kwargs.")
             with suppress(KeyError):
                 if is_unchecked:
-                    refuse_unread(name, locate(name, _at(config, f"{owner}.class_path")), argument)
+                    target = locate(name, _at(config, f"{owner}.class_path"))
+                    refuse_unread(f"search_space.{name}", target, argument)
         given = [*self._call.arguments, *self._call.options.values()]
         classes = [*filter(callable, given), *named_in(config, "class_path")]
         trainer, seed = config.pop("trainer", {}), config.pop("seed_everything", None)
@@ -78,7 +78,6 @@ class CliConfigs:
         return reading.recipe(sections, trainer, None if isinstance(seed, bool) else seed, classes)
 
     def own_values(self, choices: dict[str, list[str]]) -> dict[str, Any]:
-        """``choices`` has each searched key, with those of its choices that are text."""
         config = _dump(self._checked({}))  # The parser fills in the constructors' defaults.
         values = {}
         for name in choices:
@@ -94,6 +93,10 @@ class CliConfigs:
             values = {value for name, value in os.environ.items() if name.startswith(f"{prefix}_")}
             config = _without(config, values)
         return yaml.safe_dump(config, sort_keys=False)
+
+    def fit(self, job: Job) -> None:
+        """For configs that name all their classes, and so need no script."""
+        LightningCLI()
 
     def _parse(self, overrides: Sequence[str]) -> Any:
         """The project's CLI, once it has parsed."""
@@ -129,7 +132,7 @@ class CliConfigs:
             raise MistakeError("lightning_cli", f"{files}: {problem}{hint}")
         name, cli = fault
         _refuse_linked(cli, [name])
-        if short(name) not in map(short, reading.paths_in(config := _dump(cli))):
+        if short(name) not in map(short, keys_in(config := _dump(cli))):
             problem = f"has no such key. {reading.nearest_key(name, config)}"
         raise MistakeError(f"search_space.{name}", f"{files}: {problem}")
 
@@ -160,10 +163,6 @@ def _call_in(program: Program) -> _Call:
 
 def _reach() -> None:
     raise _Reached
-
-
-def _read(path: str) -> Any:
-    return yaml.safe_load(Path(path).read_bytes())
 
 
 def _words_in_hooks(kind: type) -> set[str]:
@@ -208,9 +207,7 @@ def _dump(cli: Any, *, with_linked: bool = False) -> dict[str, Any]:
 def _refuse_linked(cli: Any, searched: Iterable[str]) -> None:
     """The parser takes a value for a link's target and then overwrites it. A dump leaves it out."""
     parsed = (cli.config[cli.subcommand] if cli.subcommand else cli.config).as_dict()
-    linked = {
-        short(path) for path in set(reading.paths_in(parsed)) - set(reading.paths_in(_dump(cli)))
-    }
+    linked = set(map(short, keys_in(parsed).keys() - keys_in(_dump(cli))))
     for name in searched:
         if "." in name and short(name) in linked:
             problem = "is set by the script's link_arguments. Search the key that it comes from."

@@ -61,12 +61,17 @@ def load_script(program: Program, name: str) -> None:
         raise MistakeError("script", problem) from None
 
 
-def paths_in(config: Any) -> list[str]:
-    """The dotted path of every key."""
-    if not isinstance(config, dict):
-        return []
-    below = (f"{name}.{path}" for name in config for path in paths_in(config[name]))
-    return [*map(str, config), *below]
+def keys_in(config: Any, start: str = "") -> dict[str, Any]:
+    """Every key's dotted path, with its value."""
+    keys: dict[str, Any] = {}
+    for name, child in config.items() if isinstance(config, dict) else ():
+        keys |= {f"{start}{name}": child} | keys_in(child, f"{start}{name}.")
+    return keys
+
+
+def short(key: str) -> str:
+    """LightningCLI takes a key with or without ``init_args``."""
+    return key.replace(".init_args.", ".")
 
 
 def first_at_fault(
@@ -85,5 +90,5 @@ def first_at_fault(
 
 def nearest_key(name: str, config: dict[str, Any]) -> str:
     """A hint for a key that the config lacks."""
-    in_section = [path for path in paths_in(config) if path.startswith(name.partition(".")[0])]
+    in_section = [path for path in keys_in(config) if path.startswith(name.partition(".")[0])]
     return hint(name, in_section or list(config))

@@ -1,10 +1,14 @@
 """The classes that a config names by ``_target_``: finding, checking and building them."""
 
+import ast
+import functools
 import inspect
 import logging
 import re
+import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from inspect import Parameter
 from typing import Any
 
 import hydra
@@ -12,50 +16,19 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.runner.kinds.keywords import takes
 from optuna_caboil.runner.mistakes import MistakeError, hint
+from optuna_caboil.runner.user_code import LIBRARIES
 
 # get_object logs each error before raising it, and we tell it in our own words.
 logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)
 
-_NONE = inspect.Parameter.empty
+_NONE = Parameter.empty
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
-
-
-def check_targets(nodes: Mapping[str, Any], searched: Collection[str], *, is_whole: bool) -> None:
-    """Import every ``_target_`` and match its arguments.
-
-    Args:
-        is_whole: Whether the config gives all arguments, as no main function can add any.
-    """
-    try:
-        for key, node in nodes.items():
-            for place, named in _with_targets(key, node):
-                target = locate(f"{place}._target_", named["_target_"])
-                _check_arguments(place, target, named, is_whole)
-                for name in searched:
-                    owner, _, argument = name.lstrip("+").rpartition(".")
-                    if owner == place and argument not in _HYDRA_KEYS:
-                        refuse_unread(name, target, argument)
-    except MistakeError as error:
-        if any(f"{name.lstrip('+')}.".startswith(f"{error.key}.") for name in searched):
-            raise MistakeError(f"search_space.{error.key}", error.problem) from None
-        raise
-
-
-def refuse_unread(key: str, target: Any, name: str) -> None:
-    """A searched argument that ``**kwargs`` swallows would be tuned for nothing but its luck."""
-    if not takes(target, name):
-        known = inspect.signature(target).parameters.values()
-        near = hint(
-            name, [p.name for p in known if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        )
-        raise MistakeError(
-            f"search_space.{key}",
-            f"goes into the **kwargs of {target.__name__}, whose code never names it. {near} "
-            "If other code reads it, name it in the constructor's signature.",
-        )
+_DEEPEST = 4  # Calls through which a constructor's keywords are followed.
+# These take any keyword and use none. A base class's constructor is looked at anyway.
+_PASSING_ON = re.compile(r"(^|\.)(__init__|save_hyperparameters)$")
+_STEP = re.compile(r"forward|step$")  # The methods that are given a batch.
 
 
 def instantiate(node: Any, **options: Any) -> Any:
@@ -67,26 +40,59 @@ def instantiate(node: Any, **options: Any) -> Any:
 
 def locate(key: str, path: Any) -> Callable[..., Any]:
     """Import a class or function by its dotted path."""
-    parts = str(path).split(".")
-    if len(parts) < 2 or not all(part.isidentifier() for part in parts):
-        raise MistakeError(key, f"expected a dotted path such as model.Net, got {path!r}.")
     try:
-        found = hydra.utils.get_object(path)
-    except ImportError as error:
-        raise MistakeError(key, _why_not_found(parts, error.__cause__ or error)) from None
+        found = hydra.utils.get_object(str(path))
+    except (ImportError, ValueError) as error:
+        cause, (parent, _, name) = error.__cause__ or error, str(path).rpartition(".")
+        problem = f"cannot import {path} ({type(cause).__name__}: {cause})."
+        if isinstance(cause, ModuleNotFoundError) and cause.name == path and parent:
+            names = (n for n in dir(hydra.utils.get_object(parent)) if not n.startswith("_"))
+            problem = f"{parent} has no {name!r}. {hint(name, names)}"
+        raise MistakeError(key, problem) from None
     if not callable(found):
         raise MistakeError(key, f"{path} is not a class or a function.")
     return found
 
 
-def named_in(node: Any, key: str) -> Iterator[Any]:
+def named_in(config: Any, key: str) -> Iterator[Any]:
     """The classes and functions that a config names under this key, at any depth."""
-    if isinstance(node, dict) and key in node:
+    if isinstance(config, dict) and key in config:
         with suppress(MistakeError):
-            yield locate(key, node[key])
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from named_in(child, key)
+            yield locate(key, config[key])
+    for _, child in _children(config):
+        yield from named_in(child, key)
+
+
+def check_targets(config: Any, searched: Collection[str], is_whole: bool, at: str = "") -> None:
+    """Import every ``_target_`` and match its arguments.
+
+    Args:
+        is_whole: Whether the config gives all arguments, as no main function can add any.
+    """
+    if isinstance(config, dict) and "_target_" in config:
+        keys = (name.lstrip("+") for name in searched)
+        own = [key.removeprefix(at) for key in keys if key.startswith(at)]
+        try:
+            _check_arguments(locate("_target_", config["_target_"]), config, own, is_whole)
+        except MistakeError as error:
+            is_searched = any(name.partition(".")[0] == error.key for name in own)
+            section = "search_space." if is_searched else ""
+            raise MistakeError(f"{section}{at}{error.key}", error.problem) from None
+        if config.get("_recursive_") is False:
+            return
+    for name, child in _children(config):
+        check_targets(child, searched, is_whole, f"{at}{name}.")
+
+
+def refuse_unread(key: str, target: Any, name: str) -> None:
+    """A searched argument that ``**kwargs`` swallows would be tuned for nothing but its luck."""
+    if not _may_read(target, name):
+        raise MistakeError(
+            key,
+            f"goes into the **kwargs of {target.__name__}, whose code never names it. "
+            f"{hint(name, _parameters(target)[0])} "
+            "If other code reads it, name it in the constructor's signature.",
+        )
 
 
 def values_in(config: DictConfig, names: Iterable[str]) -> dict[str, Any]:
@@ -106,80 +112,81 @@ def _value(config: DictConfig, path: str) -> Any:
         target = OmegaConf.select(config, f"{owner}._target_") if owner else None
     except OmegaConfBaseException:  # It is ???, or stands for a value that only the search sets.
         return _NONE
-    return _default(locate(owner, target), argument) if value is _NONE and target else value
+    if value is _NONE and target and (parameter := _parameter(locate(owner, target), argument)):
+        return parameter.default
+    return value
 
 
-def _default(target: Any, argument: str) -> Any:
+def _children(node: Any) -> Iterable[tuple[Any, Any]]:
+    return node.items() if isinstance(node, dict) else enumerate(node if type(node) is list else ())
+
+
+def _parameters(target: Any) -> tuple[dict[str, Parameter], bool]:
+    """Those that it names, and whether it may take other keywords."""
+    try:
+        every = inspect.signature(target).parameters.values()
+    except (TypeError, ValueError):  # Some built-in callables publish no signature.
+        return {}, True
+    named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    return named, any(parameter.kind == parameter.VAR_KEYWORD for parameter in every)
+
+
+def _parameter(target: Any, name: str) -> Parameter | None:
     """A constructor that takes ``**kwargs`` is taken to pass them on to its base class."""
-    for constructor in target.__mro__ if isinstance(target, type) else [target]:
-        try:
-            parameters = inspect.signature(constructor).parameters
-        except (TypeError, ValueError):
-            break
-        if argument in parameters:
-            return parameters[argument].default
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
-            break
-    return _NONE
-
-
-def _why_not_found(parts: list[str], cause: BaseException) -> str:
-    """Tell a misspelt name from a module that fails while it is imported."""
-    parent, count = None, 0
-    with suppress(ImportError):
-        while count < len(parts) - 1:
-            parent = hydra.utils.get_object(".".join(parts[: count + 1]))
-            count += 1
-    missing = ".".join(parts[: count + 1])
-    is_absent = isinstance(cause, ModuleNotFoundError) and cause.name == missing
-    if not is_absent and (parent is None or inspect.ismodule(parent)):
-        return f"importing {missing} failed: {type(cause).__name__}: {cause}"
-    if parent is None:
-        return (
-            f"cannot import {'.'.join(parts)}: there is no module {missing!r} beside the task "
-            "file, in the working folder or among the installed packages."
-        )
-    names = [name for name in dir(parent) if not name.startswith("_")]
-    return f"{'.'.join(parts[:count])} has no {parts[count]!r}. {hint(parts[count], names)}"
-
-
-def _with_targets(key: str, node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield key, node
-        if node.get("_recursive_") is False:
-            return
-    if isinstance(node, dict | list):
-        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _with_targets(f"{key}.{name}", child)
+    for constructor in getattr(target, "__mro__", [target]):
+        named, takes_others = _parameters(constructor)
+        if name in named or not takes_others:
+            return named.get(name)
+    return None
 
 
 def _check_arguments(
-    key: str, target: Callable[..., Any], node: Mapping[str, Any], is_whole: bool
+    target: Any, node: Mapping[str, Any], searched: Collection[str], is_whole: bool
 ) -> None:
+    named, takes_others = _parameters(target)
+    for name in (name for name in node if name not in named and name not in _HYDRA_KEYS):
+        if not takes_others:
+            problem = f"{node['_target_']} has no such argument. {hint(name, named)}"
+            raise MistakeError(str(name), problem)
+        if name in searched:
+            refuse_unread(name, target, name)
+    needs_all = is_whole and not node.get("_partial_")
+    for name, parameter in list(named.items())[len(node.get("_args_", ())) :]:
+        if needs_all and name not in node and parameter.default is _NONE:
+            raise MistakeError(name, f"is missing, and {node['_target_']} needs it.")
+        kind = type(parameter.default) if parameter.annotation is _NONE else parameter.annotation
+        wants_a_number = kind in (int, float, "int", "float")
+        if wants_a_number and isinstance(text := node.get(name), str) and _NUMBER.fullmatch(text):
+            raise MistakeError(name, f"is the text {text!r}, not a number. Remove its quotes.")
+
+
+def _may_read(target: Any, name: str, depth: int = _DEEPEST) -> bool:
+    """False only if the keyword is sure to be swallowed: code that we cannot find may want it."""
+    owners = getattr(target, "__mro__", [target])
+    own = [owner for owner in owners if str(owner.__module__).partition(".")[0] not in LIBRARIES]
+    if not own or not depth or not _parameters(target)[1] or _parameter(target, name):
+        return True  # It says so itself if it has no use for it.
     try:
-        parameters = list(inspect.signature(target).parameters.values())
-    except (TypeError, ValueError):  # Some built-in callables publish no signature.
-        return
-    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    known = [parameter.name for parameter in named]
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
-        for name in node:
-            if name not in known and name not in _HYDRA_KEYS:
-                problem = f"{node['_target_']} has no such argument. {hint(name, known)}"
-                raise MistakeError(f"{key}.{name}", problem)
-    for parameter in named:
-        value = node.get(parameter.name)
-        if isinstance(value, str) and _NUMBER.fullmatch(value) and _wants_a_number(parameter):
-            problem = f"is the text {value!r}, not a number. Remove its quotes."
-            raise MistakeError(f"{key}.{parameter.name}", problem)
-    if is_whole and not node.get("_partial_"):
-        for parameter in named[len(node.get("_args_", ())) :]:
-            if parameter.default is parameter.empty and parameter.name not in node:
-                problem = f"is missing, and {node['_target_']} needs it."
-                raise MistakeError(f"{key}.{parameter.name}", problem)
+        # The whole file, as a helper may be given ``self.hparams``.
+        sources = (inspect.getsource(inspect.getmodule(owner) or owner) for owner in own)
+        if any(re.search(rf"\b{re.escape(name)}\b", source) for source in sources):
+            return True
+        callees = [callee for owner in own for callee in _given_the_keywords(owner)]
+    except (OSError, TypeError, SyntaxError, AttributeError, KeyError):
+        return True
+    return any(_may_read(callee, name, depth - 1) for callee in callees)
 
 
-def _wants_a_number(parameter: inspect.Parameter) -> bool:
-    if parameter.annotation is parameter.empty:
-        return type(parameter.default) in (int, float)
-    return parameter.annotation in (int, float, "int", "float")
+def _given_the_keywords(owner: Any) -> Iterator[Any]:
+    """What its code calls with ``**``. Raises if one is no global name."""
+    names = vars(inspect.getmodule(owner))
+    tree = ast.parse(textwrap.dedent(inspect.getsource(owner)))
+    # What a step spreads, as in ``self.model(**batch)``, is its own unless it is an attribute.
+    methods = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    in_steps = {node for each in methods if _STEP.search(each.name) for node in ast.walk(each)}
+    for node in ast.walk(tree):
+        spread = [ast.unparse(w.value) for w in getattr(node, "keywords", ()) if w.arg is None]
+        if isinstance(node, ast.Call) and any("self." in s or node not in in_steps for s in spread):
+            first, *rest = (callee := ast.unparse(node.func)).split(".")
+            if not _PASSING_ON.search(callee):
+                yield functools.reduce(getattr, rest, names[first])

@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from optuna_caboil.runner.protocol import short
+from optuna_caboil.runner.kinds.reading import keys_in, short
 from optuna_caboil.tune.config.yaml_files import read_yaml
 
 
@@ -55,22 +55,16 @@ def _values(files: list[tuple[str, dict[str, Any]]], searched: Mapping[str, Any]
     values: dict[str, Any] = {}
     for start, content in files:
         root = OmegaConf.create(content)
-        for path, node in _nodes(content):
+        for path, node in keys_in(content).items():
             key = short(_key(start, path))
             # A class's name in place of its section would take the arguments away.
             if key in wanted and isinstance(node, dict) == isinstance(wanted[key], dict):
                 with suppress(OmegaConfBaseException):
                     OmegaConf.update(root, path, wanted[key])
-        resolved = _nodes(OmegaConf.to_container(root, resolve=True))
+        resolved = keys_in(OmegaConf.to_container(root, resolve=True)).items()
         values |= {_key(start, path): v for path, v in resolved if not isinstance(v, dict)}
     return values
 
 
 def _key(start: str, path: str) -> str:
     return start + path.removeprefix("fit.")
-
-
-def _nodes(node: Any, start: str = "") -> Iterator[tuple[str, Any]]:
-    for name, child in node.items() if isinstance(node, dict) else ():
-        yield f"{start}{name}", child
-        yield from _nodes(child, f"{start}{name}.")

@@ -10,10 +10,9 @@ import yaml
 
 from optuna_caboil.processes.environment import unresolved, variables_read_by
 from optuna_caboil.runner.protocol import Program
-from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.tasks.cli_files import followers, with_included
 from optuna_caboil.tune.tasks.lightning_project import Question
-from optuna_caboil.tune.tasks.project import Ask, Export, Params, Run, identity_of, relative
+from optuna_caboil.tune.tasks.project import Export, Params, Run, identity_of, relative
 from optuna_caboil.tune.tasks.script_project import USUAL_SCRIPTS, ScriptProject
 
 _MAKES_CLI = re.compile(r"\w+CLI\(|\(LightningCLI\)")
@@ -23,8 +22,7 @@ _COMMAND_LINE: Question = "command_line", {}
 
 
 class CliProject(ScriptProject):
-    def __init__(self, task: Task, ask: Ask) -> None:
-        super().__init__(task, ask, task.keys.lightning_cli or ())
+    _first_questions = (_COMMAND_LINE,)
 
     def seed_at(self, params: Params) -> int | None:
         seed = self._arguments(params).get("seed_everything")
@@ -43,17 +41,9 @@ class CliProject(ScriptProject):
         task = self._task_with(unresolved(overrides), folder)
         return Export(task, {path: content}, self._command(command))
 
-    def _first_questions(self) -> list[Question]:
-        return [_COMMAND_LINE, *super()._first_questions()]
-
     def _recipe_question(self, params: Params) -> Question:
         following = list(_options(self._followers(params)).values())
         return "recipe", {"searched": _options(self._arguments(params)), "followers": following}
-
-    def _own_question(self) -> Question:
-        parameters = self.task.space.parameters
-        choices = {p.name: [c for c in p.choices if isinstance(c, str)] for p in parameters}
-        return "own_values", {"choices": choices}
 
     def _training(self, run: Run) -> Program:
         line = self._answer(_COMMAND_LINE)

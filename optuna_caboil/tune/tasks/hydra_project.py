@@ -8,10 +8,8 @@ from typing import Any
 from optuna_caboil.runner.protocol import Program
 from optuna_caboil.runner.user_code import hash_source
 from optuna_caboil.tune.config.hydra_grammar import written
-from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.tasks.lightning_project import Question
 from optuna_caboil.tune.tasks.project import (
-    Ask,
     Export,
     Params,
     Run,
@@ -27,10 +25,6 @@ _CONFIG_PATH = re.compile(r"""config_path\s*=\s*["']([^"']+)["']""")
 
 
 class HydraProject(ScriptProject):
-    def __init__(self, task: Task, ask: Ask) -> None:
-        self._name = Path(str(task.keys.hydra_config)).stem
-        super().__init__(task, ask, [str(task.keys.hydra_config)])
-
     def check(self) -> RunSpec:
         spec = super().check()
         if self.script is None:
@@ -57,9 +51,6 @@ class HydraProject(ScriptProject):
     def _recipe_question(self, params: Params) -> Question:
         return "recipe", {"searched": self._searched(params)}
 
-    def _own_question(self) -> Question:
-        return "own_values", {"names": self.task.space.names}
-
     def _training(self, run: Run) -> Program:
         ours = {"seed": run.seed, "ckpt_path": None}
         arguments = [
@@ -80,7 +71,8 @@ class HydraProject(ScriptProject):
     def _is_script(self, path: Path, source: str) -> bool:
         # Without the guard, loading it would train.
         is_entry = "hydra.main" in source and "__main__" in source
-        return is_entry and (self._name in _config_names(source) or path.name in USUAL_SCRIPTS)
+        names_it = self.configs[0].stem in _config_names(source)
+        return is_entry and (names_it or path.name in USUAL_SCRIPTS)
 
     def _given(self) -> list[str]:
         return self.task.keys.overrides
@@ -95,7 +87,8 @@ class HydraProject(ScriptProject):
     def _flags(self) -> list[str]:
         """What leads the script to the task's config, if that is not its own."""
         source = self.script.read_text("utf-8", errors="replace") if self.script else ""
-        flags = [] if self._name in _config_names(source) else [f"--config-name={self._name}"]
+        name = self.configs[0].stem
+        flags = [] if name in _config_names(source) else [f"--config-name={name}"]
         if self.script is not None:
             home, folder = self.script.parent, self.configs[0].parent
             if folder not in [(home / path).resolve() for path in _CONFIG_PATH.findall(source)]:

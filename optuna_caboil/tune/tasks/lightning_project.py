@@ -36,6 +36,8 @@ _IN_SPEC = (
 
 
 class LightningProject(Project):
+    _first_questions: Sequence[Question] = ()  # Whose answers the kind will need.
+
     def __init__(self, task: Task, ask: Ask) -> None:
         super().__init__(task)
         self._ask = ask
@@ -45,10 +47,6 @@ class LightningProject(Project):
     @abstractmethod
     def _recipe_question(self, params: Params) -> Question:
         """It asks for the configuration's effect, its Trainer's arguments, seed and code."""
-
-    @abstractmethod
-    def _own_question(self) -> Question:
-        """It asks for the baseline's values."""
 
     @abstractmethod
     def _training(self, run: Run) -> Program:
@@ -62,11 +60,9 @@ class LightningProject(Project):
         task, examples = self.task, self.task.space.examples()
         tests = {p.name: self._tests_of(p) for p in task.space.parameters}
         # At one go, as the user's code is loaded anew for each lot of questions.
-        points = [
-            *examples,
-            *(point for own in tests.values() for test in own[:1] for point in test),
-        ]
-        self._prepare([*self._first_questions(), *map(self._recipe_question, points)])
+        varied = (point for own in tests.values() for test in own[:1] for point in test)
+        first, points = [*self._first_questions, self._own_question()], [*examples, *varied]
+        self._prepare([*first, *map(self._recipe_question, points)])
         self._recipes = [self._answer(self._recipe_question(params)) for params in examples]
         self._refuse_idle_keys(tests)
         read = [a["value"] for a in self._answers.values() if "effect" in a.get("value", ())]
@@ -131,11 +127,15 @@ class LightningProject(Project):
     def _do(self, launch: Launch, **changes: Any) -> Any:
         ended = self._ask(replace(launch, job=replace(launch.job, **changes)))
         if ended.state != "finished":
-            raise BadKeyError(ended.key or self.task.kind, ended.error)
+            problem = ended.error if ended.key else f"a run could not be set up. {ended.error}"
+            raise BadKeyError(ended.key or self.task.kind, problem)
         return ended.answer
 
-    def _first_questions(self) -> list[Question]:
-        return [self._own_question()]
+    def _own_question(self) -> Question:
+        """It gives each searched key with those of its choices that are text, as a class's is."""
+        parameters = self.task.space.parameters
+        choices = {p.name: [c for c in p.choices if isinstance(c, str)] for p in parameters}
+        return "own_values", {"choices": choices}
 
     def _prepare(self, questions: Sequence[Question]) -> None:
         keyed = {json.dumps(question): question for question in questions}

@@ -31,15 +31,11 @@ class ModuleProject(LightningProject):
         # Its checkpoints keep what is not named like a secret, so that they load as they are.
         return replace(spec, variables=())
 
-    def rehearse(self, run: Run) -> None:
-        self._do(self.launch(run), action="fetch")
-
     def _recipe_question(self, params: Params) -> Question:
         return "recipe", {"config": _as_yaml(self.resolved_at(params)), "searched": list(params)}
 
-    def _own_question(self) -> Question:
-        config = _as_yaml(self._fixed_at({}))
-        return "own_values", {"config": config, "names": self.task.space.names}
+    def _program(self) -> Program:
+        return super()._program() | {"config": _as_yaml(self._fixed_at({}))}
 
     def _training(self, run: Run) -> Program:
         return self._program() | {"config": _as_yaml(self.resolved_at(run.params))}

@@ -22,19 +22,16 @@ _NOT_SOURCE = ("tests", "results", "logs", "notebooks")
 
 
 class ScriptProject(LightningProject):
-    """Trials run in the project's root, as its own runs do.
+    """Trials run in the project's root, as its own runs do."""
 
-    Args:
-        configs: The project's files, as the task names them.
-    """
-
-    def __init__(self, task: Task, ask: Ask, configs: Sequence[str]) -> None:
+    def __init__(self, task: Task, ask: Ask) -> None:
         super().__init__(task, ask)
+        configs = task.keys.lightning_cli or [str(task.keys.hydra_config)]
         found = [task.find(task.kind, name) for name in configs]
         self.configs, base = [path for path, _ in found], found[0][1]
         named = task.keys.script
         self.script = task.find("script", named)[0] if named else self._find_script(base)
-        folders = [base, *(path.parent for path in self.configs[:1])]
+        folders = [base, self.configs[0].parent]
         folders = [path.parent if path.name in _CONFIG_FOLDERS else path for path in folders]
         if self.script is not None:
             folders.append(self.script.parent)
