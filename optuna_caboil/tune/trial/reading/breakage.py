@@ -44,7 +44,7 @@ def breakage(
         return None  # It never had a finite score, and that cannot win.
     lines = [*last_lines]
     lines = lines[: next((i for i, line in enumerate(lines) if _AT_EXIT in line), None)]
-    own = [i for i, line in enumerate(lines) if curve.last and line == curve.last.line]
+    own = [i for i, line in enumerate(lines) if line == curve.last.line]
     # A traceback on stderr may have overtaken the last steps on stdout.
     start = next((i for i, line in enumerate(lines) if _TRACEBACK in line), len(lines))
     full = full or _planned_steps(curve)
@@ -61,7 +61,7 @@ def breakage(
 
 def _planned_steps(curve: Curve) -> int | None:
     """If its lines count the epochs, as in "epoch 3/10"."""
-    found = curve.last and _EPOCH_OF.search(curve.last.line)
+    found = _EPOCH_OF.search(curve.last.line)
     return len(curve.values) * int(found[2]) // max(int(found[1]), 1) if found else None
 
 

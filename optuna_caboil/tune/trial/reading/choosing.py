@@ -1,230 +1,227 @@
-"""Which of a run's series the user means."""
+"""Which of a run's curves a name means, and which is the validation score."""
 
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from optuna_caboil.tune.trial.reading import names
 from optuna_caboil.tune.trial.reading.fields import without_appendix
 from optuna_caboil.tune.trial.reading.points import BAR, PATTERN, PRINTED
-from optuna_caboil.tune.trial.reading.series import BATCHES, FOLDS, Candidate, is_mean
+from optuna_caboil.tune.trial.reading.series import BATCHES, FOLDS, LINES, Curve
 
 _NUMBERED = re.compile(r"(.+) #(\d+)")
 _EXACT, _LOOSE = 2, 1  # How a name fits: "loss" fits "val loss" exactly, and "val_loss" loosely.
-_LOWEST_HELD_OUT = 3  # Of `_rank_of_role`.
+_UNNAMED, _HELD_OUT = 2, 3  # Of `_rank_of_role`.
 
 
-def meant_by(name: str, candidates: Sequence[Candidate]) -> list[Candidate]:
+def meant_by(name: str, curves: Sequence[Curve]) -> list[Curve]:
     """The likeliest of those that the name fits. Several if nothing speaks for one of them."""
     if numbered := _NUMBERED.fullmatch(name):
-        return fitting(numbered[1], candidates)[int(numbered[2]) - 1 :][:1]
-    found = fitting(name, candidates)
+        return fitting(numbered[1], curves)[int(numbered[2]) - 1 :][:1]
+    found = fitting(name, curves)
     exact = [c for c in found if _fit(name, c) == _EXACT]
     # Beside val_loss, "loss" is the name of another number, unless that is said to be training's.
-    if any(_rank_of_role(c) >= 2 and not c.series.key.marks for c in exact):
-        best = _likeliest(exact, candidates, name)
-    else:
-        best = _likeliest(found, candidates, name)
-    if len(best) == 1 and _may_be_training(best[0], found):
-        best += [c for c in found if c.role == names.TEST]
-    elif (
-        len(best) == 1 and best[0].role == names.TRAINING and not names.role_in(names.tokens(name))
-    ):
-        # Beside tr_acc, an unknown word as in ho_acc may well name the held-out data.
-        ending = names.tokens(name)[-1:]
-        best += [c for c in candidates if not c.role and names.tokens(_name(c))[1:] == ending]
-    return best
+    is_exact = any(_rank_of_role(c) >= _UNNAMED and not c.key.marks for c in exact)
+    best = _likeliest(exact if is_exact else found, curves, name)
+    rivals = _rivals(best[0], name, found, curves) if len(best) == 1 else []
+    return _as_exact_as_given(best, exact if is_exact else found, curves) + rivals
 
 
-def fitting(name: str, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """In the order in which they came."""
-    return [c for c in candidates if _fit(name, c) and not is_echo(c, candidates)]
+def fitting(name: str, curves: Sequence[Curve]) -> list[Curve]:
+    return [curve for curve in curves if _fit(name, curve)]
 
 
-def validation_score(candidates: Sequence[Candidate]) -> tuple[list[Candidate], bool]:
+def validation_score(curves: Sequence[Curve]) -> tuple[list[Curve], bool]:
     """The likeliest scores if no name is given, and whether they are plainly not of training."""
     scores = [
         c
-        for c in candidates
-        if not names.is_no_score(c.series.key.label)
-        and not c.point.field.unit
-        and (names.sign_of(_name(c)) or is_held_out(c) or "score" in names.tokens(_name(c)))
-        and names.SPREAD not in c.series.key.marks
-        and not is_echo(c, candidates)
+        for c in curves
+        if (names.sign_of(c.name) or _is_held_out(c) or "score" in names.tokens(c.name))
+        and not (names.is_no_score(c.key.label) or c.series.unit or names.SPREAD in c.key.marks)
     ]
-    held_out = [c for c in scores if is_held_out(c) or is_return(c)]
-    if not held_out:
-        # A lone accuracy or score is what the script is for. A lone loss is likely training's.
-        unnamed = _highest([c for c in scores if not c.role], lambda c: names.standing_of(_name(c)))
-        others = _likeliest(unnamed, candidates)
-        is_plain = all(names.LOSSES.isdisjoint(names.tokens(_name(c))) for c in others)
-        is_plain = is_plain and not any(c.role == names.TEST for c in scores)
-        return (others, True) if others and is_plain else (scores, False)
 
-    def rank(c: Candidate) -> tuple[object, ...]:
-        is_known = bool(names.sign_of(_name(c)))
-        is_own = not c.series.key.marks and not _is_recap(c, candidates)
-        return is_own, is_known, is_return(c), _rank_of_role(c), len(c.values) > 1
+    def rank(c: Curve) -> tuple[object, ...]:
+        is_own, is_known = not (c.key.marks or _is_recap(c, curves)), bool(names.sign_of(c.name))
+        return is_own, is_known, _is_return(c), _rank_of_role(c), len(c.values) > 1
 
-    best = _highest(held_out, rank)
-    return _likeliest(_highest(best, lambda c: names.standing_of(_name(c))), candidates), True
+    held_out = _highest([c for c in scores if _is_held_out(c) or _is_return(c)], rank)
+    best = _highest(
+        held_out or [c for c in scores if not c.role], lambda c: names.standing_of(c.name)
+    )
+    best = _as_exact_as_given(_likeliest(best, curves), best, curves)
+    # A lone accuracy or score is what the script is for. A lone loss is likely training's.
+    has_loss = any(names.LOSSES.intersection(names.tokens(c.name)) for c in best)
+    if held_out or (best and not has_loss and all(c.role != names.TEST for c in scores)):
+        return best, True
+    return scores, False
 
 
-def name_for(candidate: Candidate, candidates: Sequence[Candidate]) -> str:
+def is_plain(curve: Curve) -> bool:
+    """Whether one that has only begun is surely what its name is meant for."""
+    point, is_of_lines = curve.point, curve.series.made_of == LINES
+    if curve.key.marks or curve.key.source == BAR or "fold" in dict(point.fold):
+        return False
+    if curve.key.source == PATTERN:
+        return True
+    if is_of_lines and point.may_be_of_a_batch:
+        return False
+    if len(curve.values) > 1:
+        return _is_held_out(curve) or _is_return(curve)
+    # A first line may be an echo of the settings, or of one batch.
+    is_bare = len(point.shape) <= 2 and names.SETTINGS.isdisjoint(point.shape)
+    is_step = is_of_lines and not point.is_blank and (point.is_counted or is_bare)
+    return is_step and names.role_of(curve.name) == names.VALIDATION
+
+
+def name_for(curve: Curve, curves: Sequence[Curve]) -> str:
     """The plainest name that means it and no other."""
-    name = without_appendix(_name(candidate))
-    short = " ".join(name.split()[-2:]) if candidate.role else candidate.series.key.label
-    words = [*dict.fromkeys([*candidate.point.field.before, candidate.role])]
-    said = [word for word in words if names.role_in([word]) == candidate.role != ""]
-    options = [short, name, *(f"{word} {short}" for word in [*said, *words] if word)]
-    if candidate.role and not names.role_in(names.tokens(short)):
-        options[:0] = [f"{word} {short}" for word in said]
-    for option in options:
-        meant = meant_by(option, candidates)
-        if len(meant) == 1 and (meant[0] is candidate or are_twins(meant[0], candidate)):
+    name = without_appendix(curve.name)
+    short = " ".join(name.split()[-2:]) if curve.role else curve.key.label
+    words = [word for word in dict.fromkeys([*curve.point.field.before, curve.role]) if word]
+    with_role = [f"{word} {short}" for word in words if names.role_in([word]) == curve.role != ""]
+    options = [short, name, *with_role] if names.role_of(short) else [*with_role, short, name]
+    for option in [*options, *(f"{word} {short}" for word in words)]:
+        meant = meant_by(option, curves)
+        if len(meant) == 1 and are_twins(meant[0], curve):
             return option
-    return f"{name} #{[*fitting(name, candidates), candidate].index(candidate) + 1}"
+    return f"{name} #{[*fitting(name, curves), curve].index(curve) + 1}"
 
 
-def are_twins(one: Candidate, other: Candidate) -> bool:
+def are_twins(one: Curve, other: Curve) -> bool:
     """Whether they have the same values, but for rounding."""
     if len(one.values) != len(other.values):
         return False
-    places = [max(_decimals(value) for value in c.values) for c in (one, other)]
+    places = min(max(map(_decimals, curve.values)) for curve in (one, other))
     pairs = zip(one.values, other.values, strict=True)
-    return all(abs(a - b) <= 0.51 * 10.0 ** -min(places) or str(a) == str(b) for a, b in pairs)
+    return all(abs(a - b) <= 0.51 * 10.0**-places or str(a) == str(b) for a, b in pairs)
 
 
-def _likeliest(
-    found: Sequence[Candidate], candidates: Sequence[Candidate], name: str = ""
-) -> list[Candidate]:
-    def rank(c: Candidate) -> tuple[object, ...]:
-        key, is_curve = c.series.key, len(c.values) > 1
+def _likeliest(found: Sequence[Curve], curves: Sequence[Curve], name: str = "") -> list[Curve]:
+    def rank(c: Curve) -> tuple[object, ...]:
+        key, is_curve = c.key, len(c.values) > 1
         # Rows that nothing counts are likelier to be a file's predictions than its epochs.
-        is_doubtful = key.source == BAR or (
-            names.is_file(key.source) and is_curve and not c.point.place
-        )
+        is_of_rows = names.is_file(key.source) and is_curve and not c.point.place
         return (
             not {names.BEST, names.INITIAL} & {*key.marks},
-            not _is_recap(c, candidates),
+            not _is_recap(c, curves),
             _rank_of_role(c),
             is_curve,
-            not is_doubtful,
+            not (key.source == BAR or is_of_rows),
             names.COPY not in key.marks,
             key.role in ("", c.role),
             c.series.made_of != BATCHES,
-            c.series.key.is_logged and key.source != "wandb summary",
+            key.is_logged and key.source != "wandb summary",
             "epoch" in c.point.shape and not {"step", "iter", "batch"} & {*c.point.shape},
-            _name(c).lower() == name.lower(),
+            c.name.lower() == name.lower(),
         )
 
-    best = [_summary_of(c, found) or c for c in _highest(found, rank)]
-    best = [c for c in best if not any(_repeats(c, other, best) for other in best)]
-    return [_logged_twin(c, candidates) or c for c in best]
+    def repeats(c: Curve, other: Curve) -> bool:
+        if are_twins(c, other):
+            return best.index(c) > best.index(other)
+        return len(c.values) < len(other.values) and set(c.values) <= set(other.values)
+
+    best = _highest(found, rank)
+    return [c for c in best if not any(repeats(c, other) for other in best if other is not c)]
 
 
-def _highest(candidates: Sequence[Candidate], rank: Callable[[Candidate], Any]) -> list[Candidate]:
-    highest = max(map(rank, candidates), default=None)
-    return [candidate for candidate in candidates if rank(candidate) == highest]
+def _rivals(best: Curve, name: str, found: Sequence[Curve], curves: Sequence[Curve]) -> list[Curve]:
+    """Those that rank lower, and yet may be meant, as the best may be of the training data."""
+    if best.role == names.TRAINING and not names.role_of(name):
+        # Beside tr_acc, an unknown word as in ho_acc may well name the held-out data.
+        return [
+            c for c in curves if not c.role and names.tokens(c.name)[1:] == names.tokens(name)[-1:]
+        ]
+    # Beside a closing test of another shape, a curve that names no data may be either.
+    tests = [c for c in found if c.role == names.TEST]
+    is_open = not best.role and best.series.made_of != FOLDS
+    is_open = is_open and {c.role for c in found} <= {"", names.TEST}
+    return tests if is_open and any("" in c.series.headings for c in tests) else []
 
 
-def _rank_of_role(candidate: Candidate) -> int:
-    """A script that tests in each epoch uses its test set for validation."""
-    if candidate.role == names.TEST:
-        return _LOWEST_HELD_OUT if len(candidate.values) > 1 else 1
-    return {names.VALIDATION: 4, "": 2, names.TRAINING: 0}[candidate.role]
+def _as_exact_as_given(
+    best: Sequence[Curve], found: Sequence[Curve], curves: Sequence[Curve]
+) -> list[Curve]:
+    """In place of each: the script's own summary of it, or its values as they are logged."""
+
+    def logged(curve: Curve) -> Curve:
+        is_telling = not curve.key.is_logged and len(set(curve.values)) >= 3
+        return next(
+            (c for c in curves if is_telling and c.key.is_logged and are_twins(c, curve)), curve
+        )
+
+    summed_up = (next((c for c in found if _sums_up(c, curve)), curve) for curve in best)
+    return [*dict.fromkeys(map(logged, summed_up))]
 
 
-def is_held_out(candidate: Candidate) -> bool:
-    return _rank_of_role(candidate) >= _LOWEST_HELD_OUT or candidate.series.made_of == FOLDS
-
-
-def is_return(candidate: Candidate) -> bool:
-    words = names.tokens(_name(candidate))
-    return not names.RETURNS.isdisjoint(words) and names.sign_of(_name(candidate)) > 0
-
-
-def _may_be_training(candidate: Candidate, found: Sequence[Candidate]) -> bool:
-    """Beside a closing test of another shape, a curve that names no data may be either."""
-    tests = [c for c in found if c.role == names.TEST and not c.series.heading]
-    is_plain = candidate.role or candidate.series.made_of == FOLDS
-    return bool(tests) and not is_plain and {c.role for c in found} <= {"", names.TEST}
-
-
-def _summary_of(candidate: Candidate, found: Sequence[Candidate]) -> Candidate | None:
-    """The script's own line for all the batches, or for all the folds."""
-    made_of, values = candidate.series.made_of, candidate.values
-    for other in found:
-        is_later = other.point.order > candidate.point.order and not other.series.key.marks
-        if not is_later or other.role not in ("", candidate.role, names.VALIDATION):
-            continue
-        if made_of == BATCHES and other.series.made_of != BATCHES:
-            is_as_long = abs(len(other.values) - len(values)) <= 1
-            if is_as_long and other.point.order <= candidate.point.order + 2:
-                return other._replace(role=candidate.role)
-        elif made_of != FOLDS and len(other.values) == 1 and is_mean(other.values[0], values):
-            words = names.tokens(" ".join(other.point.shape))
-            if not names.MEANS.union(["cv", "folds"]).isdisjoint(words):
-                return other
-    return None
-
-
-def _repeats(candidate: Candidate, other: Candidate, ranked: list[Candidate]) -> bool:
-    """Whether it only says again what the other has said."""
-    if are_twins(candidate, other):
-        return ranked.index(candidate) > ranked.index(other)
-    is_shorter = len(candidate.values) < len(other.values)
-    return is_shorter and set(candidate.values) <= set(other.values)
-
-
-def _is_recap(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
-    """Whether it lists a curve's values again once that has ended, perhaps in another order."""
-    if len(candidate.values) < 2 or candidate.series.key.source != PRINTED:
+def _sums_up(summary: Curve, curve: Curve) -> bool:
+    """Whether it is the script's own line for all the batches, or for all the folds."""
+    lines_later, made_of = summary.point.order - curve.point.order, curve.series.made_of
+    if (
+        lines_later <= 0
+        or summary.key.marks
+        or summary.role not in ("", curve.role, names.VALIDATION)
+    ):
         return False
-    printed = (c for c in candidates if c.series.key.source == PRINTED and len(c.values) > 1)
+    if made_of == BATCHES and summary.series.made_of != BATCHES:
+        return abs(len(summary.values) - len(curve.values)) <= 1 and lines_later <= 2
+    words = {*names.tokens(" ".join(summary.point.shape))}
+    is_of_all = len(summary.values) == 1 and words & (names.MEANS | {"cv", "folds"})
+    return bool(is_of_all) and made_of != FOLDS and _is_mean(summary.values[0], curve.values)
+
+
+def _is_mean(value: float, values: Sequence[float]) -> bool:
+    """As far as rounding lets one tell, and not merely because they all are the same."""
+    if len(values) < 3 or not all(map(math.isfinite, values)) or min(values) == max(values):
+        return False
+    return abs(value - statistics.fmean(values)) <= (max(values) - min(values)) / 100
+
+
+def _is_recap(curve: Curve, curves: Sequence[Curve]) -> bool:
+    """Whether it lists a curve's values again once that has ended, perhaps in another order."""
+    if len(curve.values) < 2 or curve.key.source != PRINTED:
+        return False
     return any(
-        all(any(math.isclose(a, b, rel_tol=1e-3) for a in c.values) for b in candidate.values[:5])
-        for c in printed
-        if c.orders[-1] < candidate.orders[0] and is_held_out(c)
+        all(any(math.isclose(a, b, rel_tol=1e-3) for a in c.values) for b in curve.values[:5])
+        for c in curves
+        if c.key.source == PRINTED and c.orders[0] < c.orders[-1] < curve.orders[0]
+        if _is_held_out(c)
     )
 
 
-def _logged_twin(candidate: Candidate, candidates: Sequence[Candidate]) -> Candidate | None:
-    """The same curve, logged under whatever name."""
-    if candidate.series.key.is_logged or len(set(candidate.values)) < 3:
-        return None
-    twins = (c for c in candidates if c.series.key.is_logged and are_twins(c, candidate))
-    return next((twin._replace(role=candidate.role) for twin in twins), None)
+def _highest(curves: Sequence[Curve], rank: Callable[[Curve], Any]) -> list[Curve]:
+    highest = max(map(rank, curves), default=None)
+    return [curve for curve in curves if rank(curve) == highest]
 
 
-def is_echo(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
-    """A setting that was printed before the run had any score."""
-    point = candidate.point
-    if len(candidate.values) > 1 or not names.sign_of(_name(candidate)):
-        return False
-    later = [c for c in candidates if c.point.order > point.order and names.sign_of(_name(c))]
-    if point.is_blank and not point.is_counted:
-        return bool(later)
-    is_setting = not names.SETTINGS.isdisjoint(point.shape) and not point.is_counted
-    return is_setting and any(c.series.key == point.key for c in later)
+def _rank_of_role(curve: Curve) -> int:
+    """A script that tests in each epoch uses its test set for validation."""
+    test = _HELD_OUT if len(curve.values) > 1 else 1
+    return {names.TRAINING: 0, "": _UNNAMED, names.TEST: test, names.VALIDATION: 4}[curve.role]
 
 
-def _fit(wanted: str, candidate: Candidate) -> int:
-    own, name = names.tokens(wanted), _name(candidate)
-    key = candidate.series.key
+def _is_held_out(curve: Curve) -> bool:
+    return _rank_of_role(curve) >= _HELD_OUT or curve.series.made_of == FOLDS
+
+
+def _is_return(curve: Curve) -> bool:
+    return not names.RETURNS.isdisjoint(names.tokens(curve.name)) and names.sign_of(curve.name) > 0
+
+
+def _fit(wanted: str, curve: Curve) -> int:
+    own, name, key = names.tokens(wanted), curve.name, curve.key
     if key.source == PATTERN or (names.SPREAD in key.marks and not names.marks_in(wanted, ())):
         return 0
-    endings = set(_endings(name))
-    around = {*names.tokens(" ".join(candidate.point.field.before)), *names.tokens(name)}
-    words = wanted.split()
+    endings, words = set(_endings(name)), wanted.split()
+    around = {*names.tokens(" ".join(curve.point.field.before)), *names.tokens(name)}
+
+    def is_around(word: str) -> bool:
+        return role == curve.role if (role := names.role_in([word])) else word in around
+
     for cut in range(len(words)):  # The first words may be anywhere before the number.
         first, ending = names.tokens(" ".join(words[:cut])), names.tokens(" ".join(words[cut:]))
-        roles = [names.role_in([word]) for word in first]
-        is_around = (
-            r == candidate.role if r else w in around for w, r in zip(first, roles, strict=True)
-        )
-        if ending in endings and all(is_around):
+        if ending in endings and all(map(is_around, first)):
             return _EXACT
     for whole in (names.tokens(name), names.tokens(key.label)):
         extra = [word for word in whole if word not in own]
@@ -244,12 +241,9 @@ def _endings(name: str) -> Iterator[tuple[str, ...]]:
 
 
 def _is_qualifier(word: str) -> bool:
-    is_role = bool(names.role_in([word]))
-    return is_role or word.isdigit() or word in names.MEANS or word in ("epoch", "s", "b")
-
-
-def _name(candidate: Candidate) -> str:
-    return candidate.point.field.name
+    return (
+        bool(names.role_in([word])) or word.isdigit() or word in {*names.MEANS, "epoch", "s", "b"}
+    )
 
 
 def _decimals(value: float) -> int:

@@ -101,7 +101,7 @@ def _names(gaps: Sequence[str]) -> Iterator[str]:
         if unfinished and not names.sign_of(name):
             name = unfinished
         last = name.rpartition(" ")[2]
-        if len(names.tokens(last)) == 1 and names.role_in(names.tokens(last)):
+        if len(names.tokens(last)) == 1 and names.role_of(last):
             # As in "loss: train 0.1, val 0.3".
             subject = next(filter(names.sign_of, reversed(words_in(gap))), subject)
             name = f"{subject} {name}".strip() if name == last else name
@@ -115,17 +115,13 @@ def _names(gaps: Sequence[str]) -> Iterator[str]:
 
 def _roles(gaps: Sequence[str], own_names: Sequence[str]) -> Iterator[str]:
     tag = _TAG.search(" ".join(gaps))
-    role = names.role_in(names.tokens(tag[1])) if tag else ""
+    role = names.role_of(tag[1]) if tag else ""
     for name, gap, after in zip(own_names, gaps, gaps[1:], strict=False):
         gap, label = _SAID_AFTER.sub("", gap), label_of(name)
         # "val loss: 1 acc: 2" says of both which data they are on, and "val_loss: 1 acc: 2" not.
-        role = names.role_in(names.tokens(gap.replace(label, "") if "_" in label else gap)) or role
+        role = names.role_of(gap.replace(label, "") if "_" in label else gap) or role
         said_after = _SAID_AFTER.match(after)
-        yield (
-            names.role_in(names.tokens(name))
-            or names.role_in(names.tokens(said_after[0] if said_after else ""))
-            or role
-        )
+        yield names.role_of(name) or names.role_of(said_after[0] if said_after else "") or role
 
 
 def pattern_for(name: str) -> re.Pattern[str] | None:
@@ -144,7 +140,7 @@ def words_in(text: str) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=4096)
 def label_of(name: str) -> str:
     """The word that names the number itself: "loss" of "Average loss on the test set"."""
-    return _APPENDIX.sub("", name).rpartition(" ")[2]
+    return without_appendix(name).rpartition(" ")[2]
 
 
 def without_appendix(name: str) -> str:
@@ -177,13 +173,11 @@ class Tables:
                     for title, match in titled
                     if match
                     for words in [before + words_in(title)]
-                    for field in _read(match, Field(title, 0, words, _role_of(words)))
+                    for field in _read(
+                        match, Field(title, 0, words, names.role_of(" ".join(words)))
+                    )
                 ]
         return []
-
-
-def _role_of(words: tuple[str, ...]) -> str:
-    return names.role_in(names.tokens(" ".join(words)))
 
 
 def _is_title(cell: str) -> bool:

@@ -66,6 +66,10 @@ def role_in(words: Iterable[str]) -> str:
     return next((_ROLE_OF[word] for word in reversed([*words]) if word in _ROLE_OF), "")
 
 
+def role_of(text: str) -> str:
+    return role_in(tokens(text))
+
+
 @_remembered
 def marks_in(name: str, before: tuple[str, ...]) -> tuple[str, ...]:
     own = {*tokens(name), *["best"] * ("far" in before[-3:])}  # As in "best so far: loss 0.3".
@@ -83,6 +87,10 @@ def is_file(source: str) -> bool:
 @_remembered
 def is_counter(name: str) -> bool:
     return not _COUNTERS.isdisjoint(tokens(name)[-1:]) and not sign_of(name) and "per" not in name
+
+
+def may_be_a_score(name: str) -> bool:
+    return bool(sign_of(name) or role_of(name)) or "score" in tokens(name)
 
 
 def is_no_score(name: str) -> bool:

@@ -4,11 +4,19 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from optuna_caboil.tune.trial.reading import names
-from optuna_caboil.tune.trial.reading.fields import Field, Tables, fields_in, label_of, words_in
+from optuna_caboil.tune.trial.reading.fields import (
+    Field,
+    Tables,
+    fields_in,
+    label_of,
+    pattern_for,
+    words_in,
+)
 from optuna_caboil.tune.trial.reading.sieve import Sieve
 from optuna_caboil.tune.trial.reading.transcript import Event, Line, as_shown
 
@@ -20,6 +28,8 @@ _OVER = re.compile(
 )
 _PROGRESS = re.compile(r"(?i)(epoch|step|iter|iteration|round)\W{1,4}\d|^\W?\d")
 _LONGEST_HEADING = 6  # Words.
+_MOST_OF_OTHERS = 2000  # Points of a name that is not sought. They are enough to tell what it is.
+_HINTS = ["val_", "loss", "accuracy", "return", "reward"]  # By these, a flood's scores are found.
 
 
 class Key(NamedTuple):
@@ -64,30 +74,34 @@ class Point(NamedTuple):
         if self.batch is None or self.batch.name:
             return self.batch is not None and "batch" in self.batch.name.lower()
         # A name such as val_loss is of a whole validation, even in the midst of an epoch.
-        return not names.role_in(names.tokens(self.key.label))
+        return not names.role_of(self.key.label)
 
 
 class Parser:
     """
     Args:
-        wants: Whether points with this name are of use. It must not depend on the name's digits.
-        hints: Every line that has such a point has one of these texts.
-        most: Given for a survey: how many lines of one kind are enough. The first few lines of
-            other kinds then give their points too.
+        metrics: Their points are all given, with those of any name that has their words.
+        keys: Are sought in their place, once chosen. Until then, other names give some points too.
+
+    Attributes:
+        found: How many points of the names that are sought it has given.
     """
 
     def __init__(
-        self,
-        wants: Callable[[str], bool],
-        hints: Sequence[str],
-        patterns: Mapping[str, re.Pattern[str]],
-        most: int | None = None,
+        self, metrics: Sequence[str], patterns: Mapping[str, re.Pattern[str]], keys: Sequence[Key]
     ) -> None:
-        self._wants, self._patterns = functools.lru_cache(maxsize=4096)(wants), patterns
-        self._sieve, self._tables, self._order = Sieve(hints, most), Tables(), itertools.count()
-        self._gives_all = most is not None
+        sought, self._roles = [key.label for key in keys] or metrics, {key.role for key in keys}
+        labels = [label_of(name.partition(" #")[0]) for name in sought if name not in patterns]
+        self._words, self._is_first = [_words_of(label) for label in labels], not keys
+        odd = {name: pattern for name in sought if (pattern := pattern_for(name))}
+        self._patterns = odd | dict(patterns)
+        self._sieve = Sieve(labels + _HINTS * self._is_first)
+        self._tables, self._order = Tables(), itertools.count()
         self._heading, self._under_heading = "", set[str]()
         self._counters_above: dict[str, float] = {}
+        self._others: Counter[str] = Counter()
+        self.found = 0
+        self.is_sought = functools.lru_cache(maxsize=4096)(self._is_sought)
 
     def read(self, event: Event) -> Iterator[Point]:
         if isinstance(event, bytes):
@@ -99,14 +113,33 @@ class Parser:
     def end(self) -> Iterator[Point]:
         return self._parse(self._sieve.last_skipped())
 
+    def _is_sought(self, name: str) -> bool:
+        return name in self._patterns or any(words <= _words_of(name) for words in self._words)
+
+    def _gives(self, name: str) -> bool:
+        if self.is_sought(name):
+            self.found += 1
+            return True
+        if not self._is_first or names.is_counter(label_of(name)):
+            return False
+        self._others[name] += 1
+        return self._others[name] <= _MOST_OF_OTHERS
+
+    def _lines_worth_reading(self, points: Sequence[Point], is_heading: bool) -> float:
+        """Of the kind that has given these."""
+        given = [p.field.name for p in points if self._is_first or p.key.role in self._roles]
+        if is_heading or any(map(self.is_sought, given)):
+            return math.inf
+        return _MOST_OF_OTHERS * any(map(names.may_be_a_score, given))
+
     def _read_logged(self, message: Mapping[str, Any]) -> Iterator[Point]:
         values, order = message["values"], next(self._order)
         counters = [value for name, value in values.items() if names.is_counter(name)]
         place = (*counters, message["step"]) if message.get("step") is not None else (*counters,)
-        where = names.role_in(names.tokens(message.get("folder", "")))
+        where = names.role_of(message.get("folder", ""))
         for name, value in values.items():
-            if self._gives_all or self._wants(name):
-                role = names.role_in(names.tokens(name)) or where
+            if self._gives(name):
+                role = names.role_of(name) or where
                 key = Key(message["source"], name, role, names.marks_in(name, ()))
                 field, line = Field(name, value, (), role), f"{name} = {value:.8g}"
                 yield Point(key, field, order, line, place=place, fold=_fold_in(values))
@@ -123,7 +156,7 @@ class Parser:
                     fields = self._tables.fields_in(line.text) or fields_in(line.text)
                     points += self._points(fields, line)
                     is_heading |= self._take_heading(fields, line)
-            self._sieve.note(kind, is_heading or any(self._wants(p.field.name) for p in points))
+            self._sieve.note(kind, self._lines_worth_reading(points, is_heading))
             yield from points
 
     def _points(self, fields: list[Field], line: Line) -> Iterator[Point]:
@@ -136,9 +169,7 @@ class Parser:
         batches = (f for f in counters if f.name.lower() not in names.FOLDS | names.EPOCHS)
         batch = next((f for f in batches if f.total is not None or "batch" in f.name.lower()), None)
         for field in fields:
-            label = label_of(field.name)
-            is_other = self._gives_all and not names.is_counter(label)
-            if label and (is_other or self._wants(field.name)):
+            if (label := label_of(field.name)) and self._gives(field.name):
                 marks = names.marks_in(field.name, field.before)
                 key = Key(BAR if line.is_bar else PRINTED, label, field.role, marks)
                 # A heading is of the first number of each name below it.
@@ -178,9 +209,14 @@ class Parser:
             for name, pattern in self._patterns.items():
                 match = pattern.search(line.text)
                 value = match and _number(match[name if name in pattern.groupindex else 1])
-                if value is not None:
+                if value is not None and self._gives(name):
                     key = Key(PATTERN, name, "", (BAR,) if line.is_bar else ())
                     yield Point(key, Field(name, value), next(self._order), line.text)
+
+
+def _words_of(name: str) -> set[str]:
+    """Without digits, which the sieve does not see."""
+    return {word.rstrip("0123456789") for word in names.tokens(name)} - {""}
 
 
 def _counters_in(fields: list[Field]) -> list[Field]:

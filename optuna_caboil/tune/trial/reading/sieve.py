@@ -18,14 +18,9 @@ _ALL_READ, _READ_AT_EACH_STRIDE = 10_000, 500
 
 
 class Sieve:
-    """
-    Args:
-        hints: Every line that gives a wanted number has one of these texts.
-        most: How many lines of one kind are enough, if not all.
-    """
+    """Every line that gives a wanted number has one of the texts that are its hints."""
 
-    def __init__(self, hints: Iterable[str], most: int | None) -> None:
-        self._most = most or math.inf
+    def __init__(self, hints: Iterable[str]) -> None:
         self._hints = {hint.lower().encode().translate(None, _OF_NUMBERS) for hint in hints}
         self._passed_over = {_ROWS}
         self._useful: set[bytes] = set()
@@ -60,15 +55,16 @@ class Sieve:
         skipped, self._skipped = self._skipped, {}
         return skipped.items()
 
-    def note(self, kind: bytes, is_useful: bool) -> None:
+    def note(self, kind: bytes, worth: float) -> None:
+        """How many lines of this kind are worth parsing, to judge by the latest."""
         kind = kind[-_LONG_LINE:]
         self._parsed[kind] += 1
         count = self._parsed[kind]
-        if is_useful:
+        if worth:
             self._useful.add(kind)
         else:
             self._in_vain += 1
-        if count >= (self._most if kind in self._useful else _PATIENCE):
+        if count >= (worth or (math.inf if kind in self._useful else _PATIENCE)):
             self._passed_over.add(kind)
             self._useful.discard(kind)
         elif count >= _ALL_READ:

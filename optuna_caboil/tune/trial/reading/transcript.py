@@ -30,19 +30,22 @@ class Transcript:
     """Its files lie beside the run's folder until the end, as scripts may want that to be empty."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._hide = folder, hider()
-        self._paths = [folder.with_name(folder.name + Path(name).suffix) for name in (LOG, LOGGED)]
+        self._folder, self._paths, self._hide = folder, _beside(folder), hider()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        for path, name in zip(self._paths, (LOG, LOGGED), strict=True):
+        for name, path in self._paths.items():
             path.unlink(missing_ok=True)
             with suppress(FileNotFoundError):  # A run that goes on adds to its record.
                 (folder / name).rename(path)
-        self._output, self._logged = (path.open("ab", buffering=0) for path in self._paths)
+        self._output, self._logged = (p.open("ab", buffering=0) for p in self._paths.values())
         self._unended = [b"", b""]  # Apart, as a bar on one stream would run into the other's line.
 
     @property
     def is_open(self) -> bool:
         return not self._output.closed
+
+    @property
+    def log(self) -> Path:
+        return self._paths[LOG]
 
     def add_output(self, stream: int, data: bytes) -> bytes:
         """Returns the lines that this ends."""
@@ -62,27 +65,21 @@ class Transcript:
 
     def hide_anew(self) -> None:
         """A secret has become known, and the output may have overtaken that news."""
-        self._hide, written = hider(), self._paths[0].read_bytes()
+        self._hide, written = hider(), self.log.read_bytes()
         if (hidden := self._without_secrets(written)) != written:
             self._output.truncate(0)
             self._output.write(hidden)
 
-    def events(self) -> Iterator[Event]:
-        return _events(*self._paths)
-
-    def last_lines(self) -> list[str]:
-        return last_lines(self._paths[0])
-
     def close(self) -> None:
-        with self._output, self._logged:
-            self.end_output()
-        for index, name in enumerate((LOG, LOGGED)):
+        self._output.close()
+        self._logged.close()
+        for name, path in self._paths.items():
             with suppress(OSError):
                 self._folder.mkdir(exist_ok=True)
-                if name == LOGGED and not self._paths[index].stat().st_size:
-                    self._paths[index].unlink()
+                if name == LOGGED and not path.stat().st_size:
+                    path.unlink()
                 elif not (self._folder / name).exists():
-                    self._paths[index] = self._paths[index].rename(self._folder / name)
+                    self._paths[name] = path.rename(self._folder / name)
 
     def _without_secrets(self, data: bytes) -> bytes:
         text = data.decode(errors="surrogateescape")
@@ -92,7 +89,17 @@ class Transcript:
 
 def recorded(folder: Path) -> Iterator[Event]:
     """Of a run that has ended."""
-    return _events(*_paths_of(folder))
+    # A file has stayed beside the folder if the script wrote one of its name.
+    output, logged = (p if p.exists() else folder / name for name, p in _beside(folder).items())
+    with suppress(FileNotFoundError), output.open("rb") as file:
+        while lines := file.read(_CHUNK) + file.readline(_LONGEST_LINE):
+            yield lines if lines.endswith(b"\n") else lines + b"\n"
+    with suppress(FileNotFoundError), logged.open("rb") as file:
+        yield from map(json.loads, file)
+
+
+def _beside(folder: Path) -> dict[str, Path]:
+    return {name: folder.with_name(folder.name + Path(name).suffix) for name in (LOG, LOGGED)}
 
 
 def last_lines(log: Path) -> list[str]:
@@ -117,18 +124,3 @@ def _redrawn(text: str) -> list[Line]:
         return [Line(bar[0], is_bar=True), Line(last[bar.end() :])]
     words = _NO_LETTERS.sub("", last)
     return [Line(last, is_bar=any(_NO_LETTERS.sub("", part) == words for part in earlier))]
-
-
-def _paths_of(folder: Path) -> Iterator[Path]:
-    """A file has stayed beside the folder if the script wrote one of its name."""
-    for name in (LOG, LOGGED):
-        beside = folder.with_name(folder.name + Path(name).suffix)
-        yield beside if beside.exists() else folder / name
-
-
-def _events(output: Path, logged: Path) -> Iterator[Event]:
-    with suppress(FileNotFoundError), output.open("rb") as file:
-        while lines := file.read(_CHUNK) + file.readline(_LONGEST_LINE):
-            yield lines if lines.endswith(b"\n") else lines + b"\n"
-    with suppress(FileNotFoundError), logged.open("rb") as file:
-        yield from map(json.loads, file)

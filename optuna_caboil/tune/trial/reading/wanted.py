@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from optuna_caboil.tune.config.task import Task
 from optuna_caboil.tune.errors import BadKeyError, hint
-from optuna_caboil.tune.trial.reading.fields import pattern_for
 
 
 @dataclass(frozen=True)
@@ -16,11 +15,6 @@ class Wanted:
     # The group of a metric's name, or else the first, holds its value.
     patterns: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     takes_last: bool = False  # The last step counts, and not the best.
-
-    @property
-    def all_patterns(self) -> dict[str, re.Pattern[str]]:
-        odd = {name: pattern for name in self.metrics if (pattern := pattern_for(name))}
-        return odd | dict(self.patterns)
 
 
 def wanted(task: Task) -> Wanted:
