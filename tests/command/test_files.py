@@ -263,14 +263,14 @@ def test_a_file_is_still_watched_when_the_run_that_copied_it_has_ended(folder):
 
 
 def test_the_users_own_edits_and_trainings_and_a_growing_log_are_left_alone(folder):
-    others = [users(name, "old") for name in ("todo.txt", "net.conf", "other/model.pt")]
+    others = [users(name, "old") for name in ("todo.txt", "net.conf", "model.cpp", "b/model.pt")]
     log = users("all.log", "old\n")
-    # A Python script's text is not looked at, and without the tap it stands in for the user.
+    # Without the tap, nothing tells of what this script writes. It stands in for the user.
     folder.script(f"for name in {list(map(str, others))}: open(name, 'w').write('new')")
     users("train.sh", f'{PYTHON} train.py net.conf\necho "val_loss: $1" | tee -a all.log')
     folder.task(command="sh train.sh {lr}", search_space={"lr": [1]})
     folder.tune()
-    assert [path.read_text() for path in others] == ["new"] * 3
+    assert [path.read_text() for path in others] == ["new"] * 4
     assert log.read_text() == "old\nval_loss: 1\n"
 
 

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -45,13 +45,6 @@ _SEEDS = 2**31  # R, Java and many libraries take no larger one.
 _SWEEP_CONFIG = "WANDB_SWEEP_PARAM_PATH"  # Names the file from which wandb.config is filled.
 
 
-class _Fixed(NamedTuple):
-    """One configuration. Its words still have ``{seed}`` and ``{folder}``."""
-
-    words: list[str]
-    files: dict[Path, str]
-
-
 class CommandProject(Project):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -63,7 +56,7 @@ class CommandProject(Project):
         task, words = self.task, self._template.words
         self._require_executable()
         for point in task.space.examples():
-            for word in self._fixed(point, 0, Path()).words:
+            for word in self._fixed(point, 0, Path())[0]:
                 template.resolved(word)
         seeds = frozenset(map(self.seed_at, task.space.examples())) - {None}
         if seeds and task.keys.seed is not None:
@@ -150,7 +143,10 @@ class CommandProject(Project):
             if word.lower().endswith(SOURCES) or not (is_report or path.stat().st_size > _LARGEST):
                 yield path
 
-    def _fixed(self, params: Params, seed: int, folder: Path, *, is_run: bool = False) -> _Fixed:
+    def _fixed(
+        self, params: Params, seed: int, folder: Path, *, is_run: bool = False
+    ) -> tuple[list[str], dict[Path, str]]:
+        """A configuration's words, which still have ``{seed}`` and ``{folder}``, and its files."""
         values = self.task.space.arguments(params)
         if self.seed_at(params) is not None:
             values[SEED] = seed  # A confirming run has a fresh one.
@@ -165,7 +161,7 @@ class CommandProject(Project):
             entries = {name: {"value": value} for name, value in config.items()}
             files[sweep_file] = yaml.safe_dump({"wandb_version": 1, **entries})
             words[:0] = [template.escaped(f"{_SWEEP_CONFIG}={sweep_file}"), *_without_account()]
-        return _Fixed(words, files)
+        return words, files
 
     @functools.cached_property
     def _private(self) -> tempfile.TemporaryDirectory[str]:

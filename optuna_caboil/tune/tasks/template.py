@@ -59,10 +59,8 @@ class Template:
         self._named = {name for word in self.words for name in _placeholders(word)}
         for name in sorted(self._named - {*space.names, SEED, FOLDER}):
             near = hint(name, [*space.names, SEED, FOLDER])
-            problem = (
-                f"{{{name}}} is not searched. {near} For that very text, write {{{{{name}}}}}."
-            )
-            raise BadKeyError("command", problem)
+            as_text = f"To pass it on as text, write {{{{{name}}}}}."
+            raise BadKeyError("command", f"{{{name}}} is not searched. {near} {as_text}")
         for word in self.words:
             if word.startswith("${args") and word not in _MACROS:
                 raise BadKeyError("command", f"{word} is not known. {hint(word, _MACROS)}")

@@ -22,7 +22,12 @@ _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _REDIRECTED = re.compile(r"""(?<![->])>\|? *["']?([\w./*~@+-]+)""")
 _REMOVED = re.compile(r"(?m)(?:^|[;&|]) ?(rm|mv) ([^;&|<>\n]+)")
 # What people edit while a search is under way, and the databases that it may be using.
-_NO_OUTPUT = re.compile(r"^\.|conf|cfg|param|setting|\.(md|ipynb|tex|ya?ml|toml|ini|db|sqlite)")
+_NO_OUTPUT = re.compile(
+    r"^\.|conf|cfg|param|setting|makefile|\.(db|sqlite)"
+    r"|\.(md|rmd|ipynb|tex|docx|xlsx|ya?ml|toml|ini|c|cc|cpp|cu|h|hpp|rs|go|java|scala|stan)$"
+)
+# Scripts often ask these about their surroundings. They save no model.
+_ENQUIRY = re.compile(r"(\S*sh -c )?(git|nvidia-smi|pip|hostname|uname|lscpu|free|df)\b[^;&\n]*")
 _LARGEST_SCRIPT, _MOST_MATCHES = 100_000, 1000
 
 
@@ -43,12 +48,13 @@ class OtherProgram:
         named = {*self._named_in(self._text), *(self._folder / word for word in self._words)}
         for path in [path for path in named if self._is_own_folder(path)]:
             named.update(itertools.islice(path.glob("*"), _MOST_MATCHES))
-        named.update(path for path in self._folder.glob("*") if holds(path, self._home) in MODELS)
-        outputs = {path for path in named if not _is_edited(path.name.lower())}
+        if not _ENQUIRY.fullmatch(" ".join(self._words)):
+            named.update(p for p in self._folder.glob("*") if holds(p, self._home) in MODELS)
+        outputs = {p for p in named if not (_is_code(p) or _NO_OUTPUT.search(p.name.lower()))}
         redirected = _REDIRECTED.findall(_VARIABLE.sub("*", self._text))
         outputs.update(self._named_in(" ".join(redirected)))
         sizes = {}
-        for path in filter(os.path.isfile, outputs):
+        for path in (p for p in outputs if os.path.isfile(p) and os.access(p, os.R_OK)):
             with suppress(OSError):  # Another run may have removed it.
                 sizes[path.resolve()] = path.stat().st_size
         return sizes
@@ -79,11 +85,9 @@ def _is_script(path: Path) -> bool:
     """A Python script is left out, as it has the tap."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)) or path.suffix == ".py":
         return False
-    is_code = path.suffix.lower() in SOURCES + CONFIGS or (
-        not path.suffix and os.access(path, os.X_OK)
-    )
-    return is_code and path.stat().st_size < _LARGEST_SCRIPT
+    is_read = _is_code(path) or path.suffix in CONFIGS
+    return is_read and path.stat().st_size < _LARGEST_SCRIPT
 
 
-def _is_edited(name: str) -> bool:
-    return name.endswith(SOURCES) or bool(_NO_OUTPUT.search(name))
+def _is_code(path: Path) -> bool:
+    return path.suffix.lower() in SOURCES or (not path.suffix and os.access(path, os.X_OK))
