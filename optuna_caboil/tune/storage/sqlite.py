@@ -68,7 +68,7 @@ def claim_for_this_machine(file: Path, heartbeat: int) -> Iterator[None]:
             for mark in file.parent.glob(f"{glob.escape(prefix)}*"):
                 _, seconds, other = mark.name.removeprefix(prefix).split(".", 2)
                 if other != machine and _is_kept_fresh(mark, int(seconds), own):
-                    problem = f"{file} is in use on {other}, and machines cannot share it."
+                    problem = f"{file} is in use on {other}, but SQLite is for one machine."
                     raise TuneError(f"{problem} {SHARING_REMEDY}")
             yield
     finally:

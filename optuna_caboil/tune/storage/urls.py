@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from optuna_caboil.study.passwords import split_secrets, without_secrets
 from optuna_caboil.tune.errors import BadKeyError
 
-SHARING_REMEDY = "Add storage=postgresql://USER@HOST/DATABASE, or use a results_dir for each job."
+SHARING_REMEDY = "Add storage=postgresql://USER@HOST/DATABASE, or give each job a results_dir."
 
 _SET_ASIDE = "CABOIL_DATABASE_SECRETS"
 _FORMS = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE."
