@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from optuna_caboil.tune.errors import TuneError
+from optuna_caboil.tune.tasks.project import Run
 from tests.command.conftest import PYTHON
 
 AWKWARD = ["a b; touch owned", "$(touch owned) 'x' \"y\"", "{seed} {{lr}} {other}", "é\n*", ""]
@@ -78,8 +79,8 @@ def test_the_baseline_has_the_written_values_and_the_constants(folder):
 def test_a_searched_seed_is_the_runs(folder):
     folder.task(search_space={"seed": [1, 2]})
     assert folder.project().seed_at({"seed": 2}) == 2
-    folder.train({"seed": 2})  # As a confirming run, which has another.
-    assert folder.calls() == [["--seed=7"]]
+    confirming = Run({"seed": 2}, 7, folder.path / "run", "cpu", 1, False)  # It has another seed.
+    assert folder.project().launch(confirming).arguments[-2:] == ["train.py", "--seed=7"]
 
 
 def test_any_language_will_do_and_variables_may_lead(folder):
@@ -115,7 +116,7 @@ def test_it_runs_where_its_script_is(folder, monkeypatch):
         ({"command": "echo ${args_no_hyphen}"}, "Did you mean '${args_no_hyphens}'"),
         ({"command": "echo ${oc.env:NOT_SET}"}, "NOT_SET is not set"),
         ({"pattern": "loss"}, "needs a group"),
-        ({"pattern": "loss("}, "is no regular expression"),
+        ({"pattern": "loss("}, "is not a valid regular expression"),
         ({"pattern": {"val_los": "(.)"}}, "Did you mean 'val_loss'"),
         ({"max_epochs": 3}, "max_epochs: does not go with command"),
     ],

@@ -75,7 +75,7 @@ def test_an_output_option_is_each_runs_own_and_the_winners_command_spares_the_us
     mine = users("out/last.json", "[0, 0]")
     folder.script("path = given['output_dir'] + '/last.json'" + GOES_ON)
     folder.task("--output_dir=out", search_space=RATES)
-    assert "its own folder for --output_dir" in folder.tune("workers=2")
+    assert "For --output_dir, each run gets a path in its own folder" in folder.tune("workers=2")
     assert scores(folder) == {1: 1, 2: 2, 3: 3}
     assert of_the_winner(folder, "out/last.json") == '["1"]'
     assert subprocess.check_output(folder.best()["command"], shell=True) == b"val_loss: 1\n"

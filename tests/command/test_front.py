@@ -114,7 +114,7 @@ def test_what_cannot_work_is_refused_before_any_training(folder, keys, arguments
 @pytest.mark.slow
 def test_a_metric_that_is_never_printed_is_named(folder):
     printed = search(folder, metric=["val_loss", "sise"], code=1)
-    assert "gave no sise. The nearest that it gave:\n  size " in printed
+    assert "no sise. These names come nearest:\n  size " in printed
 
 
 @pytest.mark.slow

@@ -139,9 +139,7 @@ def test_a_misspelt_constraint_costs_one_run_unless_the_user_insists(folder):
     folder.script("print('val_loss: 1 msec: 3')")
     folder.task(constraints={"ms": {"max": 20}})
     for runs in (1, 2):
-        assert "gave no ms. The nearest that it gave:\n  msec " in folder.tune(
-            "baseline=true", code=1
-        )
+        assert "no ms. These names come nearest:\n  msec " in folder.tune("baseline=true", code=1)
         assert len(folder.calls()) == runs
     folder.task(constraints={"msec": {"max": 20}})
     folder.tune("baseline=true", "n_trials=1")

@@ -37,7 +37,7 @@ def test_a_closing_test_is_not_preferred_to_a_curve_that_names_no_data(study):
 def test_a_name_that_is_printed_just_so_is_obeyed_and_the_validations_is_offered(study):
     result = study.read(epochs("loss: {t} - val_loss: {v}"), "loss")
     assert study.curve == TRAIN
-    assert "The validation score is called val_loss." in result.notice
+    assert "The validation score seems to be val_loss." in result.notice
 
 
 def test_a_misspelt_metric_is_answered_with_the_nearest_names_and_their_lines(study):
@@ -45,7 +45,7 @@ def test_a_misspelt_metric_is_answered_with_the_nearest_names_and_their_lines(st
         study.read(
             "It will be: 3\n{'val_loss': 0.0}\n" + epochs("valid_loss: {v} acc={t}"), "val_loss"
         )
-    assert re.search(r"gave:\n  valid_loss +valid_loss: 0.9 acc=0.3\n", str(raised.value))
+    assert re.search(r"nearest:\n  valid_loss +valid_loss: 0.9 acc=0.3\n", str(raised.value))
     assert "task.metric=valid_loss" in str(raised.value)
     assert "will be" not in str(raised.value)
 

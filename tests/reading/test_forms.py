@@ -127,5 +127,5 @@ def test_a_unit_may_change(study):
 
 
 def test_a_decimal_comma_is_not_misread(study):
-    with pytest.raises(UnclearScoreError, match="gave no loss"):
+    with pytest.raises(UnclearScoreError, match="logged no loss"):
         study.read("loss: 1,234\nloss: 0,31", "loss")

@@ -69,7 +69,7 @@ class CommandProject(Project):
         unused = ", ".join(task.unused_keys)
         remarks = [f"These keys of the sweep file are not used: {unused}."] * bool(unused)
         if not template.takes_folder(words) and (options := output_options(words, self._home)):
-            remarks.append(f"Each run gets a place in its own folder for {', '.join(options)}.")
+            remarks.append(f"For {', '.join(options)}, each run gets a path in its own folder.")
         return RunSpec(
             fingerprint=fingerprint_of(identity),
             seed=task.keys.seed,  # Without {seed}, it still seeds a Lightning script.

@@ -125,8 +125,8 @@ class Template:
         if _SETTING.match(word):
             return
         if not index or not re.fullmatch(r"--?\w[\w.-]*", self.words[index - 1]) or " " in word:
-            problem = f"cannot run without {name}, as {shlex.quote(word)} is no option's value."
-            raise BadKeyError("command", problem)
+            cause = f"{shlex.quote(word)} is no option that could be left out"
+            raise BadKeyError("command", f"cannot run without a value for {name}, as {cause}.")
         words.pop()
 
     def _find_written(self, parameter: Parameter) -> None:

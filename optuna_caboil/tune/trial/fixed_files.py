@@ -57,7 +57,9 @@ class FixedFiles:
                 claim = _Claim(self.claims, Path(path))
                 with FileLock(self.claims / lock, blocking=False):
                     if claim.ready.exists() and claim.has_changed():
-                        say_once(f"A killed run had written {path}. That is now at {kept}.")
+                        say_once(
+                            f"A run that was killed had written {path}. It is moved to {kept}."
+                        )
                         _move(claim.path, Path(kept))
                         _move(claim.original, claim.path)
                     claim.release()
@@ -278,7 +280,7 @@ class FileWatch:
 
     def _refuse_sharing(self, path: Path) -> None:
         self.error = TuneError(
-            f"Every run writes {path_text(path)}, so runs side by side would get each other's.\n"
+            f"Every run writes {path_text(path)}, so runs side by side would mix up their files.\n"
             f"{_REMEDY}. Or run one at a time, with workers=1."
         )
 

@@ -37,7 +37,7 @@ def choose(wanted: Wanted, curves: Sequence[Curve]) -> tuple[dict[str, Curve], l
         if not meant:
             raise _missing(name, wanted, curves)
         if len(meant) > 1:
-            problem = f"The first run gave {len(meant)} numbers that may be {name}:"
+            problem = f"The first run showed {len(meant)} numbers that may be {name}:"
             raise _question(problem, meant[-_MOST_SHOWN:], curves, wanted)
         chosen[name] = meant[0]
     notice, first = _notice(wanted, chosen, curves), chosen[wanted.metrics[0]]
@@ -60,10 +60,10 @@ def suggest(curves: Sequence[Curve], metric: str | None, direction: str | None) 
     if metric is None:
         found, is_plain = choosing.validation_score(curves)
         if not found:
-            raise _missing("score that we know by its name", Wanted(), curves)
+            raise _missing("number whose name says that it is a score", Wanted(), curves)
         if len(found) > 1 or not is_plain:
             what = f"{len(found)} validation scores" if is_plain else "no plain validation score"
-            raise _question(f"The first run gave {what}:", found[-_MOST_SHOWN:], curves, Wanted())
+            raise _question(f"The first run showed {what}:", found[-_MOST_SHOWN:], curves, Wanted())
         metric = choosing.name_for(found[0], curves)
     chosen = choose(Wanted([metric]), curves)[0][metric]
     sign = names.sign_of(chosen.name) or _trend(chosen.values)
@@ -114,7 +114,7 @@ def _notice(wanted: Wanted, chosen: Mapping[str, Curve], curves: Sequence[Curve]
     lines.insert(1, f"{way} is better." + f" A run's score is {counts}." * is_curve)
     fitting = [] if first.role else choosing.fitting(wanted.metrics[0], curves)
     if others := [c for c in fitting if c.role == names.VALIDATION and c.name != first.name]:
-        lines.insert(2, f"The validation score is called {choosing.name_for(others[0], curves)}.")
+        lines.insert(2, f"The validation score seems to be {choosing.name_for(others[0], curves)}.")
     return lines
 
 
@@ -124,7 +124,7 @@ def _missing(name: str, wanted: Wanted, curves: Sequence[Curve]) -> UnclearScore
         is_score = len(curve.values) > 1 or names.sign_of(curve.name)
         return max(likeness, _NEAR + likeness / 4 if is_score else 0)
 
-    problem = f"The first run gave no {name}"
+    problem = f"The first run printed or logged no {name}"
     if name in wanted.patterns:
         problem = f"No line of the first run matches the pattern for {name}"
     if not curves:
@@ -132,7 +132,7 @@ def _missing(name: str, wanted: Wanted, curves: Sequence[Curve]) -> UnclearScore
         return UnclearScoreError(f"{problem}, and no other named number. {remedy}", True)
     nearest = sorted(curves, key=nearness, reverse=True)[:_MOST_SHOWN]
     nearest = [curve for curve in nearest if nearness(curve) >= _NEAR] or nearest
-    return _question(f"{problem}. The nearest that it gave:", nearest, curves, wanted, True)
+    return _question(f"{problem}. These names come nearest:", nearest, curves, wanted, True)
 
 
 def _question(

@@ -73,7 +73,7 @@ class _Reader:
         if not is_whole:
             return Result(values, notice=notice)
         if missing := [name for name in wanted.metrics if name not in values]:
-            return Result(values, f"the command did not give {' or '.join(missing)}")
+            return Result(values, f"the command did not print or log {' or '.join(missing)}")
         first = self._curves[wanted.metrics[0]]
         full, usual = (self.choice["steps"], self.choice["errors"]) if self.choice else (None, ())
         if failure := breakage(wanted.metrics[0], first, lines, full, usual):

@@ -35,7 +35,9 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
-        raise BadKeyError("pattern", f"{pattern} is no regular expression: {error}.") from None
+        raise BadKeyError(
+            "pattern", f"{pattern} is not a valid regular expression: {error}."
+        ) from None
     if not compiled.groups:
         raise BadKeyError("pattern", r"needs a group around the number, as in 'loss +(\S+)'.")
     return compiled
