@@ -11,7 +11,7 @@ from typing import Any
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.analysis._effects import Effects, find_effects
+from optuna_caboil.analysis._effects import Effect, Effects, find_effects
 from optuna_caboil.analysis.records import StudyRecord, record_study
 from optuna_caboil.analysis.text import counted, listed, printable, rounded, show
 from optuna_caboil.study import keys, storage
@@ -212,15 +212,9 @@ class Answer(BaseAnswer):
         elif rows := [row for row in self.effects.rows if row.good_values]:
             first, *others = rows
             scope = "" if first is self.effects.rows[0] else "Of the winner's parameters, "
-            yield (
-                f"{scope}{first.parameter} mattered most (importance {first.importance:.0%}), and "
-                f"{first.good_values} does about as well as the best."
-            )
-            named = (row for row in others if row.importance >= _MATTERS)
-            if parts := [
-                f"{r.parameter} ({r.importance:.0%}, good: {r.good_values})" for r in named
-            ]:
-                yield f"Next came {listed(parts)}."
+            yield f"{scope}{first.parameter} mattered most ({_importance(first)})."
+            if named := [row for row in others if row.importance >= _MATTERS]:
+                yield f"Next came {listed([f'{r.parameter} ({_importance(r)})' for r in named])}."
 
     def _on_ranges(self) -> list[str]:
         if not (ends := [f"the {side} end of {name}" for name, side in self.widen.items()]):
@@ -245,6 +239,10 @@ class Answer(BaseAnswer):
 
 
 answer = Answer
+
+
+def _importance(row: Effect) -> str:
+    return f"importance {row.importance:.0%}; good values: {row.good_values}"
 
 
 def _with_interval(estimate: Mapping[str, Any], unit: str = "") -> str:
