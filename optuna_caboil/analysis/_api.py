@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from optuna.study import Study
 
-from optuna_caboil.analysis import _canvas, _figures
+from optuna_caboil.analysis import _figures
 from optuna_caboil.analysis._comparison import Comparison, compare
 from optuna_caboil.analysis._effects import COLUMNS
 from optuna_caboil.analysis._report import Report
@@ -85,12 +85,9 @@ def plot_measures(source: Source, *, targets: Sequence[float] = ()) -> Figure:
 
 def plot_study(study: Study) -> Figure:
     """A study's best score against cost, and its runs' learning curves."""
-    if not (drawers := _figures.study_panels(record := record_study(study)).values()):
+    if not (names := _figures.study_panels(record := record_study(study))):
         raise ValueError(f"Study {record.name!r} has neither a score nor a curve to draw.")
-    figure, every = _canvas.panels(len(drawers), 2, title=record.name)
-    for draw, axes in zip(drawers, every, strict=True):
-        draw(axes, record)
-    return figure
+    return _figures.draw_study(record, names, record.name)
 
 
 def plot_front(study: Study) -> Figure:

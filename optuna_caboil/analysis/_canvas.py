@@ -32,7 +32,7 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """A figure with this many panels, each of ``size`` inches."""
     columns, rows = min(columns, count), math.ceil(count / columns)
-    width, height = size[0] * columns, size[1] * rows + 0.4 * bool(title)
+    width, height = max(size[0] * columns, 6 * bool(title)), size[1] * rows + 0.4 * bool(title)
     # The page stretches a figure without a title to fill its column.
     figure = Figure((width, height), dpi=100 if title else 150, layout="constrained")
     if title:
@@ -77,7 +77,7 @@ def fit_scores(axes: Axes, scores: Any, sign: float, keep: Any) -> None:
     if (margin := 0.07 * (best - worst)) > 0:
         axes.set_ylim(*sorted([sign * (worst - margin), sign * (best + margin)]))
         if gains.min() < worst - margin:
-            axes.set_ylabel(f"{axes.get_ylabel()}\n(the worst are off the scale)")
+            axes.set_ylabel(f"{axes.get_ylabel()}\n(worst not shown)")
 
 
 def save(figures: Sequence[Figure], pdf: Path) -> list[bytes]:

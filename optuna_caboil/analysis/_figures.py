@@ -1,7 +1,6 @@
 """The report's figures: of one search, its front, a parameter, a run, and methods compared."""
 
 import math
-from collections.abc import Callable
 from itertools import cycle, product
 from typing import Any
 
@@ -30,11 +29,17 @@ _METHOD_STYLES = list(product(("-", "--", "-."), (BLUE, RED, GREEN, ORANGE, GREY
 _UPRIGHT_CHOICES = 4
 
 
-def study_panels(study: StudyRecord) -> dict[str, Callable[[Axes, StudyRecord], None]]:
-    """What draws each of the panels that the study has data for."""
+def study_panels(study: StudyRecord) -> list[str]:
+    """Those that the study has data for."""
     has_curves = any(len(run.points) for run in study.runs)
-    progress = {"progress": _draw_progress} if study.scored else {}
-    return progress | ({"curves": _draw_curves} if has_curves else {})
+    return ["progress"] * bool(study.scored) + ["curves"] * has_curves
+
+
+def draw_study(study: StudyRecord, names: list[str], title: str = "") -> Figure:
+    figure, every = panels(len(names), 2, title=title)
+    for name, axes in zip(names, every, strict=True):
+        (_draw_progress if name == "progress" else _draw_curves)(axes, study)
+    return figure
 
 
 def _draw_progress(axes: Axes, study: StudyRecord) -> None:

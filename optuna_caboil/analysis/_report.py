@@ -61,8 +61,9 @@ class _Search:
         if isinstance(found, FrontAnswer) and found.rows:
             header, *rows = found.table()
             self.front = [Table(f"The front: {found.extent}", header, rows)]
-            others = (row.trial for row in found.rows if row.trial != found.trial)
-            self.others = [how_to_get(study.stored, trial) for trial in others]
+            # A baseline that is beaten is a row, but has no files to get.
+            others = (row.trial for row in found.rows if row.trial in found.members)
+            self.others = [how_to_get(study.stored, t) for t in others if t != found.trial]
 
     @property
     def headline(self) -> str:
@@ -75,11 +76,9 @@ class _Search:
 
     def write(self, folder: _Folder) -> dict[str, Any]:
         """Write its files, and return its figures and its epochs for the page."""
-        found, study, panels = self.found, self.study, {}
+        found, study = self.found, self.study
         stem = f"studies/study-{_file_stem(study.name)}"
-        for name, draw in _figures.study_panels(study).items():
-            panels[name], (axes,) = _canvas.panels()
-            draw(axes, study)
+        panels = {name: _figures.draw_study(study, [name]) for name in _figures.study_panels(study)}
         shown: dict[str, Any] = dict(zip(panels, folder.draw(stem, *panels.values()), strict=True))
         if isinstance(found, FrontAnswer):
             (shown["main"],) = folder.draw(f"{stem}.front", _figures.draw_front(found))

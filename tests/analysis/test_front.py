@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import optuna
 import pandas as pd
@@ -175,6 +176,7 @@ def test_a_report_has_the_front_and_keeps_names_as_text(tmp_path):
     assert "&lt;b&gt;$a$" in page
     assert "<b>" not in page
     assert "The front, among all runs" in page
+    assert re.findall(r"How to get trial (\d)", page) == ["1", "2", "3"]  # Not the beaten baseline.
     (numbers,) = json.loads((tmp_path / "report.json").read_text())["studies"]
     assert [(m["trial"], m["knee"]) for m in numbers["answer"]["front"]] == [
         (2, False),

@@ -80,7 +80,7 @@ def test_a_collapsed_run_does_not_flatten_the_other_curves(direction, sign):
     worst, best = sorted(sign * y for y in axes.get_ylim())
     assert 0.7 < worst < 0.8
     assert best > 0.89
-    assert axes.get_ylabel().endswith("(the worst are off the scale)")
+    assert axes.get_ylabel().endswith("(worst not shown)")
 
 
 @pytest.fixture
