@@ -6,7 +6,6 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import threadpoolctl
 import torch
 from hydra.errors import InstantiationException
 
+from optuna_caboil.lightning.distributed.group import join_ranks, rank_environment
 from optuna_caboil.processes.devices import breaks_device
 from optuna_caboil.processes.errors import full_disk
 from optuna_caboil.runner import talk
@@ -51,12 +51,16 @@ def pass_on_warnings() -> None:
         warnings.filterwarnings("ignore", message=f".*{pattern}")
 
 
-def do(job: Job, join_ranks: Callable[[], None] = lambda: None) -> Ended:
+def do(job: Job, rank: int = 0, store: str = "") -> Ended:
+    """``store`` is the file through which the ranks of a job with several devices meet."""
     assert job.program is not None
     trial: LightningTrial | None = None
     try:
         _enter(job.program, job.environment)
-        join_ranks()
+        if job.devices > 1:
+            os.environ.update(rank_environment(rank, job.devices))
+            gpu = rank if job.accelerator == "cuda" else None
+            join_ranks(torch.distributed.FileStore(store, -1), rank, job.devices, gpu)
         predict = locate("predict", job.predict) if job.predict else None
         if job.action == "read":
             return Ended("finished", answer=_read(job.program))
@@ -118,7 +122,7 @@ def _after(error: BaseException) -> Ended:
         error = SystemExit(128 + signal.SIGINT)
     if isinstance(error, SystemExit) and error.code in _ENDED_FROM_OUTSIDE:
         name = _ENDED_FROM_OUTSIDE[error.code]
-        return Ended("lost", error=f"It got {name}, but the search did not.", is_spent=True)
+        return Ended("lost", error=f"It was sent {name} from outside the search.", is_spent=True)
     if cause := full_disk(error):
         return Ended("disk_full", error=cause)
     traceback.print_exception(error)

@@ -146,7 +146,7 @@ def _resized(call: _Call, size: int) -> _Call:
 
     inputs = _mapped(call.inputs, resize)
     if not resized:
-        raise ValueError("no input has an axis of examples")
+        raise ValueError("none of its inputs has a batch dimension")
     return _Call(call.forward, inputs)
 
 

@@ -19,9 +19,7 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 import torch._dynamo  # noqa: F401  (Each fork would import it for its first optimiser.)
-import torch.distributed as dist
 
-from optuna_caboil.lightning.distributed.group import join_ranks, rank_environment
 from optuna_caboil.processes.children import fate
 from optuna_caboil.processes.devices import free_memory
 from optuna_caboil.runner import jobs, talk
@@ -80,29 +78,17 @@ def _in_forks(job: Job, store: Path) -> Ended:
 
 def _be_rank(job: Job, rank: int, store: Path, outcome: IO[str]) -> NoReturn:
     try:
-        if job.devices > 1:
-            job = replace(job, environment=job.environment | rank_environment(rank, job.devices))
-        ended = jobs.do(job, lambda: _join_ranks(job, rank, store))
+        ended = jobs.do(job, rank, str(store))
         json.dump(ended.as_json(), outcome, default=str)
         outcome.flush()
         if ended.state in ("finished", "stopped"):
-            _tidy_up_as_python_would()
+            # As Python would, less the unloading of the libraries, which takes a second.
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+            gc.collect()  # It closes the files that the program has left open.
         _flush()
     finally:
         os._exit(0)
-
-
-def _join_ranks(job: Job, rank: int, store: Path) -> None:
-    if job.devices > 1:
-        gpu = rank if job.accelerator == "cuda" else None
-        join_ranks(dist.FileStore(str(store), -1), rank, job.devices, gpu)
-
-
-def _tidy_up_as_python_would() -> None:
-    """Less the unloading of the libraries, which takes a second."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    gc.collect()  # It closes the files that the program has left open.
 
 
 def _ending_in(outcome: IO[str], name: str, status: int) -> Ended:

@@ -5,6 +5,7 @@ batches the whole run is saved now and then, so that a later trial can go on wit
 """
 
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -346,7 +347,9 @@ def _may_begin_from(checkpoint: Any, job: Job) -> bool:
     if job.program is not None or checkpoint in (None, "last", "hpc"):
         return False
     own = stand_in(checkpoint) or Path(checkpoint).absolute()
-    return not (own.is_relative_to(job.folder) and (job.resumes or "last" in own.name))
+    # A script that looks for its newest checkpoint finds that of the user's own last run.
+    is_found = "epoch=" in own.name and not any(own.name in word for word in sys.argv)
+    return not (own.is_relative_to(job.folder) and (job.resumes or "last" in own.name or is_found))
 
 
 def _test(trainer: Trainer, model: Any, data: Any, path: str) -> dict[str, float]:

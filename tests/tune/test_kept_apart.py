@@ -2,14 +2,17 @@
 
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import yaml
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from optuna_caboil.runner.outputs import redirect
 from optuna_caboil.runner.protocol import Job
+from optuna_caboil.runner.trial import LightningTrial
 from optuna_caboil.runner.wrapping import for_trial
 from tests.marks import slow_after_the_first
 from tests.tune.test_projects import LICENCE, PROJECTS, files_outside_results
@@ -151,6 +154,26 @@ def test_what_counts_as_a_place_to_write(tmp_path, monkeypatch, arguments, moved
     redirect([callback], folder)
     expected = {key: type(arguments[key])(folder / name) for key, name in moved.items()}
     assert vars(callback) == arguments | expected
+
+
+@pytest.mark.parametrize(
+    ("name", "is_typed", "is_used"),
+    [
+        ("last.ckpt", False, False),
+        ("epoch=9-step=90.ckpt", False, False),
+        ("epoch=9-step=90.ckpt", True, True),
+        ("pretrained.ckpt", False, True),
+    ],
+)
+def test_a_command_does_not_go_on_from_the_users_own_run_unasked(
+    tmp_path, monkeypatch, name, is_typed, is_used
+):
+    folder, path = tmp_path / "results" / "trial-0", str(tmp_path / "checkpoints" / name)
+    monkeypatch.setattr("sys.argv", ["train.py", *[f"--resume={path}"] * is_typed])
+    redirect([ModelCheckpoint(tmp_path / "checkpoints")], folder)
+    trainer, fit = Trainer(accelerator="cpu", logger=False), mock.Mock()
+    LightningTrial(Job(folder=str(folder), metrics=["loss"])).fit(trainer, fit, {"ckpt_path": path})
+    fit.assert_called_once_with(ckpt_path=path if is_used else None)
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ def test_a_searched_key_that_kwargs_would_swallow_is_refused(project, ask, kind,
 def test_a_minimum_length_is_among_the_overrides(project, ask, name):
     assert open_project(load(project.task), ask).check().overrides == ""
     project.edit("metric:", f"trainer: {{{name}: 2}}\nmetric:")
-    assert f"trainer.{name} (" in open_project(load(project.task), ask).check().overrides
+    assert "min_steps do not keep" in open_project(load(project.task), ask).check().overrides
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ class HydraConfigs:
         config = OmegaConf.to_container(cfg, enum_to_str=True)
         has_sections = _first_of(cfg, _MODULE_KEYS) is not None and "trainer" in cfg
         if not has_sections and not self._script:
-            raise self._blame("it needs a script, or else the sections model and trainer.")
+            raise self._blame("no script was found for it. Add script: PATH to the task.")
         nodes = {key: self._resolved(cfg, key) for key in _BUILT if key in cfg}
         try:
             check_targets(nodes, searched, is_whole=not self._script)

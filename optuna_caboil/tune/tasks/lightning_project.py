@@ -25,10 +25,18 @@ from optuna_caboil.tune.tasks.project import (
 )
 
 RUNNER = [sys.executable, "-P", "-m", "optuna_caboil.runner"]
-MINIMUMS = ("min_epochs", "min_steps")  # The pruner ends a fit whatever they say.
+MINIMUMS = ("min_epochs", "min_steps")
 
 Question = tuple[str, dict[str, Any]]  # A method of the kind's reader in runner/kinds.
 
+_OVERRIDES = (
+    "Trials override some settings: loggers, the progress bar and ckpt_path are off, and files go "
+    "to each trial's own folder. The search sets the devices, and the seed unless you fix one."
+)
+_MINIMUMS_IGNORED = (
+    " The Trainer's min_epochs and min_steps do not keep a poor run from being stopped. "
+    "Set min_steps in the task for that."
+)
 _IN_SPEC = (
     *("accelerator", "max_epochs", "max_steps"),
     *("check_val_every_n_epoch", "val_check_interval"),
@@ -108,14 +116,8 @@ class LightningProject(Project):
         return {"kind": self.task.kind, "folder": os.getcwd(), "path": path}
 
     def _describe(self, trainers: list[dict[str, Any]]) -> str:
-        given = [name for name in MINIMUMS if any(trainer.get(name) for trainer in trainers)]
-        minimums = " and ".join(f"trainer.{name}" for name in given)
-        return (
-            "Trials override the project's loggers and progress bar (off), ckpt_path (none), "
-            "output and checkpoint folders (one for each trial), devices, "
-            + f"{minimums} (a poor run may be stopped from the task's min_steps on), " * bool(given)
-            + "and its seed unless it fixes one."
-        )
+        has_minimum = any(trainer.get(name) for trainer in trainers for name in MINIMUMS)
+        return _OVERRIDES + _MINIMUMS_IGNORED * has_minimum
 
     def _on_runner(self, job: Job) -> Launch:
         # The runner may have started before it was known which variables hold secrets.

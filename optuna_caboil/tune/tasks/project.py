@@ -35,7 +35,6 @@ class RunSpec:
     variables: tuple[str, ...] = ()  # Those of the environment that the configs read.
     code: dict[str, str] = field(default_factory=dict)  # Its classes' source files, hashed.
     files: tuple[Path, ...] = ()  # The scripts and configs that a command names.
-    unedited: str | None = None  # The fingerprint before edits of the code gave it another.
     replaces: str | None = None  # The fingerprint from when the project's main was not run.
 
     @property

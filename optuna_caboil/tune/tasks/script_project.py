@@ -103,7 +103,8 @@ class ScriptProject(LightningProject):
             scripts = [path for path in scripts if path.name in USUAL_SCRIPTS] or scripts
             if len(scripts) > 1:
                 names = ", ".join(relative(path, base) for path in scripts)
-                raise BadKeyError("script", f"is needed, to say which of these trains: {names}.")
+                problem = f"is missing. Several files could be the training script: {names}."
+                raise BadKeyError("script", problem)
             if scripts:
                 return scripts[0]
         return None
