@@ -32,6 +32,12 @@ def test_a_flood_of_other_lines_is_not_parsed(study, line, monkeypatch):
     assert len(parsed) < 4000
 
 
+def test_rows_are_read_to_the_end_beside_a_flood_of_another_tables(study):
+    rows = "".join(f"{step} {1 / step:.6f}\n{step} 1 0.5\n" for step in range(1, 2001))
+    output = "step val_loss\nstep worker reward\n" + rows
+    assert study.read([output], "val_loss").values == {"val_loss": 0.0005}
+
+
 def test_a_later_run_passes_over_the_training_lines_of_the_same_name(study, monkeypatch):
     output = ["step 1 loss 0.5\n" * 3000, epochs("val loss {v}")]
     study.read(output, "val loss")

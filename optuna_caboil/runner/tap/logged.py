@@ -1,4 +1,4 @@
-"""Tells the search each number that a program gives to wandb or to a TensorBoard writer."""
+"""Tells the search each number that a program gives to wandb, TensorBoard or Lightning."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from .patching import before
 
 def tap_wandb(module: ModuleType) -> None:
     def log(run: Any, data: Any, step: Any = None, *_: Any, **__: Any) -> None:
-        tell_numbers("wandb", data, step)
+        _tell("wandb", data, step)
 
     before(getattr(module, "NoopRun", None) or module.Run, "log", log)  # Disabled, or not.
 
 
 def tap_wandb_summary(module: ModuleType) -> None:
-    before(module.Summary, "update", lambda _, d: tell_numbers("wandb summary", d))
+    before(module.Summary, "update", lambda _, d: _tell("wandb summary", d))
 
 
 def tap_tensorboard(module: ModuleType) -> None:
@@ -30,7 +30,7 @@ def tap_tensorboard(module: ModuleType) -> None:
     ) -> None:
         # Writers in the folders train/ and val/ may share their tags.
         folder = os.path.basename(os.path.normpath(writer.get_logdir()))
-        tell_numbers("TensorBoard", {tag: scalar_value}, global_step, folder)
+        _tell("TensorBoard", {tag: scalar_value}, global_step, folder)
 
     def add_scalars(
         writer: Any, main_tag: str, tag_scalar_dict: Any, *rest: Any, **options: Any
@@ -41,7 +41,18 @@ def tap_tensorboard(module: ModuleType) -> None:
     before(module.SummaryWriter, "add_scalars", add_scalars)
 
 
-def tell_numbers(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
+def tap_logged_metrics(module: ModuleType) -> None:
+    """Of a Lightning that the runner may not have taken over."""
+
+    def log_metrics(connector: Any, metrics: Any, *_: Any, **__: Any) -> None:
+        if not connector.trainer.sanity_checking:
+            _tell("Lightning", metrics, connector.trainer.global_step)
+
+    connector = getattr(module, "_LoggerConnector", None) or module.LoggerConnector  # Before 2.0.
+    before(connector, "log_metrics", log_metrics)
+
+
+def _tell(source: str, data: Mapping[str, Any], step: Any = None, folder: str = "") -> None:
     if values := dict(numbers_in(data)):
         place = {"step": _number(step), "folder": folder}
         tell({"kind": "logged", "source": source, "values": values, **place})

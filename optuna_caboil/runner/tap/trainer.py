@@ -1,4 +1,4 @@
-"""Hands a program's Lightning to the runner, or else tells the search what its Trainer logs."""
+"""Hands a program's Lightning to the runner, if that can take it over."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ import importlib
 import os
 import sys
 from types import ModuleType
-from typing import Any
 
 from .channel import VARIABLE
-from .logged import tell_numbers
-from .patching import before
 
 _WRAPPING = "optuna_caboil.runner.wrapping"
 
@@ -28,12 +25,3 @@ def tap_pytorch_lightning(module: ModuleType) -> None:
     is_the_same = VARIABLE in os.environ and version("lightning") == module.__version__
     if is_the_same and importlib.import_module("lightning") and _WRAPPING in sys.modules:
         importlib.import_module("optuna_caboil.runner.user_code").alias_pytorch_lightning()
-
-
-def tap_logged_metrics(module: ModuleType) -> None:
-    def log_metrics(connector: Any, metrics: Any, *_: Any, **__: Any) -> None:
-        if not connector.trainer.sanity_checking:
-            tell_numbers("Lightning", metrics, connector.trainer.global_step)
-
-    connector = getattr(module, "_LoggerConnector", None) or module.LoggerConnector  # Before 2.0.
-    before(connector, "log_metrics", log_metrics)

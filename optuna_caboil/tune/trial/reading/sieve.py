@@ -23,7 +23,7 @@ class Sieve:
     def __init__(self, hints: Iterable[str]) -> None:
         self._hints = {hint.lower().encode().translate(None, _OF_NUMBERS) for hint in hints}
         self._passed_over = {_ROWS}
-        self._useful: set[bytes] = set()
+        self._useful: dict[bytes, float] = {}  # With how many lines of the kind are worth parsing.
         self._parsed: Counter[bytes] = Counter()
         self._to_skip: dict[bytes, int] = {}
         self._skipped: dict[bytes, bytes] = {}  # The latest of each kind, which may be its last.
@@ -36,7 +36,7 @@ class Sieve:
         if self._passed_over.issuperset(kinds):
             return
         hinted = self._hinted(bare.lower())
-        if self._in_vain > _MOST_IN_VAIN and not hinted and self._useful.isdisjoint(kinds):
+        if self._in_vain > _MOST_IN_VAIN and not hinted and self._useful.keys().isdisjoint(kinds):
             return
         for index, (kind, line) in enumerate(zip(kinds, lines.split(b"\n"), strict=False)):
             if kind in self._passed_over:
@@ -56,23 +56,23 @@ class Sieve:
         return skipped.items()
 
     def note(self, kind: bytes, worth: float) -> None:
-        """How many lines of this kind are worth parsing, to judge by the latest."""
+        """How many lines of this kind are worth parsing, to judge by one that was parsed."""
         kind = kind[-_LONG_LINE:]
         self._parsed[kind] += 1
         count = self._parsed[kind]
         if worth:
-            self._useful.add(kind)
+            self._useful[kind] = max(worth, self._useful.get(kind, 0))
         else:
             self._in_vain += 1
-        if count >= (worth or (math.inf if kind in self._useful else _PATIENCE)):
+        if count >= self._useful.get(kind, _PATIENCE):
             self._passed_over.add(kind)
-            self._useful.discard(kind)
+            self._useful.pop(kind, None)
         elif count >= _ALL_READ:
             self._to_skip[kind] = 2 ** (1 + (count - _ALL_READ) // _READ_AT_EACH_STRIDE) - 1
 
     def expect_rows(self) -> None:
         self._passed_over.discard(_ROWS)
-        self._useful.add(_ROWS)
+        self._useful[_ROWS] = math.inf
         self._in_vain = min(self._in_vain, _MOST_IN_VAIN - _PATIENCE)  # Rows have no hints.
 
     def _has_patience(self, kind: bytes) -> bool:

@@ -50,7 +50,8 @@ class Steps:
         self._width = 1
 
     def new(self, curves: Mapping[str, Curve], has_ended: bool = False) -> list[Step]:
-        (curve, others), steps = _leading(self._wanted, curves), []
+        curve, others = _leading(self._wanted, curves)
+        steps: list[Step] = []
         while curve is not None and self._given < len(curve.values):
             number = self._given + (1 if self._given < _ALL_GIVEN else self._given // _THINNING)
             if number > len(curve.values) and not has_ended:
