@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from optuna_caboil.runner.mistakes import hint as hint  # The runner words its hints alike.
 
-GOES_ON = "Finished trials are kept, and the same command goes on."
+GOES_ON = "Finished trials are kept. Run the same command again to go on."
 
 
 class TuneError(Exception):

@@ -50,7 +50,7 @@ def with_each_jobs_settings(
         if not type(error).__module__.startswith("submitit"):
             raise
         cause = str(error).partition("\n")[0]
-        _tell(f"A job was cancelled, or ran out of time for good. {cause}\n{GOES_ON}")
+        _tell(f"A job was cancelled, or timed out too often to be queued again. {cause}\n{GOES_ON}")
     finally:
         sys.argv = command
     sys.exit(1)
@@ -79,7 +79,8 @@ def _job(search: Search, cfg: DictConfig) -> None:
         _tell(error)  # Now, as a sweep's other jobs may take hours.
         if not is_sweep:
             sys.exit(1)
-        raise TuneError("A job of the sweep failed. The same command runs what is left.") from None
+        advice = "Run the same command again for the jobs that are left."
+        raise TuneError(f"A job of the sweep failed. {advice}") from None
 
 
 def _gpus_needed(workers: int, devices: int, workers_per_gpu: int) -> int:

@@ -34,7 +34,7 @@ def run_interruptibly(search: Callable[[], None]) -> None:
             if not _is_requeued_on_signal() or signal.SIGINT in interruption.args:
                 raise
             signals = interruption.args
-        print("Interrupted by the scheduler. The study is stored as it stands.", file=sys.stderr)
+        print("Interrupted by the scheduler. All finished trials are stored.", file=sys.stderr)
         # Or Slurm's SIGTERM on a requeue may end the scontrol that asked for it, failing the job.
         previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         try:

@@ -83,8 +83,10 @@ def test_seeds_that_ran_the_same_code_are_of_one_task_in_a_report(project):
 
 
 def test_an_edit_during_the_search_ends_it_before_scores_are_mixed(project):
-    editing = "if len(open('calls').readlines()) == 2: os.system('echo FLOOR = 5 > helper.py')"
-    project.script(FLOORS + editing)
+    # By a program that is not watched, as the user's editor is not.
+    Path("edit.py").write_text("open('helper.py', 'w').write('FLOOR = 5')")
+    editing = f"os.spawnv(os.P_WAIT, sys.executable, {[sys.executable, '-S', 'edit.py']})"
+    project.script(f"{FLOORS}if len(open('calls').readlines()) == 2: {editing}")
     assert "helper.py changed during the search" in project.tune("n_trials=9", code=1)
     assert [trial.value < 5 for trial in project.studies()[0].trials] == [True, True]
 

@@ -140,7 +140,7 @@ def test_overrules_need_no_file_and_no_second_first_run(folder, line):
         "gamma": optuna.distributions.FloatDistribution(0, 1),
         "weight_decay": optuna.distributions.FloatDistribution(1e-5, 0.1, log=True),
     }
-    assert "no kind that we know" in line("task.search_space.gamma=auto", code=1)
+    assert "has no usual range" in line("task.search_space.gamma=auto", code=1)
     assert "Did you mean 'weight_decay'" in line("task.search_space.weight_decai=null", code=1)
     assert len(folder.calls()) == 4
     assert len(list(Path("results").glob("*.yaml"))) == 3

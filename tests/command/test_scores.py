@@ -122,6 +122,7 @@ def test_an_unclear_first_run_ends_the_search_and_is_not_made_again(folder):
     folder.task("{folder}")
     for _ in range(2):
         question = folder.tune("baseline=true", code=1)
+        assert not re.search(r"\wError", question)
         assert re.search(r"  city val_loss +city val_loss: 3.0\n  rural val_loss ", question)
     assert len(folder.calls()) == 1
 

@@ -89,7 +89,7 @@ def test_the_experiment_defaults_to_the_reference_protocol():
         ("seed=-1", "seed: must be at least 0"),
         ("workers=two", "workers: expected a number"),
         ("devices=4096", "Ask for fewer than 4096"),
-        ("task.trainer.accelerator=gpu", "need 1, but 0 can be seen"),
+        ("task.trainer.accelerator=gpu", "needs 1 GPU, but 0 can be seen"),
         ("method=cabiol", "Did you mean 'caboil'?"),
         ("method.kapa=2", "method.kapa: unknown key. Did you mean 'kappa'?"),
         ("method.kappa=-1", "method.kappa: must be at least 0"),

@@ -13,7 +13,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from optuna_caboil.analysis.answer import answer
+from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.study import keys
 from optuna_caboil.study.table import read_table
 from optuna_caboil.tune.search.limits import Limits
@@ -87,7 +87,7 @@ def test_it_holds_until_the_search_finds_a_new_contender_and_then_runs_only_that
     result = project.tune("n_trials=2")
     assert "Add confirm=N" in result.line("Not confirmed")
     assert "confirmed" not in best_json()[0]
-    assert "fresh" not in " ".join(answer(project.studies()[0]).sentences())
+    assert "fresh" not in " ".join(Answer(project.studies()[0]).sentences())
 
     project.tune("n_trials=2", "confirm=2")
     reruns = project.studies()[1]

@@ -30,7 +30,7 @@ def test_a_signal_stops_cleanly_and_the_trial_is_run_again(project, name, method
     for _ in range(2):
         result = project.run(*arguments)
         assert result.code == 128 + signal.Signals[name]
-        assert "the same command goes on" in result.err
+        assert "Run the same command again to go on" in result.err
         assert "Traceback" not in result.err
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     first = project.study().trials[0]

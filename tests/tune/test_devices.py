@@ -40,7 +40,7 @@ def test_without_gpus_workers_share_the_cores(settings):
 
 @pytest.mark.parametrize(("workers", "devices"), [(5, 1), (1, 5), (3, 2)])
 def test_more_gpus_than_exist(settings, workers, devices):
-    with pytest.raises(TuneError, match=f"need {workers * devices}, but 4 can be seen"):
+    with pytest.raises(TuneError, match=f"needs {workers * devices} GPUs, but 4 can be seen"):
         place(replace(settings, workers=workers, devices=devices), "auto", Hardware.detect())
 
 

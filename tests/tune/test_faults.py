@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +72,18 @@ def test_waiting_for_a_verdict_is_not_in_the_cost(project, monkeypatch):
     project.tune("n_trials=1")
     (trial,) = project.study().trials
     assert trial.user_attrs["cost"] < trial.duration.total_seconds() - 2
+
+
+@pytest.mark.parametrize("last", ["nan", "inf"])
+def test_a_fit_that_diverges_at_its_end_cannot_win_with_an_earlier_step(project, last):
+    Path("diverging.py").write_text(f"""
+import toy_model
+class Line(toy_model.Line):
+    def validation_step(self, batch):
+        has_diverged = self.lr > 0.1 and self.current_epoch == 2
+        self.log("val_loss", float("{last}") if has_diverged else 1 - self.lr)
+""")
+    project.edit("toy_model.Line", "diverging.Line")
+    result = project.tune("enqueue=[{module.lr: 0.4}, {module.lr: 0.01}]")
+    assert project.states() == ["FAIL", "COMPLETE"]
+    assert f"Trial 0 failed: it diverged: val_loss was {last} at its last step, 3" in result.err

@@ -61,8 +61,8 @@ def test_a_study_that_would_now_be_read_otherwise_is_left_as_it_is(old):
     before = trials_of(old)
     arguments = "task=misread.yaml", "method=caboil_pruned"
     said = old.tune(*arguments, "n_trials=1").out
-    assert "would now be read otherwise: trial 0 has loss" in said
-    assert "otherwise" not in old.tune(*arguments, "n_trials=2").out
+    assert "would now be read differently: trial 0 has loss" in said
+    assert "differently" not in old.tune(*arguments, "n_trials=2").out
     after = trials_of(old)
     (new,) = after.keys() - before.keys()
     assert len(after.pop(new)) == 2
@@ -82,7 +82,7 @@ def test_a_hydra_project_begins_a_new_study_from_the_old_one_and_says_so(old):
     before = trials_of(old)
     (name,) = (name for name in before if name.startswith("hydra"))
     printed = old.tune("task=hydra.yaml", "method=caboil_pruned", "n_trials=2").out
-    assert f"main function, which those of {name} did not" in printed
+    assert f"main function, and those of {name} did not" in printed
     assert f"Starting warm from {name}." in printed
     *others, new = trials_of(old).values()
     assert (others, len(new)) == ([*before.values()], 2)

@@ -80,7 +80,7 @@ def test_a_longer_outage_ends_the_search_and_the_same_command_goes_on(project, s
     result = project.run(*arguments)
     assert result.code == 1
     assert "it has been away for over five minutes" in result.err
-    assert "the same command goes on" in result.err
+    assert "Run the same command again to go on" in result.err
 
     server.start()
     project.tune(*arguments)

@@ -86,7 +86,7 @@ def test_the_storages_secrets_go_to_its_own_server_only():
 
 def test_a_mistake_is_refused_before_anything_is_made(project):
     message = project.refuse("method=caboil_pruned", "warm_start=old")
-    assert "warm_start: 'old' is no search" in message
+    assert "warm_start: 'old' is not the name of a study" in message
     assert "has no study yet" in message
     assert "warm_start: method=tpe cannot use it" in project.refuse("method=tpe", "warm_start=old")
     assert not Path("results").exists()

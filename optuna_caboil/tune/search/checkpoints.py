@@ -12,12 +12,10 @@ from pathlib import Path
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from optuna_caboil.analysis.front import is_beaten
-from optuna_caboil.analysis.records import values_of
 from optuna_caboil.models.endings import Endings
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
-from optuna_caboil.study.trials import baseline_of, has_score, history_of, signs_of
+from optuna_caboil.study.trials import baseline_of, has_score
 from optuna_caboil.study.winner import front_trials
 from optuna_caboil.tune.config.settings import Settings
 from optuna_caboil.tune.config.task import Task
@@ -59,8 +57,6 @@ def remove_unneeded(study: optuna.Study, folder: Path, settings: Settings) -> No
     trials = storage.all_trials(study)
     front = front_trials(study, trials)  # With one objective, the best trial.
     kept = _paused_within(study, trials, folder, settings)
-    if front:
-        _remove_beaten_epochs(study, folder, [trials[number] for number in kept], front)
     baseline = baseline_of(trials)
     if baseline is not None and baseline.state == TrialState.PRUNED:
         kept.append(baseline.number)  # A timeout cut it short, and the next command goes on.
@@ -117,17 +113,6 @@ def _paused_within(
             kept.append(number)
             space -= sizes[number]
     return kept
-
-
-def _remove_beaten_epochs(
-    study: optuna.Study, folder: Path, paused: Sequence[FrozenTrial], front: Sequence[FrozenTrial]
-) -> None:
-    """A paused run that is behind can win only with an epoch that it has yet to train."""
-    signs, rivals = signs_of(study), [trial.values for trial in front]
-    for trial in paused:
-        path = checkpoint_path(folder, trial.number)
-        if path.exists() and is_beaten(values_of(history_of(study, trial), signs), rivals, signs):
-            _remove(path)
 
 
 def _files_by_trial(folder: Path) -> dict[int, list[Path]]:

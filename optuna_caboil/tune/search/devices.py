@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from optuna_caboil.analysis.text import counted
 from optuna_caboil.processes.children import usable_cores
 from optuna_caboil.tune.config.settings import Settings, gpus_needed
 from optuna_caboil.tune.errors import BadKeyError
@@ -82,17 +83,17 @@ def place(settings: Settings, wanted: str, hardware: Hardware) -> Placement:
             sharing = f"share with workers_per_gpu={math.ceil(workers / (seen // devices))}, "
         raise BadKeyError(
             "workers" if workers > 1 else "devices",
-            f"{workers} worker(s) with {devices} GPU(s) each need {needed}, but {seen} can be "
-            f"seen. Ask for fewer, {sharing}check {hardware.variable}, or "
+            f"this needs {counted(needed, 'GPU')}, but {seen} can be seen. "
+            f"Ask for fewer, {sharing}check {hardware.variable}, or "
             + ("empty it to use no GPU." if wanted == "auto" else "set the accelerator to cpu."),
         )
     if accelerator == "cuda" and devices > 1 and any(map(_is_slice, hardware.gpus)):
-        problem = "must be 1 on MIG slices, which NCCL cannot join. Use workers."
+        problem = "must be 1 on MIG slices, as DDP cannot join them. Use workers instead."
         raise BadKeyError("devices", problem)
     # Ranks wait for each other at every step, so unlike workers they cannot share cores.
     if accelerator == "cpu" and devices > hardware.cores:
-        problem = "needs a GPU or a core for each, but no GPU is in use and the machine has "
-        problem += f"{hardware.cores} core(s). Ask for fewer than {devices}."
+        cores = counted(hardware.cores, "core")
+        problem = f"without a GPU, each of the {devices} needs a core. This machine has {cores}."
         raise BadKeyError("devices", problem)
 
     threads = os.environ.get("OMP_NUM_THREADS", str(max(1, hardware.cores // (workers * devices))))

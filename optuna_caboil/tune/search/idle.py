@@ -22,7 +22,7 @@ from optuna_caboil.tune.output.quiet import say_once
 _RUNS_THAT_LEARN, _FLAT_RUNS = 4, 6
 _RUNS_BEFORE_A_SHARED_SEED = 3
 _VALUES_COMPARED = 3
-_CHECK = "See that the script reads it, and that no config overrides it."
+_CHECK = "Check that the script reads it, and that no config overrides it."
 
 
 def end_if_options_are_idle(space: SearchSpace, study: optuna.Study) -> None:
@@ -46,7 +46,7 @@ def end_if_options_are_idle(space: SearchSpace, study: optuna.Study) -> None:
         storage.set_study_attr(study, keys.STUDY_WAS_IDLE, True)
         raise TuneError(
             f"{fact} at every step, so the search stops.\n{_CHECK} If it does matter at other "
-            "values, the same command goes on."
+            "values, run the command again."
         )
     if varied and whole == len(space.points(enough)):  # There are no more to try.
         say_once(f"{fact} at every step. {_CHECK}")

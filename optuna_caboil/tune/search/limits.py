@@ -45,8 +45,8 @@ class Limits:
         if settings.confirm:
             return "The search is over. Next come any confirming runs that are missing."
         return (
-            "This study has reached its n_trials or budget, or a run would not fit the timeout. "
-            "Raise that to go on."
+            "Nothing is left to train: the study has reached its n_trials or budget, or no run "
+            "would end within the timeout. Raise that limit to go on."
         )
 
     def is_settled(self, trials: Sequence[FrozenTrial]) -> bool:

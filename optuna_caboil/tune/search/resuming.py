@@ -27,10 +27,28 @@ class Resumption:
     """
 
     def __init__(self, trial: Trial, training: Training) -> None:
-        self._trial, self._training = trial, training
-        self.seed, self._source = _take_up_run(trial, training)
-        self.resumes, self.is_probing = self._source is not None, False
-        self._misfits: list[str] = []
+        self._trial, self._folder, study = trial, training.folder, trial.study
+        self.is_probing, self._misfits = False, list[str]()
+        trials = storage.all_trials(study)
+        stored = trials[trial.number]
+        set_aside(self._folder, trial.number)
+        earlier = [trials[number] for number in forerunners(stored, trials)]
+        earlier = [other for other in earlier if other.params == stored.params]
+        others = () if is_confirming(stored) else trials  # Each such run has a seed of its own.
+        stuck = [t for t in others if could_not_go_on(t) and t.params == stored.params]
+        saved = [t for t in earlier + stuck if resume_path(self._folder, t.number).exists()]
+        self.resumes, self._source = bool(saved), saved[0].number if saved else None
+
+        self.seed = training.seed_of(next(iter(saved or earlier), stored))
+        draws_seeds = training.settings.task.is_command and not training.spec.is_repeatable
+        if draws_seeds and not (saved or earlier or is_confirming(stored)):
+            self.seed = telling_seed(stored, study) or self.seed
+        trial.set_user_attr(keys.TRAINING_SEED, self.seed)
+        # Stored first: if the search is killed now, its retry finds the files under either number.
+        if saved or resumption.continued(stored) is not None:
+            resumption.declare(study, stored, self._source)
+        if saved:
+            hand_over(self._folder, saved[0].number, trial.number)
 
     def starts_again_after(self, ended: Ended) -> bool:
         """Whether the trial needs another attempt, as its checkpoint could not be used."""
@@ -53,32 +71,5 @@ class Resumption:
             f"cannot be used ({describe(RunFailedError(self._misfits[-1]))}).",
             file=sys.stderr,
         )
-        remove_files(self._training.folder, trial.number)
+        remove_files(self._folder, trial.number)
         resumption.declare(trial.study, trial, None)
-
-
-def _take_up_run(trial: Trial, training: Training) -> tuple[int, int | None]:
-    """Returns the run's seed, and the trial that it goes on from."""
-    folder = training.folder
-    study = trial.study
-    trials = storage.all_trials(study)
-    stored = trials[trial.number]
-    set_aside(folder, trial.number)
-    earlier = [trials[number] for number in forerunners(stored, trials)]
-    earlier = [other for other in earlier if other.params == stored.params]
-    others = () if is_confirming(stored) else trials  # Each confirming run has a seed of its own.
-    stuck = [t for t in others if could_not_go_on(t) and t.params == stored.params]
-    source = next((t for t in earlier + stuck if resume_path(folder, t.number).exists()), None)
-    seed = training.seed_of(source or next(iter(earlier), stored))
-    draws_seeds = training.settings.task.is_command and not training.spec.is_repeatable
-    if draws_seeds and not (source or earlier or is_confirming(stored)):
-        seed = telling_seed(stored, study) or seed
-    trial.set_user_attr(keys.TRAINING_SEED, seed)
-    if source is None:
-        if resumption.continued(stored) is not None:
-            resumption.declare(study, stored, None)
-        return seed, None
-    # Stored first: if the search is killed now, its retry finds the files under either number.
-    resumption.declare(study, stored, source.number)
-    hand_over(folder, source.number, trial.number)
-    return seed, source.number

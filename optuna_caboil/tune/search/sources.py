@@ -53,8 +53,8 @@ class Sources:
         if self._edited:
             raise TuneError(
                 f"{', '.join(self._edited)} changed during the search, so no more runs were "
-                f"started.\nThe same command begins a new study from this one's runs. {SAME_CODE} "
-                "to go on."
+                "started.\nRun the command again to begin a new study that learns from this one. "
+                f"{SAME_CODE}, and this one goes on."
             )
 
     def add(self, path: Path) -> None:

@@ -39,8 +39,8 @@ def with_study_of_present_code(setup: Setup) -> Setup:
             guides.append(replaced)
             if is_new:
                 print(
-                    f"Trials now run the project's own main function, which those of {replaced} "
-                    "did not. It may train other models, so that study stays, and a new one begins."
+                    f"Trials now run the project's own main function, and those of {replaced} "
+                    "did not. That may train other models, so a new study begins."
                 )
         elif is_new and version == setup.spec.fingerprint:
             name = settings.task.name
@@ -85,7 +85,7 @@ def _choose(setup: Setup, versions: dict[Study, str]) -> tuple[str, list[str]]:
         )
     elif named:
         print(
-            f"The scores of {named[0].study_name} would now be read otherwise: "
+            f"The scores of {named[0].study_name} would now be read differently: "
             f"{misread[named[0]]}. It stays as it is, and a new study begins."
         )
     known = (name for study in versions for name in attrs[study].get(keys.STUDY_SOURCES, ()))

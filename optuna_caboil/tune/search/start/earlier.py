@@ -64,7 +64,8 @@ def _named_by(
     if not found:
         known = searches_in(place) or searches_in(home)
         others = f"These exist: {_some(known)}." if known else f"{home} has no study yet."
-        raise BadKeyError(_KEY, f"{source!r} is no search, and holds none. {others}")
+        problem = "is not the name of a study, nor a folder or database that holds one."
+        raise BadKeyError(_KEY, f"{source!r} {problem} {others}")
     return place, found
 
 

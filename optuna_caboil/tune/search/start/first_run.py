@@ -56,7 +56,7 @@ def _make(setup: Setup, run: Run) -> tuple[float, list[dict[str, Any]]]:
     launch = replace(launch, job=replace(launch.job, metrics=[], measures=[]))
     attempt = Attempt(setup, launch, Reading(Wanted(), None, run.folder))
     shown, began = path_text(run.folder), time.time()
-    print(f"First, your command runs once as it is. It writes to {shown}.log", file=sys.stderr)
+    print(f"First, your command runs as it is. Its output goes to {shown}.log", file=sys.stderr)
     end = min(setup.deadline, began + (settings.trial_timeout or math.inf))
     next_look = began + _SMOKE_SECONDS if settings.trial_mode else math.inf
     with interrupts.deferred(), closing(attempt.follow(0)) as all_news:
@@ -77,7 +77,7 @@ def _make(setup: Setup, run: Run) -> tuple[float, list[dict[str, Any]]]:
         is_ours = settings.task.is_one_line and any(map(_OUR_KEY.match, launch.arguments))
         slip = "\nKeys that are meant for caboil-tune go before the --." * is_ours
         raise TuneError(
-            f"Your command {fate(gone.status)} as it is, so there is nothing to improve on."
+            f"Your command {fate(gone.status)} before anything was changed, so no search starts."
             f"{lines}\nAll its output is in {shown}/output.log{slip}"
         )
     return gone.seconds, attempt.options

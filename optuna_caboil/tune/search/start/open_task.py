@@ -42,9 +42,7 @@ def completed(setup: Setup) -> tuple[Settings, KeptRun | None]:
             options = {name_of(name): Option.holding(name, own[name]) for name in own}
             return settings.for_task(_with_ranges(task, options)), None
         template = Template(task)
-        are_typed = all(
-            parameter.name in template.written for parameter in task.space.without_range
-        )
+        are_typed = all(p.name in template.written for p in task.space.without_range)
         if are_typed and task.has_goal and not task.is_one_line:
             return settings.for_task(_with_ranges(task, options_of(template.words))), None
         run = first_run(setup)
@@ -103,7 +101,7 @@ class _OneLine:
         is_tapped = not all(option.is_typed for option in self._options.values())
         added = (name for name in self._template.appended if is_tapped and name[0] != "+")
         for name in sorted({*map(name_of, added), *self._left_out} - self._options.keys()):
-            problem = f"is none of the command's options. {hint(name, _values(self._options))}"
+            problem = f"is not one of the command's options. {hint(name, _values(self._options))}"
             raise BadKeyError(f"task.search_space.{name}", problem)
 
     def _affordable(self) -> float:
@@ -191,7 +189,7 @@ def _entry(parameter: Parameter, options: Options) -> Any:
     name, values = name_of(parameter.name), _values(options)
     entry = range_for(name, values, options) if name in values else None
     if (entry := _as_read(entry or typical_range(name, options), options.get(name))) is None:
-        problem = "is of no kind that we know, so give it a range, such as interval(0, 1)."
+        problem = "has no usual range that caboil-tune knows. Give it one, such as interval(0, 1)."
         raise BadKeyError(f"search_space.{parameter.name}", problem)
     return entry | parameter.entry if isinstance(parameter.entry, dict) else entry
 

@@ -93,7 +93,7 @@ def _check(settings: Settings, launcher: Launcher) -> tuple[Settings, Project, R
         spec = replace(spec, check_val_every_n_epoch=1, val_check_interval=None)
     if settings.method.chooses_length and spec.max_epochs is None:
         problem = "chooses each run's epochs, but the task has no max_epochs. Use caboil_pruned."
-        raise BadKeyError("method", problem)
+        raise BadKeyError("method", f"{settings.method.name} {problem}")
     return settings, project, spec
 
 
