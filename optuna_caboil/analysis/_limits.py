@@ -12,7 +12,9 @@ from optuna_caboil.models.run import Run
 from optuna_caboil.models.runs import Runs
 
 FAILURES = ""  # In the place of a limit's name.
-_FALSE_ALARMS = 0.02  # The chance of blaming some parameter that a limit does not depend on.
+# The chance of blaming some parameter that a limit does not depend on. It is high, since to miss
+# one that it does depend on would call values good that break the limit.
+_FALSE_ALARMS = 0.25
 _ROUNDING = 1e-9
 
 

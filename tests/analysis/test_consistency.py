@@ -62,6 +62,29 @@ def test_a_limit_on_several_parameters_is_kept_with_the_winners_others(seed):
     assert "binds" in " ".join(found.sentences())
 
 
+def test_a_limit_is_traced_to_its_parameters_among_few_runs_and_failures():
+    noise = random.Random(6)
+
+    def excess(p):
+        return p["width"] * p["depth"] * (1 + 3 * p["big"]) - 100
+
+    def objective(trial):
+        rate = trial.suggest_float("lr", 1e-5, 1e-1, log=True)
+        size = trial.suggest_int("width", 4, 64) * trial.suggest_int("depth", 1, 4)
+        big = trial.suggest_categorical("big", [False, True])
+        size *= trial.suggest_categorical("heads", [64, 32, 16, 8]) ** 0.5
+        storage.set_system_attr(trial.study, trial, f"{keys.CONSTRAINT}size", excess(trial.params))
+        if rate > 0.02:
+            return math.nan
+        return math.log(size) + big - 0.3 * (math.log10(rate) + 3) ** 2 + noise.gauss(0, 0.1)
+
+    found = Answer(searched(objective, 35, optuna.samplers.RandomSampler(6), direction="maximize"))
+    for row in found.effects.rows:
+        for value in row.good_choices or [row.good_high]:
+            assert excess(found.params | {row.parameter: value}) <= 0
+    assert "width" not in found.widen
+
+
 def test_a_limit_that_rules_out_only_poor_values_does_not_bind():
     _, found, _ = limited(lambda p: p["width"] - 50, gain=lambda p: -abs(p["width"] - 20) / 5)
     assert "binds" not in " ".join(found.sentences())
