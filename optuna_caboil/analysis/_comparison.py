@@ -230,7 +230,7 @@ class Comparison:
             if row["method"] != self.baseline:
                 percent = gain if math.isnan(gain) else f"{gain:+.2f}%"
                 title, tally = "", f"{row['wins']}, {row['losses']}"
-                test = [percent, tally, float(f"{p:.2g}"), row["verdict"]]
+                test = [percent, tally, show(float(f"{p:.2g}")), row["verdict"]]
             reached = f"{row['reached']} of {row['runs']}"
             line = [title, row["method"], median, low if low == high else interval, reached, *test]
             lines.append(line[: len(header)])

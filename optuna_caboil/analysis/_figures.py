@@ -27,6 +27,7 @@ from optuna_caboil.analysis.text import show
 
 _METHOD_STYLES = list(product(("-", "--", "-."), (BLUE, RED, GREEN, ORANGE, GREY, "black")))
 _UPRIGHT_CHOICES = 4
+_DOT: dict[str, Any] = {"linestyle": "none", "marker": "o", "ms": 4, "color": "black", "lw": 1}
 
 
 def study_panels(study: StudyRecord) -> list[str]:
@@ -100,15 +101,13 @@ def draw_front(found: FrontAnswer) -> Figure:
         pair = [across, found.main]
         for name, (items, style) in marks.items():
             if len(points := _points(items, pair)):
-                plain = {"linestyle": "none", "marker": "o", "ms": 4, "color": "black", "lw": 1}
-                axes.plot(*points.T, label=name, **plain | style)
+                axes.plot(*points.T, label=name, **_DOT | style)
         for row in found.rows:
             place, number = (row.values[across], row.values[found.main]), str(row.trial.number)
             axes.annotate(number, place, (-5, 6), textcoords="offset points", ha="right", size=8)
         better = ["higher" if sign > 0 else "lower" for sign in found.signs]
-        describe(
-            axes, "", *(f"{found.metrics[k]} ({better[k]} is better)" for k in pair), columns=4
-        )
+        x_label, y_label = (f"{found.metrics[k]} ({better[k]} is better)" for k in pair)
+        describe(axes, "", x_label, y_label, columns=4)
         x, y = _points(runs, pair).T
         log_scale_if_wide(axes, "x", x)
         fit_scores(axes, y, found.signs[found.main], _points([*members, *found.rows], pair)[:, 1])
@@ -161,7 +160,7 @@ def draw_run(summary: RunSummary) -> Figure:
     for metric, axes in zip(summary.metrics, every, strict=False):
         rows, title = summary.epochs.dropna(subset=metric.name), f"Final {show(metric.final)}"
         axes.plot(rows[counter], rows[metric.name], ".-" if len(rows) <= 60 else "-", color=BLUE)
-        if metric.best is not None:
+        if not math.isnan(metric.best):
             axes.plot(metric.best_at, metric.best, **STAR)
             title = f"Best {show(metric.best)} at {counter} {metric.best_at}"
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)

@@ -1,7 +1,7 @@
 """One run, epoch by epoch."""
 
-import math
 import re
+from math import isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -29,9 +29,9 @@ _BETTER = {
 
 class Metric(NamedTuple):
     name: str
-    better: str  # Where that is unknown, there is no best.
-    best: float | None
-    best_at: int | None
+    better: str  # Where that is unknown, the best is NaN.
+    best: float
+    best_at: float
     final: float
 
 
@@ -84,8 +84,10 @@ class RunSummary:
             better = "higher" if self.study.sign > 0 else "lower"
         values = self.epochs[name].dropna()
         row = values.idxmax() if better == "higher" else values.idxmin()
-        best = (values[row], self.epochs[self.counter][row]) if better in _BETTER else (None, None)
-        return Metric(name, better, *best, values.iloc[-1])
+        best, at = (
+            (values[row], self.epochs[self.counter][row]) if better in _BETTER else (nan, nan)
+        )
+        return Metric(name, better, best, at, values.iloc[-1])
 
     def outcome(self) -> Table:
         run, study = self.run, self.study
@@ -94,7 +96,7 @@ class RunSummary:
             rows.append(["Trained in trials", ", ".join(map(str, run.parts))])
         score = f"{study.metric} of this one run" if study.chosen else study.metric
         numbers = {score: run.score, f"Cost ({study.cost_unit})": run.cost}
-        rows += [[name, show(value)] for name, value in numbers.items() if not math.isnan(value)]
+        rows += [[name, show(value)] for name, value in numbers.items() if not isnan(value)]
         # Rows miss the validations within an epoch, and then the reported steps count.
         gains = study.sign * (
             self.epochs[self._column].dropna() if self._column else self._reported
