@@ -58,7 +58,7 @@ def hand_to_running_search(setup: Setup) -> bool:
         with database.locked(name):
             _queue_users_own(setup, study)
     print(
-        f"Another command is running {name}, and its next free worker takes what is queued. "
+        "Another command is running this study, and its next free worker takes what is queued. "
         "To train here as well, leave out enqueue."
     )
     return True
