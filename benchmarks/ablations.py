@@ -26,6 +26,7 @@ CHANGES = {
     "spared_share": 0,
     "spared_until": 1,
     "clear_signal": 0,
+    "false_starts": 0,
     "hedge_after": 10_000,
     "opening_runs": 0,
     "rate_step": 0.1,

@@ -108,8 +108,8 @@ class Proposer:
             if not setup.chooses_lengths:
                 return 1.0
             return draw * published.START_LENGTHS if is_default else draw
-        # Workers that start at once all see an empty study, so only trial 0 goes by that.
-        is_first = (number == 0 or bool(runs.space.names)) and not runs.pending
+        # Workers that start at once all see an empty study, so only the earliest goes by that.
+        is_first = (number <= len(runs.ended) or bool(runs.space.names)) and not runs.pending
         return axis.named(name, list(self._trial.params)).start if is_default and is_first else draw
 
     def _has_claimed(self, plan: Plan) -> bool:

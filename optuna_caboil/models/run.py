@@ -62,6 +62,11 @@ class Curve:
         upwards = self.scores[1:] - self.first > travelled / 2
         return bool(upwards[min(_TREND_REPORTS, len(self.scores)) - 2 :].any())
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has enough reports to show a trend, and shows none upwards."""
+        return len(self.scores) > 2 and not self.rises
+
     @cached_property
     def wobble(self) -> float:
         """How far, on average, it lies below its best so far."""

@@ -134,6 +134,11 @@ class Space:
         column = self.first_of("learning_rate", "shrinkage")
         return column if column is None or self.axes[self.names[column]].decades >= 1 else None
 
+    @property
+    def has_slow_starts(self) -> bool:
+        """Whether a parameter, such as a warm-up, holds a run back at first for a later gain."""
+        return any(axis.kind and axis.kind.late_gain > 0 for axis in self.axes.values())
+
     def first_of(self, *kinds: str) -> int | None:
         """The column of the first numeric parameter of one of these kinds."""
         axes = enumerate(self.axes.values())

@@ -12,7 +12,7 @@ from optuna_caboil.models.scores import CloseUp
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.policy.start import opening_point
-from optuna_caboil.policy.stop import can_judge, may_learn_late, verdict
+from optuna_caboil.policy.stop import can_judge, is_opening, may_learn_late, verdict
 
 _RECONSIDERED = 5  # Of the paused runs, the most promising.
 _RUNS_TO_SHOW_SKILL = 6  # Fewer are often predicted by chance.
@@ -36,7 +36,7 @@ def next_run(
     if opens and (point := opening_point(endings, request.seed, settings)) is not None:
         return Plan(Role.START, candidates.at(point))
 
-    if stops_runs and (best := runs.best_if_stopped()):
+    if stops_runs and not is_opening(endings, settings) and (best := runs.best_if_stopped()):
         return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
 
     paused = _no_longer_behind(forecast, settings) if request.may_resume else None
@@ -74,7 +74,8 @@ def _most_promising(request: Request, settings: Settings, margin: float) -> Cand
         return candidates.maximise(acquisition, favourites, quickly=True)
     if forecast.front or not (best := forecast.runs.best(1)):
         return candidates.best_of_few(acquisition, settings.candidates)
-    return candidates.best_near(best[0].config, settings.reach, acquisition, settings.candidates)
+    reach = settings.reach * len(forecast.runs.all)
+    return candidates.best_near(best[0].config, reach, acquisition, settings.candidates)
 
 
 def _among_the_best(request: Request) -> Candidate:
@@ -96,12 +97,14 @@ def _no_longer_behind(forecast: Forecast, settings: Settings) -> Run | None:
 def _hedge(request: Request, settings: Settings) -> Candidate | None:
     """A run that is let finish, if one is due. Only such runs can show that stops were wrong."""
     endings, runs = request.forecast.endings, request.forecast.runs
-    latest = runs.all[-settings.hedge_after :]
-    if len(runs.all) <= settings.hedge_after or any(run.role is Role.HEDGE for run in latest):
+    hedges = [run.number for run in runs.all if run.role is Role.HEDGE]
+    in_vain = sum(not endings.lead or number > endings.lead.number for number in hedges)
+    wait = settings.hedge_after * (1 + in_vain)
+    if len(runs.all) <= wait or any(run.role is Role.HEDGE for run in runs.all[-wait:]):
         return None
-    outcomes, hedges = {run.outcome for run in latest}, sum(r.role is Role.HEDGE for r in runs.all)
-    is_open = hedges < _FAR_HEDGES and len(runs.finished) < _PROOF_OF_LENGTH
-    if is_open and endings.lengths.may_be_longer:
+    is_open = len(hedges) < _FAR_HEDGES and len(runs.finished) < _PROOF_OF_LENGTH
+    if is_open and (endings.lengths.may_be_longer or runs.space.has_slow_starts):
         return request.candidates().best_of_few(runs.distance_from_finished, settings.candidates)
+    outcomes = {run.outcome for run in runs.all[-settings.hedge_after :]}
     is_stalled = Outcome.STOPPED in outcomes and Outcome.FINISHED not in outcomes
     return _most_promising(request, settings, margin=0.0) if is_stalled else None

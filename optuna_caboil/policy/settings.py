@@ -8,7 +8,7 @@ from optuna_caboil.models.ensemble import Prior
 @dataclass(frozen=True)
 class Settings:
     # No run is judged before this progress. Earlier scores mostly tell who starts fastest.
-    first_check: float = 1 / 8
+    first_check: float = 1 / 16
 
     # A run is stopped if it would not catch up even by gaining this many standard deviations more
     # than is expected of it.
@@ -21,8 +21,11 @@ class Settings:
     # Noise alone spreads scores by fewer wobbles than this. Below it, no run is stopped.
     clear_signal: float = 4.0
 
-    # After this many runs in a row were stopped, one is let finish. While runs may last longer than
-    # any seen, so is a far one after each so many runs.
+    # So many first runs give way to others if they have gained nothing after a quarter of a run.
+    false_starts: int = 2
+
+    # After this many runs in a row were stopped, one is let finish. While some runs may be longer
+    # or slower than any seen, so is a far one. The wait grows as such hedges fail to take the lead.
     hedge_after: int = 7
 
     # The first runs after the start move only the learning rate, as it matters most. There are at
@@ -30,10 +33,10 @@ class Settings:
     opening_runs: int = 3
     rate_step: float = 0.25
 
-    # A new run is the best of this many random points, within this share of each range from the
-    # best run. A poor model's maximum lies in the corners, where real training fails.
+    # A new run is the best of this many random points near the best run, as a poor model's maximum
+    # lies in the corners. "Near" widens by this share of each range with every run.
     candidates: int = 96
-    reach: float = 0.26
+    reach: float = 0.06
 
     # Once the model explains this share of the variance of runs that it was not shown, the
     # acquisition function is maximised instead.

@@ -10,7 +10,7 @@ from optuna_caboil.policy.settings import Settings
 
 _BLOW_UP = 1e3  # No run recovers from a loss this many times the usual one.
 _LAST = 0.75  # With more than this share of the others ahead of it, a run is among the last.
-_UNDEFINED_SHARE = 0.25  # Of a run. So long may a metric stay undefined where others' did not.
+_QUARTER = 0.25  # Of a run. So long may a first metric stay flat, or a later one undefined.
 
 
 def verdict(forecast: Forecast, run: Run, settings: Settings) -> str | None:
@@ -30,16 +30,22 @@ def reason_to_stop(endings: Endings, run: Run, settings: Settings) -> str | None
         return f"it repeats the curve of trial {twin.number}"
 
     lead, ahead = endings.lead, endings.share_ahead(run, progress)
-    if lead is None:  # As when several workers start at once. The best run always goes on.
-        return (
-            f"{ahead:.0%} of the runs that came so far were ahead of it" if ahead > _LAST else None
-        )
+    if lead is None:
+        if is_opening(endings, settings) and progress >= _QUARTER and run.curve.is_flat:
+            return "it is not improving, so others are tried first"
+        # As when several workers start at once. The best run always goes on.
+        return f"{ahead:.0%} of the runs so far were ahead of it" if ahead > _LAST else None
     if progress < endings.lengths.progress(lead)[0] or (gap := endings.gap(run)) <= 0:
         return None
     ranks_well = progress < settings.spared_until and ahead < settings.spared_share
     if ranks_well or gap <= endings.catch_up(run, settings.optimism) or endings.keeps_pace(run):
         return None
     return f"it is too far behind trial {lead.number} to catch up"
+
+
+def is_opening(endings: Endings, settings: Settings) -> bool:
+    """Whether it is better to try another point than to finish one that shows nothing."""
+    return endings.lead is None and len(endings.runs.all) < settings.false_starts
 
 
 def can_judge(endings: Endings, settings: Settings) -> bool:
@@ -74,4 +80,4 @@ def may_become_finite(runs: Runs, step: int) -> bool:
     if not curves:
         return True
     usual = max(2 * curve.steps[0] for curve in curves)
-    return step < max(usual, _UNDEFINED_SHARE * max(curve.steps[-1] for curve in curves))
+    return step < max(usual, _QUARTER * max(curve.steps[-1] for curve in curves))

@@ -9,7 +9,7 @@ from optuna_caboil.models.kinds import KINDS, Kind, kind_of
 
 Value = float | None  # None is off, or not set.
 
-_RATE_REACH = 200  # Times, each way. So a rate that is a hundred times off lies well inside.
+_RATE_REACH = 120  # Times, each way. So a rate that is a hundred times off lies inside.
 # Steps of the kind, each way. A whole number often sets a run's memory and cost.
 _REACH = {"log": 3, "1-x": 2.5, "linear": 4}
 _WHOLE_LOG_REACH = 2
