@@ -64,7 +64,7 @@ def searched(folder):
 
 def test_it_searches_what_it_knows_says_so_and_goes_on(folder, line):
     printed = line("n_trials=4", "--lr 1e-3 --epochs 3 --gamma=0.5")
-    assert "lr from 5e-06 to 0.2 (yours is 1e-3)\n" in printed
+    assert "lr from 8.3e-06 to 0.12 (yours is 1e-3)\n" in printed
     assert " weight_decay from 1e-05 to 0.1 (yours" in printed
     assert "  epochs, gamma and 2 other options" in printed
     assert "val_loss (minimize)" in printed

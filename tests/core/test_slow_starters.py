@@ -36,6 +36,20 @@ def test_a_long_warm_up_that_pays_is_found(seed, max_steps):
     assert search(objective, seed, max_steps, warmup_iters=0).best_params["warmup_iters"] > 650
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warm_up_that_learns_nothing_for_half_the_run_is_found(seed):
+    def objective(trial):
+        penalty, share = rate_penalty(trial), trial.suggest_float("warmup_ratio", 0, 0.6)
+        floor = 2 + 0.05 * penalty - share / 2
+
+        def loss(report):
+            return floor + (4 - floor) * math.exp(-max(report - 10 * share, report**2 / 50) / 1.2)
+
+        return train(trial, loss, 12, best=min)
+
+    assert search(objective, seed, 12, warmup_ratio=0).best_params["warmup_ratio"] > 0.4
+
+
 @pytest.mark.parametrize("max_steps", [None, 128])
 @pytest.mark.parametrize(
     ("name", "choices", "reports"),
