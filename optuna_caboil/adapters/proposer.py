@@ -109,7 +109,9 @@ class Proposer:
                 return 1.0
             return draw * published.START_LENGTHS if is_default else draw
         # Workers that start at once all see an empty study, so only the earliest goes by that.
-        is_first = (number <= len(runs.ended) or bool(runs.space.names)) and not runs.pending
+        earlier = storage.all_trials(self._study)[:number]
+        is_earliest = all(trial.state.is_finished() for trial in earlier)
+        is_first = (is_earliest or bool(runs.space.names)) and not runs.pending
         return axis.named(name, list(self._trial.params)).start if is_default and is_first else draw
 
     def _has_claimed(self, plan: Plan) -> bool:

@@ -44,3 +44,10 @@ def test_a_point_that_raised_an_error_is_left():
     fail_once(study, optuna.exceptions.OptunaError)
     study.optimize(hill, n_trials=1)
     assert study.trials[1].params != study.trials[0].params
+
+
+def test_after_a_run_whose_values_are_unknown_the_search_begins_at_the_usual_ones():
+    study = optuna.create_study(sampler=CABOILSampler(seed=0))
+    study.optimize(lambda trial: 1.0, n_trials=1)
+    study.optimize(lambda trial: trial.suggest_float("momentum", 0, 0.99), n_trials=1)
+    assert study.trials[1].params["momentum"] == pytest.approx(0.9)

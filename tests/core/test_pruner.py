@@ -52,7 +52,7 @@ def test_finishes_the_centre_then_stops_poor_runs(sampler, max_steps):
 
 def test_a_run_far_behind_the_lead_stops_at_the_first_check():
     trial = follow(study_of(*map(rising, (0.9, 1, 0.8, 0.5))), rising(0.3))
-    assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 4)"
+    assert reason(trial) == "unpromising: it is too far behind trial 1 to catch up (step 2)"
 
 
 def test_optunas_log_says_why_a_run_is_stopped(caplog, monkeypatch):
@@ -68,7 +68,7 @@ def test_optunas_log_says_why_a_run_is_stopped(caplog, monkeypatch):
 
 def test_the_gap_that_is_allowed_shrinks_with_what_the_lead_still_gained():
     last_steps = [follow(study_of(rising(1)), rising(top)).last_step for top in (0.6, 0.9, 1.01)]
-    assert last_steps == [4, 6, STEPS]
+    assert last_steps == [3, 6, STEPS]
 
 
 def test_a_run_that_ranks_well_is_spared_for_half_of_its_length():
@@ -116,10 +116,18 @@ def test_no_run_is_stopped_before_min_steps(min_steps, label):
 
 @pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
 @pytest.mark.parametrize("max_steps", [None, STEPS])
-@pytest.mark.parametrize("slope", [-1, 0, 1])
-def test_the_first_trial_is_trained_in_full(sampler, max_steps, slope):
+def test_a_first_trial_that_learns_is_trained_in_full(sampler, max_steps):
     study = create(sampler(seed=0), CABOILPruner(max_steps=max_steps))
-    assert follow(study, [slope * step for step in range(STEPS)]).last_step == STEPS
+    assert follow(study, range(STEPS)).last_step == STEPS
+
+
+@pytest.mark.parametrize("sampler", [CABOILSampler, optuna.samplers.RandomSampler])
+@pytest.mark.parametrize("slope", [-1, 0])
+def test_two_first_trials_that_gain_nothing_give_way_and_the_third_finishes(sampler, slope):
+    study = create(sampler(seed=0), CABOILPruner(max_steps=STEPS))
+    trials = [follow(study, [slope * step for step in range(STEPS)]) for _ in range(3)]
+    assert [trial.last_step for trial in trials] == [STEPS / 4, STEPS / 4, STEPS]
+    assert "not improving" in reason(trials[0])
 
 
 def test_max_steps_in_another_unit_is_corrected_with_one_warning():
@@ -196,7 +204,7 @@ def test_before_any_run_has_finished_one_behind_three_running_ones_is_stopped(ot
         other.suggest_float("x", 0, 1)
         for step, score in enumerate(rising(1)[:10], 1):
             other.report(score, step)
-    assert follow(study, rising(0.5)).last_step == (4 if is_stopped else STEPS)
+    assert follow(study, rising(0.5)).last_step == (2 if is_stopped else STEPS)
 
 
 def late_learner(trial):

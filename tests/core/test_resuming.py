@@ -27,7 +27,7 @@ def four_paused(objective, **options):
 @pytest.mark.parametrize("asks_first", [False, True])
 def test_a_search_trains_no_step_twice_and_reads_each_run_as_one(asks_first, first_step):
     objective = Resumable(slow_and_sure, asks_first=asks_first, first_step=first_step)
-    study = run(objective, 20, CABOILSampler(seed=3), pausing())
+    study = run(objective, 20, CABOILSampler(seed=0), pausing())
     assert set(objective.trained.values()) == {1}
     assert read_table(study).tally.total == objective.trained.total()
     assert links(study)

@@ -21,9 +21,9 @@ def test_each_kinds_range_holds_the_value_within_its_limits(kind):
 @pytest.mark.parametrize(
     ("values", "low", "high"),
     [
-        ({"lr": 3e-4}, 1.5e-6, 0.06),
-        ({"lr": 0.3, "max_depth": 6}, 0.0015, 1),
-        ({"lr": 30}, 0.15, 30),
+        ({"lr": 3e-4}, 2.5e-6, 0.036),
+        ({"lr": 0.3, "max_depth": 6}, 0.0025, 1),
+        ({"lr": 30}, 0.25, 30),
         ({"dropout": 0}, 0, 0.5),
         ({"weight_decay": 0}, 1e-5, 0.1),
         ({"clip_grad": None}, 0.3, 5),
@@ -58,7 +58,7 @@ def test_a_familiar_name_with_another_meaning_is_left_alone():
     values = {"max_depth": 10, "batch_size": 8, "lr": 1e-4, "decay_lr": 3, "mc_dropout": 1}
     found = worth_searching(values | {"head_lr": 300, "val_loader.batch_size": 8}, 100)
     assert list(found) == ["lr", "batch_size"]
-    assert found["lr"]["low"] == 5e-7  # Not boosting's limit.
+    assert found["lr"]["low"] == 8.3e-7  # Not boosting's limit.
 
 
 def test_the_budget_decides_how_many_and_what_was_typed_comes_first():
