@@ -238,9 +238,6 @@ class Answer(BaseAnswer):
         return f"Spending as much again is unlikely to gain more than {most}."
 
 
-answer = Answer
-
-
 def _importance(row: Effect) -> str:
     return f"importance {row.importance:.0%}; good values: {row.good_values}"
 
