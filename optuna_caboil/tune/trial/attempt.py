@@ -103,8 +103,9 @@ class Attempt:
 
     def _news_in(self, event: Event, worker: int) -> Iterator[News | None]:
         match event:
-            case None if self._is_command:
-                yield from (*self.reading.steps(), None)
+            case None:
+                yield from self.reading.steps() if self._is_command else ()
+                yield None
             case Output(stream, data):
                 self.reading.add_output(stream, data)
             case Ready() if not self._is_command:

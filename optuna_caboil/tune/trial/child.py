@@ -98,7 +98,8 @@ class Child:
                 message = from_json(fields)
                 if isinstance(message, Ended) and self._is_runner:
                     self._takes_more &= not message.is_spent
-                    yield from (*self._written(), message)
+                    yield from self._written()
+                    yield message
                     return
                 if isinstance(message, Step):
                     self._asking.append((sender, time.monotonic()))

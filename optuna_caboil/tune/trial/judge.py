@@ -49,10 +49,10 @@ class Pruning:
         if self._made_for != (self._steps, self.pauses):
             self._made_for, settings = (self._steps, self.pauses), self._settings
             min_steps = settings.task.keys.min_steps
-            # A command's length is only that of its first run, and some parameters draw runs out.
+            # A command's length is only that of its first run, which a batch size may change.
             kinds = filter(None, map(kind_of, settings.task.space.names))
-            may_be_slow = any(kind.length_power or kind.late_gain > 0 for kind in kinds)
-            steps = None if settings.task.is_command and may_be_slow else self._steps
+            may_vary = settings.task.is_command and any(kind.length_power for kind in kinds)
+            steps = None if may_vary else self._steps
             self._study.pruner = settings.method.pruner(steps, min_steps, self.pauses)
 
 
