@@ -91,7 +91,7 @@ def _print_table(heading: str, rows: Sequence[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuner", choices=TUNERS, default="pruned", metavar="NAME")
-    args = parse(parser, ["generated", "recorded", "late"])
+    args = parse(parser, ["generated", "generated-tuning", "recorded", "late"])
     searches = Searches(args.out, Folders(args.curves), args.tuner)
     repeats = range(args.seeds)
     found = {

@@ -46,14 +46,14 @@ class Feasibility:
             )
             gp = self._fit(f"constraint:{name}", some, _squashed(values), [len(known)])
             self._limits.append((gp, 0.0))
-        if runs.failed:
-            sound = [run for run in runs.ended if not run.has_failed]
-            some = representative(runs.failed, _MAX_RUNS // 2)
+        if bad := {*runs.failed, *runs.blown_up}:
+            sound = [run for run in runs.ended if run not in bad]
+            some = representative([run for run in runs.ended if run in bad], _MAX_RUNS // 2)
             some += representative(sound, _MAX_RUNS - len(some))
-            labels = np.array([1.0 if run.has_failed else -1.0 for run in some])
-            gp = self._fit("failure", some, labels, [len(runs.failed), len(sound)])
+            labels = np.array([1.0 if run in bad else -1.0 for run in some])
+            gp = self._fit("failure", some, labels, [len(bad), len(sound)])
             self._limits.append((gp, _SAFE_LABEL))
-        went_bad = sum(run.has_failed or run.violates for run in runs.all[-_LATEST:])
+        went_bad = sum(run in bad or run.violates for run in runs.all[-_LATEST:])
         # Before the first feasible run there is no safe place to keep to.
         self._is_wary = went_bad > _TOLERATED and any(map(runs.is_feasible, runs.informative))
 

@@ -14,6 +14,7 @@ from optuna_caboil.models.space import Space, point_keys
 RECENT = 50  # Runs that are enough to tell what is usual.
 # A running trial is given up on once each worker could have done this many of the dearest runs.
 _PATIENCE = 3
+_BLOWN_UP = 1e6  # A factor between a poor score's size and that of all better ones.
 
 
 class Runs:
@@ -86,6 +87,14 @@ class Runs:
         """How far from zero a typical run's reports lie, or 0 if there are none."""
         sizes = [np.median(np.abs(run.curve.scores)) for run in self.all[-RECENT:] if run.curve]
         return float(np.quantile(sizes, 0.5, method="lower")) if sizes else 0.0
+
+    @cached_property
+    def blown_up(self) -> set[Run]:
+        """Finished runs with an absurdly poor score, such as a penalty that stands for failure."""
+        scores = np.unique([run.peak for run in self.finished])[::-1]
+        better = np.maximum.accumulate(np.abs(scores))[1:-1]
+        first = scores[2:][scores[2:] / _BLOWN_UP < -better].max(initial=-math.inf)
+        return {run for run in self.finished if run.peak <= first}
 
     @cached_property
     def constraint_names(self) -> list[str]:

@@ -20,7 +20,6 @@ MODELLED = 60  # Runs, to bound think time.
 _CONSIDERED = 200  # Of the stopped runs, the latest.
 _CLOSE_UP_RUNS, _CLOSE_UP_RUNS_A_PARAMETER = 8, 3
 _PROBES = 32
-_BLOWN_UP_GAP = 1e6  # A factor between two neighbours' distances from the best score.
 _POOR = 0.25  # The quantile of a poor run.
 _BELOW_THE_WORST = 0.5  # In standard deviations, so that the ends of a front have some volume.
 
@@ -57,12 +56,6 @@ def normal_ranks(scores: np.ndarray) -> np.ndarray:
     return quantise(ndtri((ranks - 0.5) / len(ranks)))
 
 
-def _some_blew_up(scores: np.ndarray) -> bool:
-    """Whether some lie so far below the rest that, on one scale, the rest would look alike."""
-    behind = np.unique(scores.max() - scores)[1:]
-    return bool((behind[1:] / _BLOWN_UP_GAP > behind[:-1]).any())
-
-
 def standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / math.sqrt(values.var() + 1e-4)
 
@@ -91,7 +84,7 @@ class RankedScores:
         owners, configs = zip(*rows, strict=True)
         units, values = runs.space.to_units(configs), np.array([scores[run] for run in owners])
         has_forecasts = any(endings.lengths.reached(run) < 1 for run in scores)
-        if learns and not front and (has_forecasts or _some_blew_up(values)):
+        if learns and not front and (has_forecasts or runs.blown_up):
             targets = standardised(normal_ranks(values))
         else:
             targets = standardised(Warp(values, values)(values) if learns else as_sizes(values))

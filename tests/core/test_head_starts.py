@@ -164,7 +164,7 @@ def test_the_first_earlier_best_runs_in_full_and_a_poor_second_one_is_stopped():
     old = [earlier(learning, 15, direction) for direction in ("maximize", "minimize")]
     study = run(learning, 2, CABOILSampler(seed=0, warm_start=old), CABOILPruner(max_steps=20))
     assert [trial.params for trial in study.trials] == [each.best_params for each in old]
-    assert [trial.last_step for trial in study.trials] == [20, 3]
+    assert [trial.last_step for trial in study.trials] == [20, 2]
 
 
 def test_of_several_studies_the_one_that_predicts_is_trusted():
@@ -222,7 +222,7 @@ def test_a_study_of_no_use_is_skipped_with_one_warning(make, cause):
         study = run(hill, 12, CABOILSampler(seed=0, warm_start=[make()]))
     assert len(caught) == 1
     assert study.best_value > -0.01
-    assert len(set(params(study, "x"))) == 12
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 12
 
 
 def test_other_types_are_refused_by_name_and_a_url_is_not_shown():
