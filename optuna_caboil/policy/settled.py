@@ -24,7 +24,7 @@ _BLOWN_UP = 20  # In usual gaps to the best. A wider spread comes from runs whos
 # Four searches in five gain less than those signs show after this many full runs. A younger one
 # gains more in proportion, and an older one less, down to half. The model's doubt never ends by
 # itself, so it fades faster.
-_YOUNG, _LEAST_SHARE = 18, 0.5
+_YOUNG, _LEAST_SHARE = 21, 0.5
 _LEAST_REPORTS = 5  # Over fewer, noise often rises and hardly wobbles.
 _CLEAR_LEAD = 6.0  # In wobbles. The luckiest of thousands of reports of noise leads by about 4.
 _BY_CHANCE = 1e4  # Odds. They are high, as the question is asked again after each trial.

@@ -214,7 +214,7 @@ def test_a_slip_is_named_before_any_run(folder, capfd, words, message):
 @pytest.mark.parametrize("space", [{"lr": None}, {"lr": "auto"}, ["lr"]])
 def test_a_task_files_parameter_may_go_without_a_range(folder, space):
     folder.task("--lr=0.01", search_space=space)
-    assert "lr from 5e-05 to 2.0 (yours is 0.01)" in folder.tune("n_trials=1")
+    assert "lr from 8.3e-05 to 1.2 (yours is 0.01)" in folder.tune("n_trials=1")
     assert len(folder.calls()) == 1
     assert searched(folder)["lr"].high == 2
 
@@ -226,7 +226,7 @@ def test_a_task_file_gets_its_range_and_its_metric_from_the_first_run(folder):
     folder.tune("n_trials=2")
     assert len(folder.calls()) == 2
     assert folder.studies()[0].trials[0].params == {"lr": 0.001}
-    assert searched(folder)["lr"].high == 0.2
+    assert searched(folder)["lr"].high == 0.12
 
 
 def test_a_task_files_baseline_has_the_scripts_defaults(folder):

@@ -88,7 +88,7 @@ def test_the_experiment_defaults_to_the_reference_protocol():
         ("tolerance=-0.1", "tolerance: must be at least 0"),
         ("seed=-1", "seed: must be at least 0"),
         ("workers=two", "workers: expected a number"),
-        ("devices=4096", "Ask for fewer than 4096"),
+        ("devices=4096", "each of the 4096 needs a core"),
         ("task.trainer.accelerator=gpu", "needs 1 GPU, but 0 can be seen"),
         ("method=cabiol", "Did you mean 'caboil'?"),
         ("method.kapa=2", "method.kapa: unknown key. Did you mean 'kappa'?"),
