@@ -110,7 +110,10 @@ def test_it_runs_where_its_script_is(folder, monkeypatch):
         ({"command": " "}, "must begin with a program"),
         ({"command": 3}, "command: expected a command"),
         ({"command": "echo 'a"}, "No closing quotation"),
-        ({"command": "echo a | tee b"}, "there is no shell"),
+        *(
+            ({"command": f"echo {rest}"}, "there is no shell")
+            for rest in ("a | tee b", "a |tee b", "a >log", "a 2>log", "a; echo b", "<in")
+        ),
         ({"command": "echo {lrr}"}, "{lrr} is not searched. Did you mean 'lr'"),
         ({"command": ["echo", {"lr": None}]}, "Put it in quotes"),
         ({"command": "echo ${args_no_hyphen}"}, "Did you mean '${args_no_hyphens}'"),

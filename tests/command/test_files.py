@@ -142,6 +142,28 @@ def test_a_script_may_save_in_the_results_folder_but_not_remove_it(folder):
     assert mine.read_text() == "mine"
 
 
+@pytest.mark.parametrize("home", ["dev", "sys", "my-packages"])
+def test_files_are_put_back_whatever_the_projects_folder_is_called(folder, home):
+    mine = users(f"{home}/model.pt", "mine")
+    folder.script(f"{SCORE}open('model.pt', 'w').write(given['lr'])")
+    Path("train.py").rename(f"{home}/train.py")
+    folder.task(command=TAPPED, code_dir=home, search_space={"lr": [1, 2]})
+    folder.tune()
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flag", "name", "mode"),
+    [("-E", "model.pt", "w"), ("-uI", "model.pt", "w"), ("", "a.csv", "r+")],
+)
+def test_a_file_is_put_back_if_python_is_isolated_or_writes_in_place(folder, flag, name, mode):
+    mine = users(name, "mine")
+    folder.script(f"{SCORE}open('{name}', '{mode}').write(given['lr'])")
+    folder.task(command=TAPPED.replace(" train", f" {flag} train"), search_space={"lr": [1, 2]})
+    folder.tune()
+    assert (mine.read_text(), scores(folder)) == ("mine", {1: 1, 2: 2})
+
+
 def test_a_file_of_the_users_is_put_back_even_if_it_is_named_like_data(folder):
     mine = users("data/test.bin", "mine")
     folder.script(f"{SCORE}open('data/test.bin', 'w').write(given['lr'])")

@@ -39,6 +39,8 @@ def test_nor_has_a_first_run_that_breaks(study, line, ending):
     "output",
     [
         epochs("val_loss: {v}", VALID[:3]) + "Stopping early. Test error: 0.3",
+        epochs("val_loss: {v}", VALID[:3]) + "Early stopping: validation loss failed to improve",
+        epochs("val_loss: {v}", VALID[:3]) + "The validation error has not gone down, so we end",
         epochs("val_loss: {v}") + TRACEBACK,
         epochs("val_loss: {v}", VALID[:3]) + "Failed to upload",
         epochs("val_loss: {v}", VALID[:3]) + "Exception ignored in: <Pool>\n" + TRACEBACK,

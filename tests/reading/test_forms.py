@@ -128,4 +128,18 @@ def test_a_unit_may_change(study):
 
 def test_a_decimal_comma_is_not_misread(study):
     with pytest.raises(UnclearScoreError, match="logged no loss"):
-        study.read("loss: 1,234\nloss: 0,31", "loss")
+        study.read("loss: 1,234\nloss: 0,31\nloss: 1,31\nloss: -12,3456", "loss")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1,500.25", 1500.25), ("-12,345.67", -12345.67), ("1,234,567.", 1234567), ("1,0.5", 1)],
+)
+def test_commas_between_thousands_are_read(study, text, value):
+    assert study.read(f"val_rmse: {text}", "val_rmse").values == {"val_rmse": value}
+
+
+def test_lines_may_begin_with_the_searched_choices(study):
+    for choices in ("adam relu cosine", "lion gelu poly"):
+        output = f"[{choices}] epoch 1 val_loss: 0.5\n[{choices}] epoch 2 val_loss: 0.4"
+        assert study.read(output, "val_loss").values == {"val_loss": 0.4}

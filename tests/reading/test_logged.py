@@ -53,6 +53,14 @@ def test_a_file_in_the_runs_folder_is_read_as_it_grows(study, name, text):
     assert [step.values["val_loss"] for step in result.steps] == VALID[2:]
 
 
+def test_a_file_that_holds_only_the_latest_row_is_not_scored_by_its_first(study):
+    reading = study.begin("val_loss")
+    (study.run / "metrics.json").write_text('{"val_loss": 9.5}\n')
+    reading.steps()
+    (study.run / "metrics.json").write_text('{"val_loss": 1.5}\n')
+    assert reading.end(is_whole=True).values == {"val_loss": 1.5}
+
+
 def test_printed_steps_stand_in_for_a_file_that_is_written_at_the_end(study):
     for _ in range(2):
         reading = study.begin("score")

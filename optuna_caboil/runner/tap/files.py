@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 VARIABLE = "CABOIL_NAMED_FILES"
 CONFIGS = (".yaml", ".yml", ".json", ".toml", ".gin", ".cfg", ".conf", ".ini")
 
-_LIBRARIES = (os.path.dirname(os.__file__) + "/", __file__.rsplit("/", 3)[0] + "/")  # And we.
-_IGNORED = ("-packages/", "/__pycache__", "/proc/", "/sys/", "/dev/")
+_PYTHON, _WE = os.path.dirname(os.__file__) + "/", __file__.rsplit("/", 3)[0] + "/"
+_ROOTS = (_PYTHON, _WE, "/proc/", "/sys/", "/dev/")
+_IGNORED = ("/site-packages/", "/dist-packages/", "/__pycache__")
 _MOST_REMEMBERED, _MOST_SOURCES = 100_000, 500  # A data set may have millions of files.
 _CHANGES = {"os.rename": 2, "os.remove": 1, "shutil.rmtree": 1}  # With their numbers of paths.
 _STARTS = ("os.system", "os.exec", "subprocess.Popen")
@@ -57,7 +58,7 @@ def tap_booster(module: ModuleType) -> None:
 
 def tap_h5py(module: ModuleType) -> None:
     def note(_: Any, name: Any, mode: str = "r", *__: Any, **___: Any) -> None:
-        (_note_write if mode == "w" else _note_read)(name)
+        {"w": _note_write, "r": _note_read}.get(mode, _note_update)(name)
 
     before(module.File, "__init__", note)
 
@@ -76,6 +77,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         path, _, flags = arguments
         if flags & (os.O_TRUNC | os.O_EXCL):
             _note_write(path)
+        elif flags & os.O_RDWR and not flags & os.O_APPEND:
+            _note_update(path)
         elif not flags & os.O_WRONLY:
             _note_read(path)
     elif event == "exec":
@@ -120,12 +123,17 @@ def _note_write(path: Any, use: str = "write") -> None:
         _ask({"kind": "file", "use": use, "path": path, "was_read": path in _read})
 
 
+def _note_update(path: Any) -> None:
+    _note_write(path, use="update")
+    _note_read(path)
+
+
 def _of_the_user(path: Any) -> str | None:
     try:
         path = os.path.abspath(os.fsdecode(path))
     except (TypeError, ValueError, OSError):  # It is a descriptor, or the working folder is gone.
         return None
-    return None if path.startswith(_LIBRARIES) or any(map(path.__contains__, _IGNORED)) else path
+    return None if path.startswith(_ROOTS) or any(map(path.__contains__, _IGNORED)) else path
 
 
 def _ask(message: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from optuna_caboil.tune.errors import BadKeyError
 
 SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".ts", ".lua", ".rb", ".pl", ".m")
 
-_OPERATOR = re.compile(r"&&?|\|[|&]?|;|<|[12&]?>>?(&[12]|/.*)?")
+_OPERATOR = re.compile(r"(&|\||[12]?>).*|<[^>]*|.*;")
 
 
 def without_typed_secrets(command: Any) -> Any:

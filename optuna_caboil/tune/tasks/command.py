@@ -40,6 +40,9 @@ from optuna_caboil.tune.tasks.template import JSON_FILE, SEED, Template
 from optuna_caboil.tune.trial.reading import wanted
 
 _REPORT = re.compile(r"(?<![a-z])(out|output|save|log|result|metric|summary|history)s?(?![a-z])")
+_SHUTS_OUT_TAP = re.compile(
+    r"python[\d.]* (-\w+ )*-[a-zA-Z]*[EIS]|\b(docker|podman|singularity|apptainer|env -i) "
+)
 _LARGEST = 1_000_000  # Bytes of a config.
 _SEEDS = 2**31  # R, Java and many libraries take no larger one.
 _SWEEP_CONFIG = "WANDB_SWEEP_PARAM_PATH"  # Names the file from which wandb.config is filled.
@@ -98,6 +101,7 @@ class CommandProject(Project):
         """A command fetches its own data."""
 
     def launch(self, run: Run) -> Launch:
+        """A value fills its ``{lr}``, replaces a typed one, or else is appended as ``--lr=0.1``."""
         run.folder.mkdir(parents=True, exist_ok=True)
         words, files = self._fixed(run.params, run.seed, run.folder, is_run=True)
         for path, content in files.items():
@@ -105,7 +109,7 @@ class CommandProject(Project):
         arguments = list(map(template.resolved, self._for_run(words, run.seed, run.folder)))
         is_python = any(re.search(r"python[\d.]*$|\.py$", word) for word in arguments)
         is_python &= all(path.suffix == ".py" for path in self._named_files(SOURCES))
-        untapped = [] if is_python else arguments
+        untapped = [] if is_python and not _SHUTS_OUT_TAP.search(" ".join(arguments)) else arguments
         named = {NAMED_FILES: os.pathsep.join(map(str, self._named_files(SOURCES + CONFIGS)))}
         return Launch(arguments, self._home, named, self.job(run), untapped=untapped)
 

@@ -142,6 +142,8 @@ class FileWatch:
         with self._files.lock:
             if use == "run":
                 self._expect(OtherProgram(message["words"], path, self._home))
+            elif use == "update":  # Data is often opened so, and never changed.
+                self._may_change({path: path.stat().st_size if path.is_file() else 0})
             elif use == "mkdir":
                 self._new_folders.add(path.resolve())
             else:
@@ -166,19 +168,22 @@ class FileWatch:
                     self._files.claims.rmdir()
 
     def _expect(self, program: OtherProgram) -> None:
-        """Copy what it may write, the smallest files first."""
         sizes = {
             path: size for path, size in program.may_write().items() if path not in self._found
         }
         self._programs.append(program)
         self._found.update(sizes)
+        self._may_change(sizes)
+        for path in program.removes():
+            self._note(path, "replace", False)
+
+    def _may_change(self, sizes: Mapping[Path, int]) -> None:
+        """Copy these files, the smallest first."""
         total = 0
         for path in sorted(sizes, key=sizes.__getitem__)[:_MOST_FILES]:
             is_input = sizes[path] > _LARGEST_OTHER and holds(path, self._home) not in MODELS
             if not is_input and (total := total + sizes[path]) <= _MOST_BYTES:
                 self._note(path, "write", None)
-        for path in program.removes():
-            self._note(path, "replace", False)
 
     def _note(self, path: Path, use: str, was_read: bool | None) -> None:
         """Before the run does this: ``write`` the file, or ``replace`` or remove it."""

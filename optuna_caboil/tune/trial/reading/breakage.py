@@ -15,6 +15,10 @@ _GRAVE = re.compile(
 )
 _TRACEBACK = "Traceback (most recent call last)"
 _ERROR = re.compile(r"(?i)(error|exception)\b(?!\W*[\d.]+\b)|\b(failed|aborting|aborted|crashed)\b")
+_OF_A_SCORE = re.compile(
+    r"(?i)(val(id(ation)?)?|test|dev|squared?|absolute|best|lowest)[ _-]error|error[ _]rate"
+    r"|failed to (improve|decrease|increase|beat)"
+)
 _EPOCH_OF = re.compile(r"(?i)epoch\W*(\d+) ?/ ?(\d+)")
 _AT_EXIT = "Exception ignored"  # Python says so of an error in the clean-up after the program.
 
@@ -66,7 +70,7 @@ def _planned_steps(curve: Curve) -> int | None:
 
 
 def _is_error(line: str) -> bool:
-    return _TRACEBACK in line or bool(_GRAVE.search(line) or _ERROR.search(line))
+    return has_crashed([line]) or bool(_ERROR.search(_OF_A_SCORE.sub("", line)))
 
 
 def _shape(line: str) -> str:

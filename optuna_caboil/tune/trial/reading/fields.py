@@ -20,7 +20,8 @@ _UNIT = "|".join([*_FACTORS, *UNITS[0], *UNITS[1]])
 _VALUE = re.compile(
     rf"""
     (?<![\w.@/]) (?<!\w[-+]) (?<![Tt]op\ )  # Not within a name, such as Acc@1 or top-5.
-    (?P<number> [1-9]\d{{0,2}} (?:,\d{{3}})++ (?![\d.]) | 0,\d++ | {_NUMBER} )
+    (?P<number> (?P<grouped> [-+]?[1-9]\d{{0,2}} (?:,\d{{3}})++ (?P<decimals> \.\d++)?+ )
+                | [-+]?\d++,\d++ (?!,\d) | {_NUMBER} )
     (?: \ ?/\ * (?P<total> {_NUMBER} ) )?
     # In "loss 0.3 T 12", T is the next name.
     (?: (?: \ (?!\w+\ \d) )? (?P<unit> {_UNIT} ) (?![\w-] | \ ?[:=]) | % (?:\ ?\(\d+/\d+\))? )?
@@ -198,7 +199,8 @@ def _name_ending(gap: str) -> str:
 
 def _read(match: re.Match[str], field: Field) -> list[Field]:
     number, unit = match["number"], match["unit"] or ""
-    if number.startswith("0,") or (number.count(",") == 1 and names.sign_of(field.name)):
+    is_grouped = match["decimals"] or (match["grouped"] and not names.sign_of(field.name))
+    if number.count(",") == 1 and not is_grouped:
         return []  # Its comma may be a decimal point.
     value = float(number.replace(",", ""))
     total, aside = (float(text) if text else None for text in match.group("total", "aside"))

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +24,7 @@ class Files:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._states: dict[Path, tuple[int, int, bool]] = {}
-        self._given: Counter[Path] = Counter()
+        self._given: dict[Path, list[str]] = defaultdict(list)  # As text, in which NaN is equal.
         self._due = 0.0
 
     def new_rows(self, has_ended: bool = False) -> Iterator[dict[str, Any]]:
@@ -54,8 +54,10 @@ class Files:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         lines = lines if has_ended else lines[:-1]  # The last may be half written.
         rows = list(_table(lines) if path.suffix in _TABLES else _json_lines(lines))
-        new = rows[self._given[path] :]
-        self._given[path] += len(new)
+        given = self._given[path]
+        # A file that does not grow may hold only the latest row.
+        new = rows[len(given) :] or [row for row in rows[-1:] if repr(row) not in given]
+        given += map(repr, new)
         return [values for row in new if (values := dict(numbers_in(row)))]
 
 

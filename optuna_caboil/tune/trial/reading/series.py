@@ -115,9 +115,11 @@ class Curve:
     def _has_own_shape(self, shape: Shape) -> bool:
         """A shape that the first run did not have is the series' if it is near, and nearest."""
         if shape not in self._is_own_shape:
-            own = _distance(shape, self.series.shape)
+            own = _distance(shape, usual := self.series.shape)
             is_nearest = all(own < _distance(shape, other) for other in self.series.other_shapes)
-            self._is_own_shape[shape] = is_nearest and own <= max(2, len(shape) // 2)
+            # Any number of searched choices may be echoed at the start of a line.
+            is_alike = len(shape) == len(usual) and list(shape[-2:]) == list(usual[-2:])
+            self._is_own_shape[shape] = is_nearest and (is_alike or own <= max(2, len(shape) // 2))
         return self._is_own_shape[shape]
 
     def _in_own_unit(self, point: Point) -> float:
