@@ -1,10 +1,4 @@
-"""The ``caboil-tune`` command.
-
-Five files tell a trial's way. This one starts a search for the command line. `search.loop` asks the
-study for the trial. Its kind in `tasks` makes a program of its parameters. `trial.run` takes that
-program from its start to its result, with the scores that `trial.reading` finds in a command's
-output or that the `runner` sends from a Lightning fit. The loop then tells the study.
-"""
+"""The ``caboil-tune`` command. It checks its arguments, and hands each job to `search.loop`."""
 
 import importlib.util
 import itertools

@@ -1,5 +1,9 @@
 """One search, and the loop that runs its trials on this machine's workers: ask, start, poll, tell.
 
+The loop asks the study for a trial, and makes a `TrialRun` of its parameters. That has the task's
+kind make a program of them, which its `Attempt` runs while its `Judge` stores the steps and may
+stop it. The loop then tells the study the run's result.
+
 A worker is a thread that follows one child process at a time and brings its news. All work on the
 study is done by the loop's own thread. Other commands may run the same loop on the same study, and
 know by its heartbeats that a trial is still alive.

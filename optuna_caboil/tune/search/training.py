@@ -74,7 +74,7 @@ class Setup:
     def nth_seed(self, index: int) -> int:
         return derived_seed(self.settings.seed, index) % self.spec.seed_limit
 
-    def run(self, params: Params, seed: int, folder: Path) -> Run:
+    def run_of(self, params: Params, seed: int, folder: Path) -> Run:
         settings = self.settings
         return Run(params, seed, folder, self.accelerator, settings.devices, settings.trial_mode)
 
@@ -106,5 +106,5 @@ class Training(Setup):
 
     def test(self, params: Params, number: int, seed: int) -> dict[str, float]:
         """A trial's test metrics; none if the task has no test step or no test data."""
-        run = self.run(params, seed, trial_folder(self.folder, number))
+        run = self.run_of(params, seed, trial_folder(self.folder, number))
         return self.project.test(replace(run, devices=1), checkpoint_path(self.folder, number))

@@ -5,7 +5,6 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -170,6 +169,4 @@ def fingerprint_of(identity: str) -> str:
 
 def relative(path: Path | str, start: Path) -> str:
     """So that a project can be moved with its results."""
-    with suppress(ValueError):  # On another drive of Windows's.
-        path = os.path.relpath(path, start.resolve())
-    return Path(path).as_posix()
+    return os.path.relpath(path, start.resolve())

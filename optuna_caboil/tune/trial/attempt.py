@@ -1,6 +1,8 @@
 """One start of a trial's program, as a worker's thread follows it. It knows nothing of the study.
 
-Output is read here, so a child never blocks on a full pipe while the search thinks.
+The launcher starts the program as a `Child`: a subprocess with the worker's GPUs, whose output and
+messages come as events. Output goes to the `Reading`, which writes the run's log and finds the
+metric's steps in it. That is done here, so a child never blocks on a pipe while the search thinks.
 """
 
 import threading

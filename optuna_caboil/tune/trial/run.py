@@ -1,9 +1,10 @@
 """One trial from its parameters to its result, whatever kind of task it is of.
 
-Its task makes a program of the parameters. An `Attempt` runs that in a child process, gives its
-output to the `Reading`, and brings news: the steps that were read there or that a Lightning fit has
-sent, and at last that the child is gone. A run has finished only if its runner says so, or if its
-command exits with 0 and has given its scores.
+Its task makes a program of the parameters. An `Attempt` runs that in a child process, and brings
+news to `TrialRun.take`. A plain command's news is `Began`, a `ReadStep` for each score in its
+output, and `Gone`. All other kinds come from a Lightning fit. The `Judge` stores each step, and may
+stop the run. `TrialRun.end` then gives the result: a run has finished only if its runner says so,
+or if its command exits with 0 and the reading has a score for it, which is usually its best step.
 """
 
 import math
@@ -79,7 +80,8 @@ class TrialRun:
         """The first, or another if the run could not go on from its checkpoint."""
         training, settings, number = self._training, self._settings, self.trial.number
         folder = trial_folder(training.folder, number)
-        launch = training.project.launch(training.run(self._params, self._resumption.seed, folder))
+        run = training.run_of(self._params, self._resumption.seed, folder)
+        launch = training.project.launch(run)  # The task's kind makes a program of the parameters.
         is_saved = settings.checkpoint_every is not None
         job = replace(
             launch.job,

@@ -45,7 +45,7 @@ def first_run(setup: Setup) -> KeptRun:
     runs.home.mkdir(parents=True, exist_ok=True)
     with FileLock(runs.home / ".lock"):
         if (kept := runs.current()) is None:
-            run = setup.run(params, seed, runs.new_folder())
+            run = setup.run_of(params, seed, runs.new_folder())
             kept = runs.add(run.folder, *_make(setup, run))
         return kept
 

@@ -102,5 +102,5 @@ def _rehearse(setup: Setup) -> None:
     task = setup.settings.task
     scratch = tempfile.TemporaryDirectory(prefix="caboil-", ignore_cleanup_errors=True)
     with scratch as folder, blaming(task.source):
-        run = setup.run(task.space.examples()[0], 0, Path(folder, "run"))
+        run = setup.run_of(task.space.examples()[0], 0, Path(folder, "run"))
         setup.project.rehearse(replace(run, devices=1))
