@@ -105,8 +105,8 @@ class RunSummary:
             is_idle = gains <= gains.cummax().shift()
             plateau = is_idle.rolling(self.patience).sum() == self.patience
             when = self._moment(plateau.idxmax()) if plateau.any() else "never"
-            rows.append(["Converged", self._moment(gains.idxmax())])
-            rows.append([f"Plateaued (patience {self.patience})", when])
+            rows.append(["Converged (its best score)", self._moment(gains.idxmax())])
+            rows.append([f"First plateau (patience {self.patience})", when])
         return Table("Outcome", ["Quantity", "Value"], rows)
 
     def _moment(self, row: int) -> str:

@@ -12,7 +12,7 @@ from optuna.trial import BaseTrial
 from optuna_caboil.adapters.reporting import report, should_prune
 from optuna_caboil.lightning import internals
 from optuna_caboil.lightning._stopwatch import Stopwatch
-from optuna_caboil.lightning.distributed.rank_trial import is_retry
+from optuna_caboil.lightning.distributed.rank_trial import is_retry, real_trial
 from optuna_caboil.lightning.steps import StepCallback
 from optuna_caboil.lightning.trial_callback import OwnRun
 from optuna_caboil.study import clock, keys
@@ -121,6 +121,8 @@ class CABOILCallback(StepCallback):
         self._pruned = None
         self._repeats_steps, self._stored = False, [{}]
 
+        if (real := real_trial(self._trial)) and "cost_unit" not in real.study.user_attrs:
+            real.study.set_user_attr("cost_unit", "s")  # Or reports take it for the user's own.
         charged_until = getattr(self._trial, _CHARGED_UNTIL, None)
         # A retry inherits the cost of the trial that died.
         inherited = charged_until is None and is_retry(self._trial)

@@ -99,14 +99,14 @@ def logged():
 def test_the_trial_report(logged):
     text = trial_markdown(logged, patience=2)
     assert text.startswith("# Trial 1 of s\n")
-    assert "| Converged | at epoch 5, after 7.5 s |" in text
-    assert "| Plateaued (patience 2) | at epoch 4, after 5 s |" in text
+    assert "| Converged (its best score) | at epoch 5, after 7.5 s |" in text
+    assert "| First plateau (patience 2) | at epoch 4, after 5 s |" in text
     assert "| val_acc | higher | 0.9 | 5 | 0.8 |" in text
     assert "| val_loss | lower | 0.3 | 4 | 0.6 |" in text
     assert "| mystery | unknown | \N{EN DASH} | \N{EN DASH} | 7 |" in text
     assert "## Confusion matrix at epoch 5" in text
     assert "| 0 | 8 | 2 |" in text
-    assert "| Plateaued (patience 3) | never |" in trial_markdown(logged)
+    assert "| First plateau (patience 3) | never |" in trial_markdown(logged)
 
 
 def with_rows(curve, scores, **attrs):
@@ -119,8 +119,8 @@ def with_rows(curve, scores, **attrs):
 
 def test_the_metric_of_a_study_that_names_none_is_found_by_its_values():
     text = trial_markdown(with_rows([0.7, 0.9, 0.8], [0.7, 0.9, 0.8]), patience=1)
-    assert "| Converged | at epoch 2, after 4 s |" in text
-    assert "| Plateaued (patience 1) | at epoch 3, after 6 s |" in text
+    assert "| Converged (its best score) | at epoch 2, after 4 s |" in text
+    assert "| First plateau (patience 1) | at epoch 3, after 6 s |" in text
     assert "| quality | higher | 0.9 | 2 | 0.8 |" in text
 
 
@@ -129,8 +129,8 @@ def test_validations_within_epochs_count_for_convergence(attrs):
     searched = with_rows([0.9, 0.7, 0.8, 0.85], [0.7, 0.85], **attrs)
     assert plot_trial(searched).axes[1].get_xlabel() == "Epoch (its last validation only)"
     text = trial_markdown(searched, patience=2)
-    assert "| Converged | at step 1 |" in text
-    assert "| Plateaued (patience 2) | at step 3 |" in text
+    assert "| Converged (its best score) | at step 1 |" in text
+    assert "| First plateau (patience 2) | at step 3 |" in text
     assert "## Metrics at each epoch's last validation" in text
 
 
@@ -153,7 +153,7 @@ def test_the_trial_figure_marks_each_best(logged):
 def test_the_reported_curve_stands_in_for_epoch_rows():
     plain = study("s", [trial(2, 1, curve=[5, 2, math.nan, 2])], direction="minimize")
     assert list(epoch_table(plain).step) == [1, 2, 3, 4]
-    assert "| Converged | at step 2 |" in trial_markdown(plain)
+    assert "| Converged (its best score) | at step 2 |" in trial_markdown(plain)
 
 
 def test_names_stay_text_in_markdown():

@@ -148,7 +148,7 @@ def test_files_are_put_back_whatever_the_projects_folder_is_called(folder, home)
     folder.script(f"{SCORE}open('model.pt', 'w').write(given['lr'])")
     Path("train.py").rename(f"{home}/train.py")
     folder.task(command=TAPPED, code_dir=home, search_space={"lr": [1, 2]})
-    folder.tune()
+    assert "model.pt, under project_files/ in its folder. Run by hand" in folder.tune()
     assert mine.read_text() == "mine"
 
 

@@ -46,7 +46,10 @@ def test_a_size_serves_wherever_it_is_printed(folder, place):
     (study,) = folder.studies()
     assert study.metric_names == GOALS["metric"]
     steps = {"start": [1, 2, 3], "each": [2, 3], "end": []}
-    assert list(reports_of(study.trials[0], 1)) == steps[place]
+    # Earlier steps have it too, if the size was printed before they were read.
+    reports = reports_of(study.trials[0], 1)
+    assert reports.keys() >= set(steps[place])
+    assert set(reports.values()) <= {study.trials[0].values[1]}
 
 
 @pytest.mark.parametrize("place", slow_after_the_first(["start", "each"]))

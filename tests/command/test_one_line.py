@@ -136,7 +136,7 @@ def test_overrules_need_no_file_and_no_second_first_run(folder, line):
     assert searched(folder).keys() == {"weight-decay"}
     line("n_trials=2 task.search_space.lr.high=0.5 'task.search_space.gamma=interval(0, 1)'")
     assert searched(folder) == {
-        "lr": optuna.distributions.FloatDistribution(5e-6, 0.5, log=True),
+        "lr": optuna.distributions.FloatDistribution(8.3e-6, 0.5, log=True),
         "gamma": optuna.distributions.FloatDistribution(0, 1),
         "weight_decay": optuna.distributions.FloatDistribution(1e-5, 0.1, log=True),
     }

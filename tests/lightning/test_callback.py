@@ -31,6 +31,15 @@ def run(model, *callbacks, monitor="score", prune_at=math.inf, direction="maximi
     return study.trials[0]
 
 
+@pytest.mark.parametrize(("own", "unit"), [(None, "s"), ("GPU s", "GPU s")])
+def test_the_costs_are_labelled_as_seconds_unless_the_user_has_labelled_them(own, unit):
+    study = optuna.create_study()
+    if own:
+        study.set_user_attr("cost_unit", own)
+    make_trainer(CABOILCallback(study.ask(), "score")).fit(Scripted())
+    assert study.user_attrs["cost_unit"] == unit
+
+
 class Unsized(Scripted):
     class Stream(IterableDataset):
         def __iter__(self):

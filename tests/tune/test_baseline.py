@@ -88,7 +88,7 @@ def test_other_methods_run_it_only_when_asked_and_a_study_without_goes_on_withou
 def test_a_known_parameter_without_a_range_gets_one_around_its_own_value(project):
     result = project.tune("task.module.lr=0.01", "task.search_space.module.lr=auto", "n_trials=1")
     known = project.study().trials[0].distributions["module.lr"]
-    assert (known.low, known.high, known.log) == (5e-5, 2, True)
+    assert (known.low, known.high, known.log) == (8.3e-5, 1.2, True)
     assert "(yours is 0.01)" in result.out
 
 

@@ -63,7 +63,7 @@ def test_a_lucky_trial_loses_and_every_file_is_the_confirmed_winners(project):
     assert f"Best trial: {winner.number}\n" in result.out
     assert f"Under 3 fresh seeds, trial {winner.number} has a mean val_loss" in result.out
     assert result.line("Trials").startswith("4 finished")
-    assert "The search is over. Next come any confirming runs" in result.out
+    assert "The search is over. Its best trials are now confirmed" in result.out
     assert "Raise that" not in result.out
 
     assert record["value"] == confirmed["mean"]

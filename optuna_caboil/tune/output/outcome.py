@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_caboil.analysis.answer import Answer
 from optuna_caboil.analysis.front_answer import FrontAnswer
 from optuna_caboil.analysis.records import STATES, state_of, values_of
-from optuna_caboil.analysis.text import aligned, counted
+from optuna_caboil.analysis.text import aligned, counted, listed
 from optuna_caboil.study import keys, storage
 from optuna_caboil.study.table import read_table
 from optuna_caboil.study.trials import broken_by, has_score, history_of, params_of
@@ -30,8 +30,10 @@ from optuna_caboil.tune.search.limits import Limits
 from optuna_caboil.tune.search.start.enqueued import is_users
 from optuna_caboil.tune.search.training import Training
 from optuna_caboil.tune.storage.retries import counted_trials
+from optuna_caboil.tune.trial.file_names import KEPT
 
 _Rows = dict[str, str]
+_MOST_SAVED = 5
 _MISSING = "It is not in this results_dir. Another machine has it, or it was removed or not saved."
 _MAY_DIFFER = (
     "This run went on from a checkpoint that lacked its data loaders' random state. Trained again, "
@@ -129,8 +131,16 @@ class _Summary:
         rows = {"Its folder" if is_command else "Checkpoint": files}
         if winner.checkpoint.exists():
             rows["Checkpoint"] = words.path_text(winner.checkpoint)
+        if winner.run is not winner.trial:
+            score = words.value_text(winner.run.values[0])
+            rows["Which run"] = f"Its best confirming run, which scored {score}."
         if command:
             rows["Command" if is_command else "In your project"] = command
+        if saved := sorted(path.name for path in winner.files.glob(f"{KEPT}/*")):
+            rows["Saved"] = (
+                f"{listed(saved[:_MOST_SAVED])}, under {KEPT}/ in its folder. Run by hand, the "
+                "command saves over your own, as your script always does."
+            )
         if unset := [name for name in re.findall(r'"\$(\w+)"', command) if name not in os.environ]:
             rows["Set first"] = f"{', '.join(dict.fromkeys(unset))}, which the command reads"
         if not (command and self._task.has_front):

@@ -43,7 +43,7 @@ class Limits:
         if not was_over or not settings.task.space.parameters:
             return None
         if settings.confirm:
-            return "The search is over. Next come any confirming runs that are missing."
+            return "The search is over. Its best trials are now confirmed, unless they have been."
         return (
             "Nothing is left to train: the study has reached its n_trials or budget, or no run "
             "would end within the timeout. Raise that limit to go on."
