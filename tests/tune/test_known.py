@@ -61,6 +61,19 @@ def test_a_familiar_name_with_another_meaning_is_left_alone():
     assert found["lr"]["low"] == 8.3e-7  # Not boosting's limit.
 
 
+def test_a_warmup_that_is_off_stays_off_unless_the_runs_length_is_known():
+    values = {"lr": 2e-5, "warmup_steps": 0, "max_steps": -1, "num_train_epochs": 3}
+    assert list(worth_searching(values, 10)) == ["lr"]
+    assert list(worth_searching(values | {"warmup_steps": 50}, 10)) == ["lr", "warmup_steps"]
+
+
+def test_loras_options_are_searched_only_if_it_is_switched_on():
+    values, others = {"lr": 2e-5, "lora_dropout": 0.05}, ["use_peft"]
+    assert list(worth_searching(values, 10, others=others)) == ["lr"]
+    assert list(worth_searching(values, 10, typed=others, others=others)) == list(values)
+    assert list(worth_searching(values, 10)) == list(values)
+
+
 def test_the_budget_decides_how_many_and_what_was_typed_comes_first():
     values = {"beta2": 0.99, "dropout": 0.1, "batch_size": 8, "momentum": 0.9, "wd": 0.1, "lr": 1}
     assert list(worth_searching(values, 2)) == ["lr"]

@@ -55,7 +55,7 @@ def range_for(
         longest = max(int(_LONGEST_WARMUP * max(lengths)), values[name] or 0)
         low = min(entry["low"], max(longest // 10, 1))
         return _entry(low, min(entry["high"], longest), kind)
-    return entry
+    return None if length and not values[name] else entry  # A usual warm-up may outlast the run.
 
 
 def typical_range(name: str, neighbours: Collection[str] = ()) -> dict[str, Any] | None:
@@ -80,6 +80,8 @@ def worth_searching(
         others: The names of its other options, which help to settle what an ambiguous name means.
     """
     names = _neighbours([*values, *others])
+    if {"use_peft", "use_lora"} & ({*others} - {*typed}):  # LoRA is off, so its options are idle.
+        names = [name for name in names if name in typed or not name.startswith("lora_")]
     known = {name: kind_of(name, names, values[name]) for name in values if name in names}
     ranges = {name: entry for name in known if (entry := range_for(name, values, others))}
     kinds = {
