@@ -63,6 +63,12 @@ def test_the_first_run_says_what_is_read(study):
     assert not study.read(epochs("val acc {v}"), "acc", sign=1).notice
 
 
+def test_a_long_line_is_cut_after_the_value(study):
+    name = "eval_mean_token_accuracy"
+    line = "'eval_runtime': '1.5', " * 6 + f"'{name}': '{{v}}125', 'eval_num_tokens': '2637'"
+    assert f"'{name}': '0.9125'" in study.read(epochs(line), name, sign=1).notice[0]
+
+
 def test_a_run_follows_a_choice_that_another_made_meanwhile(study):
     reading = study.begin("score")
     reading.add_output(0, epochs("score {v}").encode())

@@ -154,8 +154,8 @@ def _question(
 
 
 def _sample(curve: Curve) -> str:
-    """Its line, cut so that the name shows."""
+    """Its line, cut so that the name and the value show."""
     line = " ".join(hide_passwords(unresolved(curve.point.line)).split())
-    start = max(0, line.find(curve.key.label) + 30 - _SHOWN_WIDTH)
+    start = max(0, line.find(curve.key.label) + len(curve.key.label) + 25 - _SHOWN_WIDTH)
     end = start + _SHOWN_WIDTH
     return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))
