@@ -148,7 +148,7 @@ def test_several_configs_merge_and_need_no_script(own):
     edit("fit.yaml", "data:\n  features: 5", "data: {class_path: regression.Sums}")
     Path("short.yaml").write_text("trainer: {max_epochs: 2}")
     own.edit("fit.yaml", "[fit.yaml, short.yaml]")
-    own.tune("n_trials=1")
+    assert "Tuning fit.yaml, short.yaml" in own.tune("n_trials=1").out
     assert [list(trial.intermediate_values) for trial in own.study().trials] == [[1, 2]]
 
 

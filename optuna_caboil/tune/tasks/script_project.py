@@ -63,8 +63,8 @@ class ScriptProject(LightningProject):
 
     def _describe(self, trainers: list[dict[str, Any]]) -> str:
         script = f" with {relative(self.script, Path.cwd())}" if self.script else ""
-        config = relative(self.configs[0], Path.cwd())
-        return f"Tuning {config}{script}. {super()._describe(trainers)}"
+        configs = ", ".join(relative(path, Path.cwd()) for path in self.configs)
+        return f"Tuning {configs}{script}. {super()._describe(trainers)}"
 
     def _arguments(self, params: Params) -> dict[str, Any]:
         """What the project's keys are set to."""
