@@ -216,7 +216,7 @@ def test_a_task_files_parameter_may_go_without_a_range(folder, space):
     folder.task("--lr=0.01", search_space=space)
     assert "lr from 8.3e-05 to 1.2 (yours is 0.01)" in folder.tune("n_trials=1")
     assert len(folder.calls()) == 1
-    assert searched(folder)["lr"].high == 2
+    assert searched(folder)["lr"].high == 1.2
 
 
 def test_a_task_file_gets_its_range_and_its_metric_from_the_first_run(folder):
