@@ -9,11 +9,11 @@ from optuna.trial import FrozenTrial
 
 from optuna_caboil.adapters.search import Search
 from optuna_caboil.models.run import Role
+from optuna_caboil.models.sobol import sobol_coordinate
 from optuna_caboil.models.space import Axis
 from optuna_caboil.policy import next as policy
 from optuna_caboil.policy import published
 from optuna_caboil.policy.plans import Plan, Request
-from optuna_caboil.policy.start import sobol_coordinate
 from optuna_caboil.study import keys, ledger, resumption, storage
 from optuna_caboil.study.trials import role_of, to_config
 

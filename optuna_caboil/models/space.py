@@ -139,6 +139,12 @@ class Space:
         """Whether a parameter, such as a warm-up, holds a run back at first for a later gain."""
         return any(axis.kind and axis.kind.late_gain > 0 for axis in self.axes.values())
 
+    @property
+    def may_slow_a_run(self) -> set[str]:
+        """The names of those, and of the parameters that may set a run's length."""
+        kinds = {name: axis.kind for name, axis in self.axes.items() if axis.kind}
+        return {name for name, kind in kinds.items() if kind.late_gain > 0 or kind.length_power}
+
     def first_of(self, *kinds: str) -> int | None:
         """The column of the first numeric parameter of one of these kinds."""
         axes = enumerate(self.axes.values())

@@ -9,6 +9,7 @@ from optuna_caboil.models.candidates import Candidate
 from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Outcome, Role, Run
 from optuna_caboil.models.scores import CloseUp
+from optuna_caboil.models.space import Axis
 from optuna_caboil.policy.plans import Plan, Request
 from optuna_caboil.policy.settings import Settings
 from optuna_caboil.policy.start import opening_point
@@ -104,7 +105,11 @@ def _hedge(request: Request, settings: Settings) -> Candidate | None:
         return None
     is_open = len(hedges) < _FAR_HEDGES and len(runs.finished) < _PROOF_OF_LENGTH
     if is_open and (endings.lengths.may_be_longer or runs.space.has_slow_starts):
-        return request.candidates().best_of_few(runs.distance_from_finished, settings.candidates)
+        # If names tell what makes a run slow or long, all else stays as in the best run.
+        slow, best = runs.space.may_slow_a_run, endings.lead.config if endings.lead else {}
+        held = {name: Axis(v, v) for name, v in best.items() if slow and name not in slow}
+        far = replace(request, limits=held | dict(request.limits)).candidates()
+        return far.best_of_few(runs.distance_from_finished, settings.candidates)
     outcomes = {run.outcome for run in runs.all[-settings.hedge_after :]}
     is_stalled = Outcome.STOPPED in outcomes and Outcome.FINISHED not in outcomes
     return _most_promising(request, settings, margin=0.0) if is_stalled else None

@@ -9,8 +9,8 @@ import numpy as np
 from optuna_caboil.models.candidates import Candidate, Candidates
 from optuna_caboil.models.forecast import Forecast
 from optuna_caboil.models.run import Role
+from optuna_caboil.models.sobol import sobol_point
 from optuna_caboil.models.space import Axis
-from optuna_caboil.policy.start import sobol_point
 
 
 @dataclass(frozen=True)
