@@ -37,7 +37,6 @@ CHANGES = {
     "bold_for": 10_000,
     "refining_share": 0,
     "rate_importance": 0,
-    "minor_importance": 0,
     "coupling": 0,
     "bowl": 0,
 }

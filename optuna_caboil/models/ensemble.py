@@ -30,7 +30,6 @@ class Prior:
 
     importance_spread: float = 0.8  # The deviation of a parameter's log importance.
     rate_importance: float = 2.2  # Added to that of a parameter named as a learning rate.
-    minor_importance: float = -0.8  # Added to that of a kind that seldom matters.
     coupling: float = 0.7  # The rate acts as if it were divided by 1 - momentum to this power.
     lengthscale: float = 0.33
     slope: float = 0.3  # The variance of a linear trend, for each parameter.
@@ -39,7 +38,7 @@ class Prior:
     noise: float = 0.04  # The variance of a finished run.
 
 
-FLAT = Prior(rate_importance=0.0, minor_importance=0.0, coupling=0.0, bowl=0.0)
+FLAT = Prior(rate_importance=0.0, coupling=0.0, bowl=0.0)
 # A model's size or speed follows a few parameters steadily, with little noise.
 STEADY = replace(
     FLAT, importance_spread=1.5, lengthscale=1.0, slope=3.0, curvature=3.0, noise=0.005
@@ -180,7 +179,7 @@ def _importance_by_name(axis: Axis, prior: Prior) -> float:
     """In log. A learning rate whose range is narrow matters no more than the others."""
     if axis.kind and axis.kind.is_rate:
         return prior.rate_importance * min(axis.decades / _RATE_DECADES, 1.0)
-    return prior.minor_importance if axis.kind and axis.kind.matters == 1 else 0.0
+    return 0.0
 
 
 @cache
