@@ -24,11 +24,7 @@ _REMEMBERED = 500  # Runs. So many have trained for longer than a search stays b
 def next_run(
     request: Request, settings: Settings, n_startup_trials: int | None, stops_runs: bool
 ) -> Plan:
-    """The first of these that applies.
-
-    Args:
-        stops_runs: Whether our pruner is there to end the runs that fall short.
-    """
+    """The first of these that applies. ``stops_runs`` says whether our pruner is there."""
     request = request.at_full_length()
     forecast, candidates = request.forecast, request.candidates()
     endings, runs = forecast.endings, forecast.runs
@@ -37,6 +33,7 @@ def next_run(
     if opens and (point := opening_point(endings, request.seed, settings)) is not None:
         return Plan(Role.START, candidates.at(point))
 
+    # A stopped run that is ahead of all finished ones would be the answer, so it is finished.
     if stops_runs and not is_opening(endings, settings) and (best := runs.best_if_stopped()):
         return Plan(Role.LEADER, candidates.repeat(best.config), repeats=best.number)
 
@@ -53,6 +50,7 @@ def next_run(
     if can_stop and (hedge := _hedge(request, settings)):
         return Plan(Role.HEDGE, hedge)
 
+    # A young search aims well above the best run. An old one also refines among the best runs.
     age = sum(map(endings.lengths.reached, runs.ended[-_REMEMBERED:])) / settings.bold_for
     may_refine = age >= 1 and not forecast.front and runs.best(1)
     if may_refine and request.rng.random() < settings.refining_share:
@@ -99,8 +97,8 @@ def _hedge(request: Request, settings: Settings) -> Candidate | None:
     """A run that is let finish, if one is due. Only such runs can show that stops were wrong."""
     endings, runs = request.forecast.endings, request.forecast.runs
     hedges = [run.number for run in runs.all if run.role is Role.HEDGE]
-    in_vain = sum(not endings.lead or number > endings.lead.number for number in hedges)
-    wait = settings.hedge_after * (1 + in_vain)
+    since_lead = sum(not endings.lead or number > endings.lead.number for number in hedges)
+    wait = settings.hedge_after * (1 + since_lead)
     if len(runs.all) <= wait or any(run.role is Role.HEDGE for run in runs.all[-wait:]):
         return None
     is_open = len(hedges) < _FAR_HEDGES and len(runs.finished) < _PROOF_OF_LENGTH

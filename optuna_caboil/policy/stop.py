@@ -14,7 +14,7 @@ _QUARTER = 0.25  # Of a run. So long may a first metric stay flat, or a later on
 
 
 def verdict(forecast: Forecast, run: Run, settings: Settings) -> str | None:
-    """Why a run should stop where it is, or None if it goes on. One objective has one contest."""
+    """Why a run should stop where it is, or None. It must have lost on every objective."""
     reasons = [reason_to_stop(endings, own, settings) for endings, own in forecast.contests(run)]
     return reasons[0] if all(reasons) else None
 
@@ -64,7 +64,7 @@ def divergence(score: float, own_magnitude: float, usual_magnitude: float) -> st
 
     Args:
         own_magnitude: The largest absolute value that the run has reported before.
-        usual_magnitude: That of a typical run, or 0. A curve may begin close to zero by chance.
+        usual_magnitude: That of a typical run. If it is 0 for unknown, far more growth is allowed.
     """
     if not math.isfinite(score):
         return "the score is not finite"

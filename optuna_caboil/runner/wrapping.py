@@ -209,4 +209,4 @@ class _NoLogs(DummyLogger):
         return self._folder
 
     log_dir = save_dir
-    __getattr__ = _Anything.__getattr__  # type: ignore[assignment]
+    __getattr__ = _Anything.__getattr__

@@ -92,6 +92,26 @@ def test_a_run_is_stopped_but_not_at_a_full_runs_last_step(folder, monkeypatch):
     assert ends == [("COMPLETE", 3), ("PRUNED", 1), ("COMPLETE", 3)]
 
 
+def test_nor_is_a_run_stopped_there_that_began_before_any_had_finished(folder, monkeypatch):
+    def prune(pruner, study, trial):
+        Path(f"judged-{trial.number}").touch()
+        return trial.number == 0 and trial.last_step == 9
+
+    monkeypatch.setattr(optuna.pruners.MedianPruner, "prune", prune)
+    folder.script("""
+from pathlib import Path
+is_late = given['out'].endswith('trial-0')
+for step in range(1, 10):
+    print('val_loss:', 1 / step, flush=True)
+    while step == 8 and not any(Path().glob('results/*/best.json' if is_late else 'judged-0')):
+        time.sleep(0.05)
+time.sleep(is_late)
+""")
+    folder.task("--out={folder}", pattern="val_loss: (.*)")
+    folder.tune("method=tpe", "workers=2", "n_trials=2", "trial_timeout=120")
+    assert [trial.state.name for trial in folder.studies()[0].trials] == ["COMPLETE"] * 2
+
+
 @pytest.mark.slow
 def test_a_run_that_breaks_a_constraint_never_wins(folder):
     folder.script("print('val_loss:', given['n'], 'size:', 10 - int(given['n']))")
@@ -203,4 +223,4 @@ def test_a_search_whose_scores_are_all_infinite_says_so(folder, constraints):
 
 def test_a_command_that_cannot_be_saved_says_so_and_is_not_paused(folder):
     printed = folder.tune("method=caboil_pruned", "pause=true", "n_trials=1")
-    assert "no Lightning fit that we could save). The search goes on without pausing" in printed
+    assert "no Lightning fit that could be saved. The search goes on without pausing" in printed

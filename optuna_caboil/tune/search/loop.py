@@ -1,8 +1,8 @@
 """One search, and the loop that runs its trials on this machine's workers: ask, start, poll, tell.
 
-The loop asks the study for a trial, and makes a `TrialRun` of its parameters. That has the task's
-kind make a program of them, which its `Attempt` runs while its `Judge` stores the steps and may
-stop it. The loop then tells the study the run's result.
+The command line ends up in `search`. While the limits allow it, the loop asks the study for a trial
+and makes a `TrialRun` of it. `Project.launch` turns its parameters into a program, an `Attempt`
+runs that, and a `Judge` stores its steps and may stop it. The loop then tells the study the result.
 
 A worker is a thread that follows one child process at a time and brings its news. All work on the
 study is done by the loop's own thread. Other commands may run the same loop on the same study, and
@@ -146,7 +146,7 @@ class Loop:
         self._training.sources.refuse_edits()
 
     def _ask(self) -> Trial | None:
-        """The next trial, if the study may have one now."""
+        """`Study.ask`, under the database's lock, if the limits allow another trial now."""
         if (trial := self._admission.ask(self._open)) is None:
             self._next_ask = time.monotonic() + _ASK_AGAIN_SECONDS
         else:

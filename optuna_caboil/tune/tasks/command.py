@@ -90,7 +90,7 @@ class CommandProject(Project):
         parameters = self.task.space.parameters
         constants = (p for p in parameters if len(p.extremes()) == 1 and not p.when)
         values = self._template.written | {p.name: p.argument(p.extremes()[0]) for p in constants}
-        self._template.with_values(values, "")
+        self._template.with_values(values, "")  # Raises if the command needs another value.
         return values
 
     def seed_at(self, params: Params) -> int | None:
@@ -137,7 +137,7 @@ class CommandProject(Project):
         )
 
     def _named_files(self, suffixes: tuple[str, ...]) -> Iterator[Path]:
-        """Less data and reports in the form of a config."""
+        """Those that the command names, but no config that is really data or a report."""
         words = self._template.words
         for before, word in zip(["", *words], words, strict=False):
             path = self._home / os.path.expanduser(word.rpartition("=")[2].removeprefix("@"))

@@ -38,13 +38,15 @@ News = Began | ReadStep | Message | Gone
 
 
 class Attempt:
-    """Only `follow` is called by the worker's thread. The reading is that thread's until `Gone`.
+    """The worker's thread calls `follow`, and the loop's thread calls all else.
+
+    Until `Gone`, the loop's thread leaves the reading alone, except to call its `settle`.
 
     Args:
         kept: An earlier run of the same, which is read in place of a new one.
 
     Attributes:
-        options: The tap's messages about the program's.
+        options: What the program has told about its own command-line options.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class Attempt:
                 self._child.answer(verdict)
 
     def stop(self) -> None:
+        """The child's processes get SIGTERM, and SIGKILL a few seconds later."""
         with self._lock:
             self.is_stopped = True
             if self._child is not None:

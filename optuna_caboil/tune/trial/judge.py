@@ -1,6 +1,5 @@
 """Stores a run's steps in its trial, and says when the run is to stop."""
 
-import functools
 import time
 from collections.abc import Mapping
 
@@ -39,8 +38,8 @@ class Pruning:
         """Later checkpoints are still tried: the disk may get room again."""
         self.pauses, pausing = False, " without pausing" if self._settings.pause else ""
         say_once(
-            f"A checkpoint could not be written ({cause}). The search goes on{pausing}, and a run "
-            "that has none is trained from the start.",
+            f"{cause} The search goes on{pausing}, and a run that has no checkpoint is trained "
+            "from the start.",
             topic="unwritable",
         )
 
@@ -77,6 +76,7 @@ class Judge:
         self._scale: tuple[int, int | None] | None = None  # Its own last step, and the study's.
         self.constraints = ConstraintWatch(trial, self._task.constraints)
         self.last_step = 0
+        self._longest_finished: int | None = None
 
     def note_length(self, own_steps: int | None) -> None:
         self._scale = own_steps or 0, self._pruning.settle(own_steps) if own_steps else None
@@ -114,12 +114,14 @@ class Judge:
         return True
 
     def _is_at_its_end(self) -> bool:
-        """All that is left is then likely to save the model."""
-        return self.last_step == (self._scale[1] if self._scale else self._longest_finished)
+        """A stop at the last step would only keep the run from saving its model."""
+        if self._scale:
+            return self.last_step == self._scale[1]
+        self._longest_finished = self._longest_finished or self._steps_of_finished_runs()
+        return self.last_step == self._longest_finished
 
-    @functools.cached_property
-    def _longest_finished(self) -> int | None:
-        """For a run that does not say how long it is."""
+    def _steps_of_finished_runs(self) -> int | None:
+        """The most that any has. It stands in for the length of a run that does not tell it."""
         trials = storage.all_trials(self._trial.study)
         finished = (trial for trial in trials if trial.state == TrialState.COMPLETE)
         steps = max((step for trial in finished for step in steps_of(trial)), default=None)

@@ -2,7 +2,7 @@
 
 Its task makes a program of the parameters. An `Attempt` runs that in a child process, and brings
 news to `TrialRun.take`. A plain command's news is `Began`, a `ReadStep` for each score in its
-output, and `Gone`. All other kinds come from a Lightning fit. The `Judge` stores each step, and may
+output, and `Gone`. All other news comes from a Lightning fit. The `Judge` stores each step, and may
 stop the run. `TrialRun.end` then gives the result: a run has finished only if its runner says so,
 or if its command exits with 0 and the reading has a score for it, which is usually its best step.
 """
@@ -99,10 +99,10 @@ class TrialRun:
 
         # The same may have run before it was clear which number is the score, or what is searched.
         words = [word.replace(job.folder, "") for word in launch.arguments]
-        self._unread = KeptRuns(settings, training.sources, [words, launch.folder, self._params])
-        self._taken = self._unread.current() if choice is None else None
+        self._kept = KeptRuns(settings, training.sources, [words, launch.folder, self._params])
+        self._replayed = self._kept.current() if choice is None else None
         first = training.first_run if self._is_baseline and not settings.trial_mode else None
-        self.attempt = Attempt(training, replace(launch, job=job), reading, self._taken or first)
+        self.attempt = Attempt(training, replace(launch, job=job), reading, self._replayed or first)
 
         self._best, self._paid_before = BestStep(self._task), self.seconds
         self._began: float | None = None
@@ -112,7 +112,7 @@ class TrialRun:
         self._final = Final({}, [], 0.0, [])
         self._repeated: dict[int, float] = {}
         self._length: int | None = None
-        # While a command's fit may yet send exact ones. A run that goes on is sure to.
+        # Printed steps wait here while a Lightning fit may send exact ones, as a resumed one will.
         self._held: list[ReadStep] | None = [] if job.resumes else None
 
     def take(self, news: News) -> None:
@@ -148,7 +148,7 @@ class TrialRun:
             case protocol.Resumed(memo, is_exact):
                 self._go_on_from(memo, is_exact)
             case protocol.Unwritable(error):
-                self._pruning.stop_pausing(error)
+                self._pruning.stop_pausing(f"A checkpoint could not be written ({error}).")
             case protocol.Notice(text):
                 say_once(text)
             case Ended():
@@ -174,8 +174,8 @@ class TrialRun:
         """None if the trial needs another attempt, which is then ready."""
         self.take(gone)
         attempt, ended = self.attempt, self._ended
-        if self._taken is not None and gone.status == 0:  # Its files are this trial's now.
-            shutil.rmtree(self._taken.folder, ignore_errors=True)
+        if self._replayed is not None and gone.status == 0:  # Its files are this trial's now.
+            shutil.rmtree(self._replayed.folder, ignore_errors=True)
         if attempt.files.error is not None:
             return Result(TrialState.FAIL, error=attempt.files.error)
         if self._decided is not None:
@@ -193,7 +193,7 @@ class TrialRun:
             return Result(TrialState.COMPLETE, self._scores())
         except UnclearScoreError as error:
             lacks = asked_by(self._task) if error.is_missing else None
-            kept = self._unread.add(attempt.folder, gone.seconds, attempt.options, lacks)
+            kept = self._kept.add(attempt.folder, gone.seconds, attempt.options, lacks)
             place = f"The run is kept for that, and its output is in {path_text(kept.folder)}"
             return Result(TrialState.FAIL, error=TuneError(f"{error}\n{place}/output.log"))
         except (RunFailedError, TuneError) as error:
@@ -304,7 +304,7 @@ class TrialRun:
     def _read_to_the_end(self) -> dict[str, float]:
         reading, is_whole = self.attempt.reading, not self.attempt.is_stopped
         if self._pruning.pauses and not self._has_fit:
-            self._pruning.stop_pausing("the command has no Lightning fit that we could save")
+            self._pruning.stop_pausing("The command has no Lightning fit that could be saved.")
         reading.settle(self._study_series())
         result = reading.end(is_whole)
         if result.choice is not None:
@@ -330,7 +330,7 @@ class TrialRun:
     # What it stores beside its steps.
 
     def _study_series(self) -> dict[str, Any] | None:
-        """Those that all its runs are read by. Confirming runs are read as their search's were."""
+        """Which series of the output are the scores. Confirming runs use their search's."""
         study, search = self.trial.study, self._training.confirms
         series = storage.study_attrs(study).get(keys.STUDY_SERIES)
         if series is None and search is not None:
