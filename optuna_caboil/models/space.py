@@ -129,6 +129,11 @@ class Space:
         self.feature_groups = np.repeat(np.arange(len(widths)), widths)
 
     @cached_property
+    def usual(self) -> np.ndarray:
+        """Where a search would start if the user had given no values."""
+        return np.array([replace(axis, own=math.nan).start for axis in self.axes.values()])
+
+    @cached_property
     def rate(self) -> int | None:
         """The column of the learning rate, if one is searched over a decade or more."""
         column = self.first_of("learning_rate", "shrinkage")

@@ -28,6 +28,9 @@ class Settings:
     # or slower than any seen, so is a far one. The wait grows as such hedges fail to take the lead.
     hedge_after: int = 7
 
+    # The user's values may be poor. If they lie this many ranges from the usual start, it is next.
+    far_start: float = 0.4
+
     # The first runs after the start move only the learning rate, as it matters most. There are at
     # most this many, and each moves it by this share of its range.
     opening_runs: int = 3

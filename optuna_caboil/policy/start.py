@@ -18,6 +18,9 @@ def opening_point(endings: Endings, seed: int, settings: Settings) -> np.ndarray
         return space.start
     if len(runs) > settings.opening_runs or any(run.role is not Role.START for run in runs[1:]):
         return None
+    from_usual = np.linalg.norm((space.start - space.usual)[space.config_columns])
+    if len(runs) == 1 and from_usual > settings.far_start:
+        return space.usual
     if space.rate is not None:
         if len(runs) > 1 and may_learn_late(endings, settings):
             return None  # Two rates have learnt nothing, so the fault lies elsewhere.
