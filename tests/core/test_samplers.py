@@ -113,14 +113,23 @@ def test_a_search_starts_at_usual_values_and_then_moves_the_rate_alone():
 
 @pytest.mark.parametrize("is_enqueued", [False, True])
 def test_the_users_own_values_overrule_usual_ones_and_the_rate_goes_down_too(is_enqueued):
-    own = {"optimizer.lr": 1e-2, "momentum": 0.6, "dropout": 0.5, "unknown": 0.1}
+    own = {"optimizer.lr": 1e-2, "momentum": 0.8, "dropout": 0.25, "unknown": 0.4}
     study = create(CABOILSampler(seed=0, default_params=None if is_enqueued else own))
     if is_enqueued:
         study.enqueue_trial(own)
-    study.optimize(lambda trial: network(trial, best_rate=1e-4), n_trials=5)
+    study.optimize(lambda trial: network(trial, best_rate=1e-4), n_trials=4)
     expected = [own | {"optimizer.lr": rate} for rate in (1e-2, 1e-1, 1e-3, 1e-4)]
-    assert [trial.params for trial in study.trials[:4]] == list(map(pytest.approx, expected))
-    assert study.trials[4].params["unknown"] < 0.4
+    assert [trial.params for trial in study.trials] == list(map(pytest.approx, expected))
+
+
+@pytest.mark.parametrize(("best_rate", "better"), [(1e-1, 0), (1e-4, 1)])
+def test_own_values_that_are_far_from_the_usual_start_are_compared_with_it(best_rate, better):
+    own = {"optimizer.lr": 1e-2, "momentum": 0.6, "dropout": 0.5, "unknown": 0.1}
+    usual = {"optimizer.lr": 1e-3, "momentum": 0.9, "dropout": 0.2, "unknown": 0.5}
+    sampler = CABOILSampler(seed=0, default_params=own)
+    study = run(lambda trial: network(trial, best_rate), 3, sampler)
+    expected = [own, usual, [own, usual][better] | {"optimizer.lr": best_rate}]
+    assert [trial.params for trial in study.trials] == list(map(pytest.approx, expected))
 
 
 def test_a_misleading_name_rules_no_value_out():
