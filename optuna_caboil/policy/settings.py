@@ -29,7 +29,7 @@ class Settings:
     hedge_after: int = 7
 
     # The user's values may be poor. If they lie this many ranges from the usual start, it is next.
-    far_start: float = 0.4
+    far_start: float = 0.55
 
     # The first runs after the start move only the learning rate, as it matters most. There are at
     # most this many, and each moves it by this share of its range.

@@ -16,23 +16,24 @@ def opening_point(endings: Endings, seed: int, settings: Settings) -> np.ndarray
     runs, space = endings.runs.all, endings.runs.space
     if not runs:
         return space.start
-    if len(runs) > settings.opening_runs or any(run.role is not Role.START for run in runs[1:]):
+    is_far = np.linalg.norm((space.start - space.usual)[space.config_columns]) > settings.far_start
+    count = len(runs) - int(is_far)  # The usual start comes in addition to the others.
+    if count > settings.opening_runs or any(run.role is not Role.START for run in runs[1:]):
         return None
-    from_usual = np.linalg.norm((space.start - space.usual)[space.config_columns])
-    if len(runs) == 1 and from_usual > settings.far_start:
+    if count == 0:
         return space.usual
     if space.rate is not None:
-        if len(runs) > 1 and may_learn_late(endings, settings):
+        if count > 1 and may_learn_late(endings, settings):
             return None  # Two rates have learnt nothing, so the fault lies elsewhere.
         return _next_rate(endings, space.rate, settings.rate_step)
-    if len(runs) > 2:
+    if count > 2:
         return None
     draws = sobol_point(seed, 1, space) - 0.5
-    offsets = (np.sign(draws) + draws) * _PAIR_REACH * (-1) ** len(runs)
+    offsets = (np.sign(draws) + draws) * _PAIR_REACH * (-1) ** count
     # At an end of its range, a parameter has only one way to go, so it goes twice as far that way.
     offsets[abs(space.start + offsets - 0.5) > 0.5] *= -2
     is_choice = [axis.categorical for axis in space.axes.values()]
-    return np.where(is_choice, sobol_point(seed, len(runs), space), space.start + offsets)
+    return np.where(is_choice, sobol_point(seed, count, space), space.start + offsets)
 
 
 def _next_rate(endings: Endings, column: int, step: float) -> np.ndarray | None:
