@@ -207,7 +207,8 @@ def test_workers_run_the_default_and_the_earlier_best_once_each(sqlite):
 
     with ThreadPoolExecutor(3) as pool:
         *_, study = pool.map(work, range(3))
-    assert [params(study, "x").count(x) for x in (0.9, old.best_params["x"])] == [1, 1]
+    tried = [trial.params for trial in study.trials]
+    assert [tried.count(first) for first in ({"x": 0.9, "y": 0.5}, old.best_params)] == [1, 1]
 
 
 @pytest.mark.parametrize(
