@@ -92,7 +92,7 @@ def test_a_run_is_stopped_but_not_at_a_full_runs_last_step(folder, monkeypatch):
     assert ends == [("COMPLETE", 3), ("PRUNED", 1), ("COMPLETE", 3)]
 
 
-def test_nor_is_a_run_stopped_there_that_began_before_any_had_finished(folder, monkeypatch):
+def test_a_run_begun_before_any_had_finished_is_not_stopped_at_its_last_step(folder, monkeypatch):
     def prune(pruner, study, trial):
         Path(f"judged-{trial.number}").touch()
         return trial.number == 0 and trial.last_step == 9

@@ -113,13 +113,14 @@ def test_a_search_starts_at_usual_values_and_then_moves_the_rate_alone():
 
 @pytest.mark.parametrize("is_enqueued", [False, True])
 def test_the_users_own_values_overrule_usual_ones_and_the_rate_goes_down_too(is_enqueued):
-    own = {"optimizer.lr": 1e-2, "momentum": 0.8, "dropout": 0.25, "unknown": 0.4}
+    own = {"optimizer.lr": 1e-2, "momentum": 0.8, "dropout": 0.25, "unknown": 0.1}
     study = create(CABOILSampler(seed=0, default_params=None if is_enqueued else own))
     if is_enqueued:
         study.enqueue_trial(own)
-    study.optimize(lambda trial: network(trial, best_rate=1e-4), n_trials=4)
+    study.optimize(lambda trial: network(trial, best_rate=1e-4), n_trials=5)
     expected = [own | {"optimizer.lr": rate} for rate in (1e-2, 1e-1, 1e-3, 1e-4)]
-    assert [trial.params for trial in study.trials] == list(map(pytest.approx, expected))
+    assert [trial.params for trial in study.trials[:4]] == list(map(pytest.approx, expected))
+    assert study.trials[4].params["unknown"] < 0.4
 
 
 @pytest.mark.parametrize(("best_rate", "better"), [(1e-1, 0), (1e-4, 1)])
